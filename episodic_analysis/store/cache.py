@@ -117,8 +117,7 @@ def _entry(request: Request) -> Iterator[Path]:
 def _versions() -> str:
     """What the contents depend on. In a checkout the code changes while its version doesn't."""
     package = Path(__file__).parent.parent
-    folders = ("", "readers", "store", "tables", "text")
-    code = b"".join(p.read_bytes() for f in folders for p in sorted((package / f).glob("*.py")))
+    code = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
     libraries = map(version, ("genai-prices", "duckdb"))
     return " ".join([__version__, xxhash.xxh3_64_hexdigest(code), *libraries])
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.fleets import START, TOOLS, Shape, fleet
-from episodic_analysis.analyses.alarms import FALSE_ALARMS
-from episodic_analysis.analyses.early_warning import watch
+from episodic_analysis.analyses.change.alarms import FALSE_ALARMS
+from episodic_analysis.analyses.change.early_warning import watch
 
 SEED, EACH, TUNING = 31_415, 40, 200
 DAY, HOUR = pd.Timedelta(days=1), pd.Timedelta(hours=1)

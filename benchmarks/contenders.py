@@ -25,7 +25,7 @@ def ours():
     import ibis.backends.duckdb  # noqa: F401
 
     import episodic_analysis as ea
-    import episodic_analysis.readers.episodic
+    import episodic_analysis.formats.episodic.reader
 
     genai_prices.data_snapshot.get_snapshot()
     for name in ("load", "compare", "Run", "Replay", *ANALYSES):

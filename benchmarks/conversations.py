@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.cache_misses import missed_requests
+from episodic_analysis.analyses.cost.cache_misses import missed_requests
 
 CAUSES = ("idle gap", "model switch", "compaction", "changed prefix")
 MODELS = {"claude": ("claude-sonnet-4-5", "claude-opus-4-5"), "codex": ("gpt-5", "gpt-5-mini")}

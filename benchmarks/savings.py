@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import episodic_analysis as ea
-from episodic_analysis.analyses.unusual_runs import measured
+from episodic_analysis.analyses.failures.unusual_runs import measured
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import STORIES, Fleet
 

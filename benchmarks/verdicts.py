@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from benchmarks.fleets import Shape, fleet
-from episodic_analysis.analyses.compare import FALSE_VERDICTS, judge
+from episodic_analysis.analyses.change.compare import FALSE_VERDICTS, judge
 
 SEED, EACH = 31_415, 60
 # A fleet's shape, and how many of its runs come after.

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from episodic_analysis.bundled import folder
+from episodic_analysis.cache import bundles
+from episodic_analysis.cache import entries as store
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.formats.detection import suggest_format
+from episodic_analysis.formats.episodic.mapping import Format
+from episodic_analysis.formats.texts import LogTexts
 from episodic_analysis.log import Log, Origin, connect, moment, zone
-from episodic_analysis.readers.detection import suggest_format
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
-from episodic_analysis.readers.mapping import Format
-from episodic_analysis.readers.texts import LogTexts
-from episodic_analysis.store import bundles
-from episodic_analysis.store import cache as store
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
 from episodic_analysis.tables.prices import Prices, checked
 

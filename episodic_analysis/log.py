@@ -27,7 +27,7 @@ from episodic_analysis.tables.outcomes import match_outcomes
 from episodic_analysis.tables.status import SILENCE_MINUTES
 
 if TYPE_CHECKING:
-    from episodic_analysis.run import Run
+    from episodic_analysis.run.run import Run
 
 # Asking `where` for one of these keeps the runs in which it occurs.
 _FOUND_IN = {
@@ -186,7 +186,7 @@ class Log:
 
     def run(self, key: str) -> "Run":
         """One run, by its id, a unique start of its id, or its ticket (the latest run)."""
-        from episodic_analysis.run import find_run
+        from episodic_analysis.run.run import find_run
 
         return find_run(self, str(key))
 

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 import ibis
 import pandas as pd
 
-from episodic_analysis.analyses.census import (
+from episodic_analysis.analyses.change.compare import compare
+from episodic_analysis.analyses.change.early_warning import early_warning
+from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
+from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     JUDGED,
     NO_OUTCOMES,
@@ -19,9 +22,6 @@ from episodic_analysis.analyses.census import (
     counted_runs,
     why_empty,
 )
-from episodic_analysis.analyses.compare import compare
-from episodic_analysis.analyses.cost_breakdown import cost_breakdown
-from episodic_analysis.analyses.early_warning import early_warning
 from episodic_analysis.analyses.sample_sizes import LEAST_RUNS
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
@@ -31,7 +31,7 @@ from episodic_analysis.loading import SAMPLE_AS_OF, PathLike, load
 from episodic_analysis.log import Log, moment, span_of
 
 if TYPE_CHECKING:
-    from episodic_analysis.run import Run
+    from episodic_analysis.run.run import Run
 
 # Labels that say where or which time a run happened, rather than how it was set up.
 _INCIDENTAL = ("cwd", "git_branch", "conversation", "service", "trial", "version")

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from episodic_analysis.bundled import folder
-from episodic_analysis.commands import execution, parameters
+from episodic_analysis.report import execution, parameters
+from tests.formats.test_mapping import HOME_GROWN
 from tests.logs import write
-from tests.test_format import HOME_GROWN
-from tests.test_report import as_toml
+from tests.report.test_report import as_toml
 
 NOTEBOOKS = sorted(folder("notebooks").glob("*.ipynb"))
 ON_ANY_LOGS = ["tour", "failures", "costs", "tools", "change"]

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from episodic_analysis.archive.batches import Batch, Entry
 from episodic_analysis.archive.catalog import Contents, clues
-from episodic_analysis.archive.intake import Intake
+from episodic_analysis.archive.fingerprints import event_ids
+from episodic_analysis.archive.ingest import Intake
 from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.marks import event_ids
-from episodic_analysis.archive.merging import merged
+from episodic_analysis.archive.merge import merged
 from episodic_analysis.archive.transaction import Transaction
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, plural

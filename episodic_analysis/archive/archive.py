@@ -7,7 +7,7 @@ from datetime import date, tzinfo
 from pathlib import Path
 from typing import Any
 
-from episodic_analysis.archive import pruning
+from episodic_analysis.archive import retention
 from episodic_analysis.archive.batches import Batch
 from episodic_analysis.archive.catalog import Contents
 from episodic_analysis.archive.keys import Key
@@ -98,9 +98,9 @@ class Archive:
         with writing(self.path) if apply else nullcontext(Contents.pinned(self.path)) as contents:
             catalog = self._checked(contents).catalog
             catalog.tiers = catalog.tiers.changed(self._settings)
-            policy = pruning.Policy(catalog.tiers, now)
-            plan = list(pruning.expired(contents, policy))
-            losses = [loss for step in plan for loss in pruning.losses(contents, *step)]
+            policy = retention.Policy(catalog.tiers, now)
+            plan = list(retention.expired(contents, policy))
+            losses = [loss for step in plan for loss in retention.losses(contents, *step)]
             ledgers = [contents.read(segment, ["ledger"]) for segment in catalog.segments]
             entries = Batch.joined(*ledgers).entries()
             # These go first, while the ledger still knows every run.
@@ -109,8 +109,8 @@ class Archive:
                 losses += prune_details(folder, entries, policy, apply, notes)
             losses += prune_cache(entries, policy, apply) if cache else []
             if isinstance(contents, Transaction):
-                pruning.remove(contents, plan)
-        return pruning.report(losses, policy, apply, notes)
+                retention.remove(contents, plan)
+        return retention.report(losses, policy, apply, notes)
 
     def log(
         self,

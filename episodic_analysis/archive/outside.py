@@ -10,11 +10,12 @@ import msgspec
 import pyarrow as pa
 
 from episodic_analysis.archive.batches import TEXT, Entry
-from episodic_analysis.archive.pruning import Loss, Policy
+from episodic_analysis.archive.retention import Loss, Policy
 from episodic_analysis.archive.texts import tier_of
+from episodic_analysis.cache import bundles
+from episodic_analysis.cache import entries as cache
 from episodic_analysis.display.words import plural
 from episodic_analysis.recording.detail import Line, detail_files, detail_lines, rewrite_detail
-from episodic_analysis.store import bundles, cache
 
 _ADDRESS = ("ts", "run_id", "step_index")
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from episodic_analysis.archive.batches import DATED_BY, OF_FILES, SEALED, TEXT, Batch
 from episodic_analysis.archive.catalog import Contents, clues
+from episodic_analysis.archive.fingerprints import marks
 from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.marks import marks
 from episodic_analysis.archive.prose import opened
 from episodic_analysis.archive.tables import day_of, stored
 from episodic_analysis.archive.texts import opened_texts

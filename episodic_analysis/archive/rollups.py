@@ -19,7 +19,7 @@ from episodic_analysis.archive.batches import (
     replaced,
     runs_of,
 )
-from episodic_analysis.archive.marks import QUARTER_HOUR
+from episodic_analysis.archive.fingerprints import QUARTER_HOUR
 from episodic_analysis.columnar import TIME, Rows, typed
 from episodic_analysis.schema import TOKENS
 

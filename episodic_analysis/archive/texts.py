@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from episodic_analysis.archive.batches import TEXT, Batch, runs_of, schema_of
-from episodic_analysis.archive.echoes import Texts
+from episodic_analysis.archive.fingerprints import marks
 from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.marks import marks
+from episodic_analysis.archive.privacy import Texts
 from episodic_analysis.columnar import changes
 from episodic_analysis.text.masking import mask_value
 

@@ -13,9 +13,10 @@ from typing import Any
 import click
 
 from episodic_analysis.bundled import folder
-from episodic_analysis.commands import options, parameters
+from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
 from episodic_analysis.commands.writing import write_privately
+from episodic_analysis.report import parameters
 
 _HOME = Path("episodic-notebooks")
 _MARKER = ".parameters"  # says which logs and options a folder's copies were made for

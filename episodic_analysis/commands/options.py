@@ -30,7 +30,7 @@ def _absolute(path: str | Path) -> str:
 
 
 def _format(path: Path) -> str:
-    from episodic_analysis.readers.mapping import Format
+    from episodic_analysis.formats.episodic.mapping import Format
 
     Format.from_toml(path)
     return _absolute(path)

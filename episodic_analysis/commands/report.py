@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from episodic_analysis.bundled import folder
-from episodic_analysis.commands import options, parameters
+from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
 from episodic_analysis.commands.writing import write_privately
+from episodic_analysis.report import parameters
 
 _PAGE_START = b"<!doctype html"
 
@@ -39,8 +40,8 @@ def report(paths: tuple[str, ...], output: Path, notebook: Path | None, **given:
     if values:
         parameters.set_parameters(cells, values)
 
-    from episodic_analysis.commands.execution import execute
-    from episodic_analysis.display.page import page
+    from episodic_analysis.report.execution import execute
+    from episodic_analysis.report.page import page
 
     write_privately(target, page(*execute(cells, source, own=notebook is not None)))
     say(f"Wrote {output}{'' if paths or notebook else ', on the simulated sample'}.")

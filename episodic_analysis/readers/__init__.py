@@ -1,1 +1,1 @@
-"""Bytes to canonical events, one module a format."""
+"""Bytes to records."""

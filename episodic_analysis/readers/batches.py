@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes
+from episodic_analysis.formats.detection import EPISODIC, READERS, Detector
+from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.readers import run_ids
-from episodic_analysis.readers.detection import EPISODIC, READERS, Detector
 from episodic_analysis.readers.discovery import Stamp
 from episodic_analysis.readers.lines import BLOCK_BYTES, Block, LineReader
-from episodic_analysis.readers.mapping import Format
 from episodic_analysis.readers.parsed import Parsed, from_events, make_safe, number_parts
 from episodic_analysis.readers.records import Source
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import Event
 
 if TYPE_CHECKING:
-    from episodic_analysis.readers.episodic import EpisodicParser
+    from episodic_analysis.formats.episodic.reader import EpisodicParser
 
 _EVENTS_A_BATCH = 50_000
 _SAVED_REPLAY = re.compile(rb'[^\n]*"replay": ?\{"format":')
@@ -155,7 +155,7 @@ class BatchReader:
 
     def _parse_blocks(self) -> Batch:
         if self._parser is None:  # DuckDB is slow to import, and other formats don't need it
-            from episodic_analysis.readers.episodic import EpisodicParser
+            from episodic_analysis.formats.episodic.reader import EpisodicParser
 
             self._parser = EpisodicParser(self._format, self._tz)
         held, self._blocks, self._held_bytes = self._blocks, [], 0

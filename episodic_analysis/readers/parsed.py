@@ -10,8 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by
+from episodic_analysis.formats.episodic.flag_states import MAX_MESSAGE
 from episodic_analysis.readers import values
-from episodic_analysis.readers.flag_states import MAX_MESSAGE
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
 from episodic_analysis.text.masking import mask

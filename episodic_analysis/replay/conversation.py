@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.readers.api_shapes import text_of
+from episodic_analysis.formats.openai_shapes import text_of
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
 from episodic_analysis.replay.matching import arguments
 from episodic_analysis.text.controls import printable

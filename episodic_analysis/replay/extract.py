@@ -15,7 +15,7 @@ from episodic_analysis.schema import FIELDS
 from episodic_analysis.text.masking import mask_value
 
 if TYPE_CHECKING:
-    from episodic_analysis.run import Run
+    from episodic_analysis.run.run import Run
 
 _LOGGED = [name for name, field in FIELDS.items() if field.kind not in ("internal", "text")]
 # These formats hold every word that a model said, so a response without any said none.

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from episodic_analysis.readers.api_shapes import parsed
+from episodic_analysis.formats.openai_shapes import parsed
 from episodic_analysis.text.arguments import args_hash
 
 _LINES, _WIDTH, _COMPARED, _LEAD = 30, 160, 2000, 21

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, order_by
-from episodic_analysis.readers.detection import READERS
+from episodic_analysis.formats.detection import READERS
 from episodic_analysis.readers.values import each_distinct
 
 _IN_FILE_ORDER = [name for name, reader in READERS.items() if reader.file_order]

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.readers.flag_states import snake_case
+from episodic_analysis.formats.episodic.flag_states import snake_case
 from episodic_analysis.readers.values import flag
 from episodic_analysis.tables.status import label_name
 from episodic_analysis.text.masking import mask

@@ -1,0 +1,1 @@
+"""Whether things changed, and since when."""

@@ -1,0 +1,172 @@
+"""Tokens that could have come from the prompt cache and didn't."""
+
+from functools import partial
+from typing import Any
+
+import ibis
+import pandas as pd
+from ibis import _
+
+from episodic_analysis.analyses.frames import fetch, largest_first
+from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.display import charts
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import compact, count, percent, plural, usd
+from episodic_analysis.log import Log, require_logs
+
+_TITLE = "Cache misses"
+_LEAST_TOKENS, _LEAST_SHARE = 2048, 0.1
+_SHORT_LIFE_MS, _LONG_LIFE_MS = 5 * 60_000, 60 * 60_000
+# No model answers this fast. Such times are of a copy, as of the history that opens a Codex fork.
+_COPIED_MS = 50
+_REMEDIES = {
+    "idle gap": "Shorten the waits, ask for a longer-lived cache, or compact before a long pause.",
+    "model switch": "Keep one model in a conversation, and give other models' work to subagents.",
+    "compaction": "Compact less often, and keep the instructions and tools ahead of the summary.",
+    "changed prefix": "Keep the instructions, tools and earlier messages fixed, and only append.",
+    "cache unused": "Turn prompt caching on, and put what varies at the end of the prompt.",
+    "unknown": "An idle gap or a changed prefix: these requests have no times of their own.",
+}
+_COLUMNS = [
+    *("cause", "misses", "tokens", "cost_usd", "unpriced_misses"),
+    *("example_run_id", "file", "line", "remedy"),
+]
+
+
+def cache_misses(log: Log) -> Report:
+    """What did it cost to send again what the prompt cache could have held, and why?
+
+    One row a likely `cause`: its `misses`, their `tokens`, `cost_usd` beyond the price of reading
+    them from the cache, `unpriced_misses` left out of that cost, the dearest miss
+    (`example_run_id`, `file`, `line`), and a `remedy`.
+
+    >>> sorted(ea.cache_misses(ea.sample()).table.cause)
+    ['changed prefix', 'compaction', 'idle gap', 'model switch']
+    """
+    require_logs(log)
+    agents = _requests(log).group_by("run_id", "agent").aggregate(n=_.count(), known=_.read.count())
+    seen = agents.aggregate(
+        requests=_.n.sum().fill_null(0), known=_.known.sum().fill_null(0), most=_.known.max()
+    ).cross_join(log.spend.aggregate(spend_usd=_.cost_usd.sum()))
+    requests, known, most, spend_usd = seen.to_pyarrow().to_pylist()[0].values()
+    table = _by_cause(missed_requests(log)) if known else pd.DataFrame(columns=_COLUMNS)
+    notes = []
+    if 0 < known < requests:
+        notes.append(
+            f"No cache counts are logged for {count(requests - known)} of"
+            f" {plural(requests, 'request')}, so their misses are unknown."
+        )
+    if table.empty:
+        return Report(_TITLE, table, why_empty(log, _none_found(requests, known, most)), notes)
+    headline, priced = _headline(table, spend_usd), table.cost_usd.notna().any()
+    if priced:
+        notes.append("The cost is what the tokens cost beyond a cache read, at list prices.")
+    if unpriced := table.unpriced_misses.sum():
+        notes.append(f"The cost leaves out {plural(unpriced, 'miss', 'misses')} with no price.")
+    notes += [f"{row.cause}: {row.remedy}" for row in table.itertuples()]
+    if "changed prefix" in set(table.cause):
+        notes.append(
+            "A changed prefix is what remains when nothing else explains a miss. A provider can"
+            " also drop a prompt early or, as OpenAI may, route it to a machine that lacks it."
+        )
+    draw = partial(
+        charts.bars,
+        table,
+        label="cause",
+        value="cost_usd" if priced else "tokens",
+        title=headline,
+        axis="Cost beyond a cache read (USD)" if priced else "Tokens sent again",
+        tooltip=("misses", "tokens", "example_run_id", "remedy"),
+    )
+    hidden = ("remedy",) if unpriced else ("remedy", "unpriced_misses")
+    return Report(_TITLE, table, headline, notes, draw, [c for c in _COLUMNS if c not in hidden])
+
+
+def missed_requests(log: Log) -> ibis.Table:
+    """One row a request that missed the cache, with its `cause`, `tokens` and their `cost_usd`."""
+    calls = _requests(log)
+    calls = calls.filter(calls.context_tokens > 0)
+    agent = [calls.run_id, calls.agent]
+    in_order = ibis.window(group_by=agent, order_by=calls.step)
+    earlier = ibis.window(group_by=agent, order_by=calls.step, rows=(None, -1))
+
+    def last_step_with(tokens: Any) -> Any:
+        return (tokens > 0).ifelse(calls.step, None).max().over(earlier)
+
+    ms = calls.ts.epoch_seconds().cast("int64") * 1000 + calls.ts.millisecond()
+    cached = calls.read.fill_null(0) + calls.cache_write_tokens.fill_null(0)
+    paired = calls.mutate(
+        before=calls.context_tokens.lag().over(in_order),
+        switched=calls.model != calls.model.lag().over(in_order),
+        gap_ms=ms - ms.lag().over(in_order),
+        # The agent's latest write says how long its cache lives.
+        long_lived=last_step_with(calls.cache_write_1h_tokens)
+        >= last_step_with(calls.cache_write_tokens),
+        unused=cached.max().over(ibis.window(group_by=agent)) == 0,
+    )
+    tokens = ibis.least(_.before, _.context_tokens) - _.read
+    missed = paired.mutate(tokens=tokens).filter(
+        _.tokens > _LEAST_TOKENS, _.tokens > _.before * _LEAST_SHARE
+    )
+    cause = ibis.cases(
+        (missed.after_compaction, "compaction"),
+        (missed.switched, "model switch"),
+        (missed.gap_ms > missed.long_lived.ifelse(_LONG_LIFE_MS, _SHORT_LIFE_MS), "idle gap"),
+        (missed.unused, "cache unused"),
+        (missed.gap_ms >= _COPIED_MS, "changed prefix"),
+        else_="unknown",
+    )
+    return missed.select(
+        *("run_id", "agent", "step", "turn", "tokens", "file", "line"),
+        cause=cause,
+        cost_usd=missed.tokens * missed.miss_usd_per_token,
+    )
+
+
+def _requests(log: Log) -> ibis.Table:
+    # Where runs interleave, the request before may be another run's.
+    calls = log.llm_calls.semi_join(counted_runs(log), "run_id")
+    only_wrote = calls.cache_write_tokens.notnull().ifelse(0, None)
+    return calls.mutate(read=calls.cache_read_tokens.coalesce(only_wrote))
+
+
+def _by_cause(missed: ibis.Table) -> pd.DataFrame:
+    cause = ibis.window(group_by="cause")
+    dearest = [_.cost_usd.fill_null(0).round(8).desc(), _.tokens.desc(), _.run_id, _.step]
+    causes = missed.select(
+        *("cause", "file", "line"),
+        misses=_.tokens.count().over(cause),
+        tokens=_.tokens.sum().over(cause),
+        cost_usd=_.cost_usd.sum().over(cause),
+        unpriced_misses=_.cost_usd.isnull().ifelse(1, 0).sum().over(cause),
+        example_run_id=_.run_id,
+        place=ibis.row_number().over(ibis.window(group_by="cause", order_by=dearest)),
+    )
+    table = fetch(causes.filter(_.place == 0))
+    table["remedy"] = table.cause.map(_REMEDIES)
+    return largest_first(table[_COLUMNS], ["cost_usd", "tokens"], ["cause"])
+
+
+def _none_found(requests: int, known: int, most_by_one_agent: int) -> str:
+    if not requests:
+        return "These logs give no run a model request of its own, so cache misses are unknown."
+    if not known:
+        return "These logs record no cache counts, so their misses are unknown."
+    if most_by_one_agent < 2:
+        return "No agent has two requests with cache counts, which it takes to show a miss."
+    return f"No cache miss was found in {plural(known, 'request')}."
+
+
+def _headline(table: pd.DataFrame, spend_usd: float | None) -> str:
+    top, cost = table.iloc[0], table.cost_usd.sum()
+    found = plural(table.misses.sum(), "cache miss", "cache misses")
+    if table.cost_usd.isna().all():
+        found += f" sent {compact(table.tokens.sum())} tokens again, at an unknown price"
+        part = f"{compact(top.tokens)} tokens"
+    else:
+        found += f" cost {'at least ' * bool(table.unpriced_misses.any())}{usd(cost)}"
+        found += f", {percent(cost / spend_usd)} of spend" if spend_usd else ""
+        part = usd(top.cost_usd)
+    if len(table) == 1:
+        return f"{found}; likely cause: {top.cause}."
+    return f"{found}; the largest likely cause is {top.cause} ({part})."

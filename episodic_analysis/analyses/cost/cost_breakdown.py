@@ -1,0 +1,184 @@
+"""Where does the money go?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.cost.cost_per_success import (
+    ranked,
+    ranking_chart,
+    ranking_notes,
+    verdict,
+)
+from episodic_analysis.analyses.cost.groups import COLUMNS, cost_groups
+from episodic_analysis.analyses.cost.parts import PARTS
+from episodic_analysis.analyses.frames import TIMES, largest_first, rows_of
+from episodic_analysis.analyses.grouping import (
+    BARS,
+    MANY,
+    described,
+    group_name,
+    grouping,
+    with_names,
+)
+from episodic_analysis.analyses.run_counts import Census, census, why_empty
+from episodic_analysis.display import charts
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import listing, percent, plural, usd
+from episodic_analysis.log import Log, require_logs
+from episodic_analysis.schema import TOKENS
+
+_OWN = ("phase", "part", "model", "agent", *TIMES)
+_TAKEN = (*COLUMNS, "rank", "remedy", "counted")
+_NO_CHOICE = {*_OWN, "ticket", "run_id", "status"}  # a team picks its labels, and not these
+_COLORED = ("phase", "part", "status")  # each value has its own colour in every chart
+_MEASURE = Measure("counted_usd", "per_run_usd", "a run", "cost a run", "cost")
+
+
+def cost_breakdown(
+    log: Log, by: str | Sequence[str] | None = None, baseline: Log | None = None
+) -> Report:
+    """Where does the money go?
+
+    One row a group, the dearest first. `by` takes phase (the default), part (the default without
+    phases), ticket, run_id, model, agent, day, week, status or a label. `cost_usd`, the tokens and
+    `unpriced_calls` add up to the same totals under every grouping. `success_rate` and
+    `cost_per_success` are over the `judged` runs, those with a known outcome. Groups of labels
+    have a `rank` by cost per success, and parts a `remedy`.
+
+    >>> ea.cost_breakdown(ea.sample()).table.phase[0]
+    'execute'
+    """
+    require_logs(log, baseline)
+    runs = census(log)
+    default = "phase" if runs.phased or runs.uncounted else "part"
+    keys, of_runs = grouping(log, default if by is None else by, _OWN, _TAKEN)
+    table = cost_groups(log, keys, of_runs)
+    if by is None and default == "phase" and table["phase"].isna().all():  # no cost has a phase
+        keys, table = ["part"], cost_groups(log, ["part"], {})
+    if not table[["cost_usd", *TOKENS, "successes"]].notna().any(axis=None):
+        table = table[table["unpriced_calls"] > 0].reset_index(drop=True)
+    is_choice = not _NO_CHOICE & set(keys)
+    table = ranked(table, keys) if is_choice else table
+    choice = verdict(table, keys) if is_choice else None
+    headline = choice or _headline(log, table, keys)
+    report = Report(
+        "What to keep" if choice else f"Cost by {listing(keys)}",
+        table,
+        headline,
+        [*(ranking_notes(table) if choice else []), *_notes(table, keys, runs)],
+        lambda: (ranking_chart if choice else _chart)(table, keys, headline),
+        _shown(table, keys),
+    )
+    if baseline is None:
+        return report
+    before = cost_groups(baseline, *grouping(baseline, keys, _OWN, _TAKEN))
+    return against(report, runs.priced, before, census(baseline).priced, keys, _MEASURE)
+
+
+def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
+    unpriced = table["unpriced_calls"].sum()
+    if table["cost_usd"].isna().all():
+        if unpriced:
+            return f"The cost is unknown: none of {plural(unpriced, 'model call')} has a price."
+        return why_empty(log, "These logs have no costs or token counts.")
+    spent = f"the {usd(table['cost_usd'].sum())} spent"
+    besides = f", not counting {plural(unpriced, 'call')} with no price." if unpriced else "."
+    if lacking := [key for key in keys if table[key].isna().all()]:
+        lacks = "time" if lacking[0] in TIMES else lacking[0]
+        return f"These logs give no {lacks} for any of {spent}{besides}"
+    if not table["cost_usd"].any():
+        return f"The logs put the cost at {usd(0)}{besides}"
+    if keys == ["part"] and _is_unsplit(table):
+        return f"These logs have no priced token counts to split {spent} by{besides}"
+    # The dearest day and the dearest model say more than the dearest model of any one day.
+    times = [key for key in TIMES if key in keys][:1]
+    rest = [key for key in keys if key not in TIMES]
+    shares = [_largest(table, by) for by in (rest, times) if by]
+    return f"Of {spent}, {'; '.join(shares)}{besides}"
+
+
+def _largest(table: pd.DataFrame, keys: list[str]) -> str:
+    groups = table.groupby(keys, dropna=False, as_index=False)[["cost_usd", "share"]].sum()
+    [dearest] = rows_of(largest_first(groups, ["cost_usd"], []).head(1))
+    bought = PARTS[dearest["part"]].bought if keys == ["part"] else described(dearest, keys)
+    if dearest["share"] > 1 - 1e-9:
+        return f"all went on {bought}"
+    amount = f"{percent(dearest['share'])} ({usd(dearest['cost_usd'])})"
+    if keys[0] in TIMES:
+        return f"the dearest {keys[0]}, {group_name(dearest, keys)}, took {amount}"
+    return f"the largest share, {amount}, went on {bought}"
+
+
+def _is_unsplit(table: pd.DataFrame) -> bool:
+    return "part" in table and not table["cost_usd"][table["part"] != "unattributed"].any()
+
+
+def _notes(table: pd.DataFrame, keys: list[str], runs: Census) -> list[str]:
+    notes = []
+    if unpriced := table["unpriced_calls"].sum():
+        notes.append(
+            f"No dollar figure includes the {plural(unpriced, 'call')} with no price. A price "
+            "needs the call's token counts and a known model; add models with the prices option."
+        )
+    if not (total := table["cost_usd"].sum()):
+        return notes
+    if "part" in keys and not _is_unsplit(table):
+        notes.append(
+            "The starting context is what an agent's first request held, paid for again on every "
+            "call. Context growth is the rest of each request."
+        )
+    if estimated := table["estimated_usd"].sum():
+        notes.append(
+            f"{percent(estimated / total)} of the cost is worked out from tokens, at list prices, "
+            "and fitted to any total that the logs report."
+        )
+    gaps = {
+        "The figures are lower bounds: the cost of {} is known only in part.": runs.incomplete,
+        "Left out of costs per run and per success: {} with no known cost.": (
+            runs.runs - runs.priced
+        ),
+        "Left out of success rates and costs per success: {} with no known outcome.": (
+            runs.judged and runs.runs - runs.judged
+        ),
+        "In the totals alone: {} that only warmed up, or interleaved without ids.": runs.uncounted,
+    }
+    return notes + [said.format(plural(number, "run")) for said, number in gaps.items() if number]
+
+
+def _shown(table: pd.DataFrame, keys: list[str]) -> list[str]:
+    if "part" in keys:
+        figures = ["cost_per_run", "remedy"]
+    elif "phase" in keys:
+        figures = ["runs", "cost_per_run", "cost_per_ticket", "output_tokens"]
+    elif "run_id" in keys:
+        figures = ["llm_calls", *TOKENS]
+    else:
+        figures = ["runs", "cost_per_run", "successes", "success_rate"]
+        # A model, an agent or a day may hold only a share of what a success cost.
+        figures += [] if set(keys) & set(_OWN) else ["cost_per_success"]
+    if table["cost_usd"].isna().all():
+        figures += TOKENS
+    unpriced = ["unpriced_calls"] if table["unpriced_calls"].any() else []
+    return ["rank", *keys, "cost_usd", "share", *unpriced, *figures]
+
+
+def _chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
+    if table[keys].isna().all().any() or _is_unsplit(table):
+        return None
+    common: dict[str, Any] = {"value": "cost_usd", "title": title, "axis": "cost"}
+    common["tooltip"] = ["share", "runs", "cost_per_run", "unpriced_calls", "example_run_id"]
+    table = table[table["cost_usd"] > 0]
+    if time := next((key for key in keys if key in TIMES), None):
+        rest = [key for key in keys if key != time]
+        color = "group" if rest else None
+        return charts.over_time(with_names(table, rest), time=time, color=color, **common)
+    if len(table) > MANY:
+        return charts.bars(with_names(table.head(BARS), keys), label="group", **common)
+    named = with_names(table, keys[:1])
+    if len(keys) > 1:
+        named["within"] = with_names(table, keys[1:])["group"]
+    color = "within" if len(keys) > 1 else "group" if keys[0] in _COLORED else None
+    return charts.bars(named, label="group", color=color, **common)

@@ -1,0 +1,122 @@
+"""How reliable is the agent when it tries the same ticket again?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from episodic_analysis.analyses.frames import fetch, rows_of
+from episodic_analysis.analyses.run_counts import (
+    GIVE_OUTCOMES,
+    JUDGED,
+    NO_OUTCOMES,
+    counted_runs,
+    why_empty,
+)
+from episodic_analysis.analyses.statistics.draws import all_among
+from episodic_analysis.display import charts
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import count, percent, plural
+from episodic_analysis.log import Log, require_logs
+
+
+def pass_rates(log: Log, baseline: Log | None = None) -> Report:
+    """How reliable is the agent when it tries the same ticket again?
+
+    One row a number of attempts, `k`. `pass_all` is the chance that k runs of a ticket all succeed,
+    and `pass_any` that at least one does. Each is a mean over the `tickets` with k or more runs.
+
+    >>> ea.pass_rates(ea.sample().where(ticket="BILL-482")).table.pass_any.tolist()
+    [0.5, 1.0]
+    """
+    require_logs(log, baseline)
+    found = _records(log)
+    table = _rates(found)
+    notes = []
+    if found.empty:
+        headline = why_empty(log, f"{NO_OUTCOMES}: {GIVE_OUTCOMES}.")
+    elif table.empty:
+        headline = "No run names its ticket: add a ticket column to the outcomes, beside run_id."
+    else:
+        headline = _headline(table)
+        if table["tickets"].nunique() > 1:
+            notes.append(
+                "Tickets ran unequal numbers of times, so later rows rest on fewer of them. If "
+                "tickets are run again because they failed, those rows understate the agent."
+            )
+        if unnamed := (found["runs"] * found["tickets"])[~found["named"]].sum():
+            notes.append(f"Left out: {plural(unnamed, 'run')} with no ticket.")
+    said = headline
+    if baseline is not None:
+        before = _rates(_records(baseline)).set_index("k").add_prefix("baseline_")
+        table = table.join(before, on="k")
+        table["change_pass_all"] = table["pass_all"] - table["baseline_pass_all"]
+        if len(table) and len(before):
+            was, now = map(percent, table.loc[0, ["baseline_pass_all", "pass_all"]])
+            said += f" Against the baseline, one attempt's chance went from {was} to {now}."
+        elif len(table):
+            notes.append("The baseline has no runs to compare with.")
+    return Report("Pass rates", table, said, notes, lambda: _chart(table, headline))
+
+
+def _records(log: Log) -> pd.DataFrame:
+    """How many `tickets` have each number of `runs` and `successes`."""
+    runs = counted_runs(log)
+    runs = runs.filter(runs.status.isin(JUDGED))
+    tickets = runs.group_by("ticket").aggregate(
+        runs=runs.count(), successes=runs.count(where=runs.status == "succeeded")
+    )
+    records = tickets.group_by("runs", "successes", named=tickets.ticket.notnull())
+    return fetch(records.aggregate(tickets=tickets.count()).order_by("runs", "successes"))
+
+
+def _rates(records: pd.DataFrame) -> pd.DataFrame:
+    records = records[records["named"]]
+    most = max(records["runs"], default=0)
+    tickets, every, none = np.zeros(most, int), np.zeros(most), np.zeros(most)
+    for row in rows_of(records):
+        runs, successes, weight = row["runs"], row["successes"], row["tickets"]
+        tickets[:runs] += weight
+        every[:runs] += weight * all_among(successes, runs)
+        none[:runs] += weight * all_among(runs - successes, runs)
+    rates = {"pass_all": every / tickets, "pass_any": 1 - none / tickets}
+    return pd.DataFrame({"k": np.arange(most) + 1, **rates, "tickets": tickets})
+
+
+def _typical(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows that rest on only a few of the tickets tell of those tickets, not of the agent."""
+    return table.query("tickets * 2 > tickets.max()")
+
+
+def _headline(table: pd.DataFrame) -> str:
+    rows = rows_of(_typical(table).head(10))
+    first = rows[0]
+    said = (
+        f"Over {plural(first['tickets'], 'ticket')}, "
+        f"one attempt succeeds {percent(first['pass_all'])} of the time"
+    )
+    if len(rows) == 1:
+        return f"{said}; too few were tried again to say how reliably."
+    last = [row for row in rows if row["tickets"] == first["tickets"] or row["k"] == 2][-1]
+    at = f" at {count(last['tickets'])} of them" * (last["tickets"] < first["tickets"])
+    return (
+        f"{said}; of {count(last['k'])} attempts{at}, all succeed {percent(last['pass_all'])} "
+        f"of the time and at least one {percent(last['pass_any'])}."
+    )
+
+
+def _chart(table: pd.DataFrame, title: str) -> Any:
+    if len(table := _typical(table)[["k", "pass_all", "pass_any", "tickets"]]) < 2:
+        return None
+    lines = table.head(50).rename(columns={"pass_all": "all succeed", "pass_any": "any succeeds"})
+    return charts.over_time(
+        lines.melt(["k", "tickets"], var_name="attempts", value_name="pass_rate"),
+        time="k",
+        value="pass_rate",
+        color="attempts",
+        line=True,
+        title=title,
+        axis="chance",
+        time_axis="attempts at a ticket",
+        tooltip=["tickets"],
+    )

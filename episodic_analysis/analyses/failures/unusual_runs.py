@@ -1,0 +1,164 @@
+"""Runs that stand apart from runs like them."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from ibis import _
+
+from episodic_analysis.analyses.failures.loops import repeated_calls
+from episodic_analysis.analyses.failures.peers import LEAST_RUNS, against_peers
+from episodic_analysis.analyses.frames import fetch, largest_first
+from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.display import charts
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import count, listing, plain, plural, usd
+from episodic_analysis.log import Log, require_logs
+
+_TITLE = "Unusual runs"
+_COLUMNS = [
+    *("run_id", "ticket", "status", "reason", "value", "usual", "unit", "times_usual"),
+    *("finding", "compared_with", "file", "line"),
+]
+_SHOWN = ("run_id", "ticket", "status", "finding", "compared_with", "file", "line")
+_LEAST_EXTRA_STEPS = 5
+_LEAST_REPEATS = 5  # a call and three retries are an ordinary policy
+_HABIT_RATIO, _NOTABLE_RATIO = 2, 4
+
+
+def unusual_runs(log: Log) -> Report:
+    """Which runs looped, took far more steps than runs like them, or cost far more?
+
+    One row a run, furthest from usual first. `reason` is "loop", "steps" or "cost"; `value` is the
+    run's, in `unit`, and `usual` the median of the runs that it is `compared_with`. `finding` says
+    all that stands out about it. `file` and `line` are where the loop, or else the run, starts.
+
+    >>> ea.unusual_runs(ea.sample()).table.reason.tolist()
+    ['loop', 'cost']
+    """
+    require_logs(log)
+    runs, labels = _runs(log)
+    measures = measured(runs, labels)
+    table = _one_row_a_run(measures[measures.apart].join(runs))
+    if runs.empty:
+        headline = why_empty(log, "These runs are warm-ups or interleave, so none can be judged.")
+        return Report(_TITLE, table, headline)
+    judged = set(measures.reason[measures.usual.notna() | (measures.reason == "loop")])
+    headline = _headline(table, len(runs), judged)
+    draw = partial(
+        charts.bars,
+        table,
+        label="run_id",
+        value="times_usual",
+        color="reason",
+        title=headline,
+        axis="Times the usual for runs like it",
+        tooltip=("finding", "compared_with"),
+        other=False,
+    )
+    return Report(_TITLE, table, headline, _notes(runs, measures, judged), draw, _SHOWN)
+
+
+def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
+    """One row a run and `reason` that it has a value for, with the index of `runs`."""
+    # A run that failed early is no measure of what the work takes.
+    whole = runs.status.isin(["succeeded", "unknown"])
+    in_turns = runs.turns.count() >= (runs.tool_calls > 0).sum() / 2
+    unit, length = ("turns", runs.turns) if in_turns else ("tool calls", runs.tool_calls)
+    steps = against_peers(runs, length, whole, labels)
+    steps["apart"] &= steps.value - steps.usual >= _LEAST_EXTRA_STEPS
+    repeats = against_peers(runs, runs.repeats, runs.repeats.notna(), labels)
+    repeats["apart"] = (repeats.value >= _LEAST_REPEATS) & ~(repeats.times_usual < _HABIT_RATIO)
+    measures = [
+        repeats.assign(reason="loop", unit="calls"),
+        steps.assign(reason="steps", unit=unit),
+        against_peers(runs, runs.cost_usd, whole, labels).assign(reason="cost", unit="usd"),
+    ]
+    return pd.concat(measures).dropna(subset="value")
+
+
+def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
+    """One row a run, and the columns that hold its labels, whose own names may clash with ours."""
+    labels = {f"label_{place}": name for place, name in enumerate(log.labels)}
+    runs = counted_runs(log).select(
+        *("run_id", "ticket", "status", "source", "turns", "tool_calls", "file", "line"),
+        model=_.main_model,
+        cost_usd=(_.cost_complete | (_.unpriced_calls == 0)).ifelse(_.cost_usd, None),
+        hashed=_.run_id.isin(log.tool_calls.filter(_.args_hash.notnull()).run_id),
+        **{column: _[name] for column, name in labels.items()},
+    )
+    loops = repeated_calls(log).rename(loop_file="file", loop_line="line")
+    frame = fetch(runs.left_join(loops, "run_id"))
+    frame["repeats"] = frame.repeats.fillna(1).where(frame.hashed)
+    # A label with a value for nearly every run, such as a request's id, says nothing of its kind.
+    return frame, {c: n for c, n in labels.items() if 1 < frame[c].nunique() <= len(frame) / 2}
+
+
+def _one_row_a_run(findings: pd.DataFrame) -> pd.DataFrame:
+    """Lead with what explains the rest: a loop, or steps, whose square the cost can grow with."""
+    rows = findings.reset_index(drop=True).assign(loop=lambda rows: rows.reason == "loop")
+    rows["explains"] = rows.times_usual.mask(rows.reason == "steps", rows.times_usual**2).round(7)
+    rows = rows.sort_values(["loop", "explains", "reason"], ascending=False)
+    rows["finding"] = pd.Series(map(_finding, rows.itertuples()), rows.index, dtype=str)
+    peers = rows.peers.map(count).astype(str) + " runs " + rows.by
+    rows = rows.assign(
+        finding=rows.groupby("run_id").finding.transform(" and ".join),
+        compared_with=peers.where(rows.peers > 0),
+        file=rows.loop_file.where(rows.loop, rows.file),
+        line=rows.loop_line.where(rows.loop, rows.line).astype("Int64"),
+    ).drop_duplicates("run_id")
+    return largest_first(rows[_COLUMNS], ["times_usual", "value"], ["run_id"])
+
+
+def _finding(row: Any) -> str:
+    if row.reason == "cost":
+        return f"cost {usd(row.value)} against a usual {usd(row.usual)}"
+    if row.reason == "steps":
+        return f"took {count(row.value)} {row.unit} against a usual {count(row.usual)}"
+    name = next((name for name in (row.command, row.tool) if pd.notna(name)), "tool")
+    return f"made the same {plain(name, 60)} call {count(row.value)} times"
+
+
+def _headline(table: pd.DataFrame, runs: int, judged: set[str]) -> str:
+    if len(table):
+        top = table.iloc[0]
+        lead = "stands out:" if len(table) == 1 else "stand out; most of all,"
+        return f"{count(len(table))} of {plural(runs, 'run')} {lead} {top.run_id} {top.finding}."
+    loops = ", and none loops" if "loop" in judged else ""
+    if measures := [name for name in ("steps", "cost") if name in judged]:
+        return f"None of {plural(runs, 'run')} stands out for {' or '.join(measures)}{loops}."
+    return f"There is too little data in {plural(runs, 'run')} to say what is usual{loops}."
+
+
+def _notes(runs: pd.DataFrame, measures: pd.DataFrame, judged: set[str]) -> list[str]:
+    notes = []
+    listed = measures[measures.apart]
+    if listed.usual.notna().any():
+        notes.append(
+            "Usual is the median; for steps and cost, of runs that are over and didn't fail."
+        )
+    others = measures[~measures.index.isin(listed.index)]
+    far = others[(others.reason != "loop") & (others.times_usual >= _NOTABLE_RATIO)].join(runs)
+    order = ["times_usual", "run_id", "reason"]
+    notes += [
+        f"The furthest run not listed, {row.run_id}, {_finding(row)}. These runs vary so much that"
+        " this could be chance."
+        for row in far.sort_values(order).tail(1).itertuples()
+    ]
+    if lacking := [name for name in ("steps", "cost") if name not in judged]:
+        notes.append(
+            f"{listing(lacking).capitalize()} can't be judged: that takes {LEAST_RUNS} runs with"
+            " a figure that didn't fail."
+        )
+    if "loop" not in judged:
+        notes.append("No tool call's arguments or args_hash are logged, so loops are unknown.")
+    habits = others[(others.reason == "loop") & (others.value >= _LEAST_REPEATS)]
+    polling = runs[(runs.polls >= _LEAST_REPEATS) & ~runs.index.isin(listed.index)]
+    notes += [
+        f"Left out: {plural(len(left), 'run')} that made one call {_LEAST_REPEATS} times or more,"
+        f" {why} ({listing(sorted(runs.run_id[left.index]), 2)})."
+        for left, why in ((habits, "as runs like them do"), (polling, "seemingly to poll"))
+        if len(left)
+    ]
+    return notes

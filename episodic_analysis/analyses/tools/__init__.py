@@ -1,0 +1,1 @@
+"""Which tool to fix."""

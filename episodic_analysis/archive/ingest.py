@@ -1,0 +1,162 @@
+"""From a `Log` to batches that are fit to store."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from tempfile import TemporaryFile
+from typing import Any
+
+import ibis
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from ibis import _
+
+from episodic_analysis.archive.batches import (
+    DATED_BY,
+    OF_FILES,
+    OF_RUNS,
+    Batch,
+    Entry,
+    conformed,
+    of_run,
+    replaced,
+)
+from episodic_analysis.archive.keys import Key
+from episodic_analysis.archive.privacy import without_echoes
+from episodic_analysis.archive.prose import without_prose
+from episodic_analysis.archive.spill import Shelf
+from episodic_analysis.archive.texts import sealed_texts
+from episodic_analysis.archive.tiers import Tiers
+from episodic_analysis.log import Log
+
+EVENTS_A_BATCH = 200_000
+_OF_STEPS = [kind for kind in OF_RUNS if kind != "runs"]
+_CONTENT = ("source", "started_at", "ended_at", "steps", "tool_calls", "tool_errors", "llm_calls")
+_PLACES = ("file", "line", "day")  # these change with how a log is loaded
+_FOR_TEXT = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part"]
+
+
+class Intake:
+    """`entries` describes every run and file cheaply, so that only the changed ones are fetched."""
+
+    def __init__(self, log: Log, key: Key | None, tiers: Tiers) -> None:
+        self._log, self._key, self._tiers = log, key, tiers
+        self._runs = conformed("runs", log.runs.to_pyarrow())
+        self._file_ids: dict[str, str] = {}
+        self.entries = [*self._run_entries(), *self._file_entries()]
+
+    def batches(self, entries: list[Entry], have_text: Collection[str]) -> Iterator[Batch]:
+        """The text of the runs in `have_text` is not read again."""
+        groups: list[list[Entry]] = []
+        size = EVENTS_A_BATCH
+        for entry in sorted(entries, key=lambda entry: entry.day):
+            if size >= EVENTS_A_BATCH:
+                groups.append([])
+                size = 0
+            groups[-1].append(entry)
+            size += entry.size * entry.is_run
+        # Spark can't stream its answers.
+        if len(groups) < 2 or self._log.runs.get_backend().name != "duckdb":
+            for group in groups:
+                yield self._batch(group, self._fetched({e.id for e in group}), have_text)
+            return
+        numbers = {entry.id: number for number, group in enumerate(groups) for entry in group}
+        with TemporaryFile() as file:  # it has no name, so not even a kill leaves it behind
+            shelf = Shelf(file, numbers)
+            for kind, table in self._queries(numbers):
+                for rows in table.to_pyarrow_batches(chunk_size=EVENTS_A_BATCH):
+                    shelf.put(kind, rows)
+            for number, group in enumerate(groups):
+                yield self._batch(group, shelf.take(number), have_text)
+
+    def _run_entries(self) -> Iterator[Entry]:
+        sums = self._log.events.group_by("run_id").agg(
+            output=_.output_tokens.sum(),
+            named=_.tool.count() + _.model.count() + _.duration_ms.count() + _.extra.count(),
+            agents=_.agent.collect(distinct=True),
+        )
+        within = {row.pop("run_id"): row for row in sums.to_pyarrow().to_pylist()}
+        for run in self._runs.to_pylist():
+            name, inner = run["run_id"], within[run["run_id"]]
+            agents, judged = sorted(inner.pop("agents") or ()), name in self._log.judged
+            facts = {n: x for n, x in run.items() if x is not None and n not in _PLACES}
+            keeps_text = self._tiers.keeps_text(name, run["status"])
+            content = _digest(inner, keeps_text, *map(run.get, _CONTENT)) if self._key else None
+            yield Entry(
+                name, True, run["started_at"], run["ended_at"], run["steps"],
+                _digest(inner, judged, *facts, *facts.values()), content,
+                run["status"], judged, run["counted"], agents,
+            )  # fmt: skip
+
+    def _file_entries(self) -> Iterator[Entry]:
+        """A file is known by its first event, since rotation gives one name to many files."""
+        first = ("run_id", "agent", "ts", "step_index")
+        events = self._log.origin.table("events")
+        by_file = events.group_by("file").agg(
+            **{name: _[name].argmin(_.line) for name in first}, ended_at=_.ts.max()
+        )
+        files = self._log.files.left_join(by_file, "file").drop("file_right")
+        chosen = files.run_id.isnull() | files.file.isin(self._log.events.file)
+        for file in files.filter(chosen).order_by("file").to_pyarrow().to_pylist():
+            start = [file[name] for name in first]
+            name = "file " + _digest(*start, file["file"] if file["ts"] is None else None)
+            self._file_ids[file["file"]] = name
+            digest = _digest(file["lines"], file["rejected"], bool(self._key))
+            yield Entry(name, False, None, file["ended_at"], file["lines"], digest)
+
+    def _batch(self, entries: list[Entry], steps: Batch, have_text: Collection[str]) -> Batch:
+        ids = {entry.id for entry in entries}
+        whole = Batch.joined(self._of_runs(ids, steps), self._of_files(ids))
+        whole = without_echoes(whole, self._texts)
+        batch = Batch({kind: without_prose(kind, rows, self._key) for kind, rows in whole.items()})
+        if self._key:
+            read = {e.id for e in entries if self._tiers.keeps_text(e.id, e.status)} - {*have_text}
+            events, stored = (b.kinds("events").only(read)["events"] for b in (whole, batch))
+            batch |= sealed_texts(events, stored, self._texts, self._key)
+        return Batch.joined(batch, Batch.of({entry.id: entry for entry in entries}.values()))
+
+    def _queries(self, ids: Collection[str]) -> Iterator[tuple[str, ibis.Table]]:
+        chosen = ibis.memtable(pa.table({"run_id": pa.array(list(ids), pa.string())}))
+        for kind in _OF_STEPS:
+            table = getattr(self._log, kind)
+            yield kind, table.filter(table.run_id.isin(chosen.run_id))
+
+    def _fetched(self, ids: Collection[str]) -> Batch:
+        return Batch({k: conformed(k, table.to_pyarrow()) for k, table in self._queries(ids)})
+
+    def _of_runs(self, ids: set[str], steps: Batch) -> Batch:
+        """Empties `steps`, so that the rows are not held twice."""
+        batch = Batch(runs=self._runs).only(ids)
+        for kind in _OF_STEPS:
+            batch[kind] = steps[kind].sort_by([("run_id", "ascending"), ("step", "ascending")])
+        steps.clear()
+        for kind, time in DATED_BY.items():  # days are stored as in UTC, whatever the log's zone
+            rows = batch[kind]
+            batch[kind] = replaced(rows, day=pc.coalesce(rows[time].cast(pa.date32()), rows["day"]))
+        # An episodic line's uid is DuckDB's hash of it, which may change with DuckDB's version.
+        events = batch["events"]
+        lasts = pc.not_equal(of_run(events, batch["runs"], "source"), "episodic")
+        batch["events"] = replaced(events, uid=pc.if_else(lasts, events["uid"], None))
+        return batch
+
+    def _of_files(self, ids: set[str]) -> Batch:
+        batch = Batch()
+        if known := {name: file_id for name, file_id in self._file_ids.items() if file_id in ids}:
+            for kind in OF_FILES:
+                rows = conformed(kind, getattr(self._log, kind).to_pyarrow())
+                file_id = pa.array(known.values()).take(
+                    pc.index_in(rows["file"], pa.array(known.keys()))
+                )
+                batch[kind] = replaced(rows, file_id=file_id).filter(file_id.is_valid())
+        return batch
+
+    def _texts(self, events: pa.Table) -> list[dict[str, Any]]:
+        return self._log.origin.texts(events.select(_FOR_TEXT).to_pylist())
+
+
+def _digest(*values: Any) -> str:
+    steady = [
+        x.timestamp() if isinstance(x, datetime) else f"{x:.9g}" if isinstance(x, float) else x
+        for x in values
+    ]
+    return xxhash.xxh3_64_hexdigest(ascii(steady).encode())

@@ -1,0 +1,162 @@
+"""What the archive should hold of a run, given what it held and another view of it.
+
+A view may be longer (the run has grown), shorter (its first file was rotated away), or a different
+piece altogether. It may also hold history that was copied from a run that the archive has.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from episodic_analysis.archive.batches import (
+    OF_FILES,
+    OF_RUNS,
+    SEALED,
+    TYPES,
+    Batch,
+    Entry,
+    of_run,
+    replaced,
+    schema_of,
+)
+from episodic_analysis.archive.fingerprints import event_ids, found_in
+from episodic_analysis.archive.keys import Key
+from episodic_analysis.archive.piecing import as_logged, pieced
+from episodic_analysis.archive.prose import with_prose, without_prose
+from episodic_analysis.archive.rollups import rolled_up
+from episodic_analysis.archive.texts import combined
+
+Row = dict[str, Any]
+Side = tuple[Entry, Row]  # the row of `runs` is empty if the run's events have expired
+
+
+def merged(old: Batch, new: Batch, history: pa.Table, key: Key | None) -> Batch:
+    """`old` is all that is held of the new batch's ids. `history` says whose shared events are."""
+    before, after = _sides(old, key), _sides(new, key)
+    events, held = new["events"], old["events"]
+    owner = history["run_id"].take(
+        pc.index_in(event_ids(events), history["event_id"].combine_chunks())
+    )
+    copied = pc.not_equal(owner, events["run_id"]).fill_null(False).to_numpy()
+    lacking = ~found_in(held, events) if len(held) else np.zeros(0, bool)
+    fresh = ~copied & ~found_in(events, held) if len(held) else ~copied
+    grown = _runs(events, fresh)
+    partial = _runs(events, copied) | _runs(held, lacking)
+    taken = {name for name, side in after.items() if _is_better(side, before.get(name), grown)}
+    # A view that came from an archive without its key has lost the prose.
+    bare = _runs(held, held[SEALED].is_valid()) - _runs(events, events[SEALED].is_valid())
+    taken -= (partial | bare) - grown
+    redone = taken & partial
+
+    parts = [old.without(taken), new.only(taken - redone)]
+    if redone:
+        views = [(old, lacking), (new, ~copied)]
+        pieces = [
+            as_logged(view.only(redone), key).filter(kept[_among(view["events"], redone)])
+            for view, kept in views
+        ]
+        parts.append(pieced(pa.concat_tables(pieces), key))
+    batch = Batch.joined(*(part.kinds(*OF_RUNS, *OF_FILES) for part in parts))
+    chosen = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
+    settled = [
+        _settled(before.get(name), side, chosen.get(name, {}), name in taken, name in redone)
+        for name, side in after.items()
+    ]
+    rows = [row for _, row in settled if row]
+    runs = pa.Table.from_pylist(rows, schema_of("runs", {name for row in rows for name in row}))
+    batch["runs"] = without_prose("runs", runs, key)
+    for kind in set(OF_RUNS) - {"runs"}:
+        batch[kind] = replaced(batch[kind], ticket=of_run(batch[kind], batch["runs"], "ticket"))
+    batch |= Batch.of(entry for entry, _ in settled) | combined(old, new, key).only(chosen)
+
+    theirs = {n for n, (e, _) in after.items() if e.rolled_size > _rolled_size(before.get(n))}
+    final = Batch.joined(old.kinds("rollups").without(theirs), new.kinds("rollups").only(theirs))
+    rollups = [final["rollups"].filter(pc.field("final")), rolled_up(batch)]
+    shared = pa.table(
+        [batch["events"]["run_id"], event_ids(batch["events"])], schema_of("history").names
+    )
+    known = pa.concat_tables([old["history"], new.only(theirs)["history"], shared.drop_null()])
+    firsts = np.unique(known["event_id"].to_numpy(), return_index=True)[1]
+    known = known.take(np.sort(firsts)).sort_by("run_id")
+    return Batch(batch | {"rollups": pa.concat_tables(rollups), "history": known})
+
+
+def _sides(batch: Batch, key: Key | None) -> dict[str, Side]:
+    rows = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
+    return {name: (entry, rows.get(name, {})) for name, entry in batch.entries().items()}
+
+
+def _among(events: pa.Table, runs: set[str]) -> np.ndarray:
+    found: np.ndarray = pc.is_in(events["run_id"], pa.array(runs, pa.string())).to_numpy()
+    return found
+
+
+def _runs(events: pa.Table, chosen: np.ndarray) -> set[str]:
+    return set(events["run_id"].filter(chosen).unique().to_pylist())
+
+
+def _rolled_size(side: Side | None) -> int:
+    return side[0].rolled_size if side else 0
+
+
+def _is_better(new: Side, old: Side | None, grown: set[str]) -> bool:
+    """Whether the archive has a use for the new view's rows."""
+    if old is None:
+        return True
+    (entry, row), (held, held_row) = new, old
+    if not entry.is_run:
+        return entry.size >= held.size
+    if held.rolled_size and not held_row:  # only what happened since can be told apart
+        if entry.started_at and entry.ended_at and held.started_at and held.ended_at:
+            span = held.ended_at - held.started_at
+            same = (entry.size, entry.ended_at - entry.started_at) == (held.size, span)
+            return entry.ended_at > held.ended_at and not same
+        return entry.size > held.size
+    if not (row and held_row):
+        return bool(row)
+    # The same events may have been read better, or priced worse.
+    return entry.id in grown or row["unpriced_calls"] <= held_row["unpriced_calls"]
+
+
+def _settled(old: Side | None, new: Side, row: Row, taken: bool, redone: bool) -> Side:
+    """The run's entry and its row of `runs`, from the `row` of the events that are kept.
+
+    Outcomes, tickets and labels outlast a view that was added without them.
+    """
+    (held, held_row), (entry, new_row) = old or new, new
+    if not entry.is_run:
+        return replace(entry if taken else held, digest=entry.digest), {}
+    ranked = [held_row, new_row] if held.judged and not entry.judged else [new_row, held_row]
+    given = {name for side in ranked for name in side if name not in TYPES["runs"]} | {"ticket"}
+    rolled = max(held, entry, key=lambda side: side.rolled_size)
+    facts, status = rolled, rolled.status
+    if row:
+        row = row | {name: ranked[0].get(name) or ranked[1].get(name) for name in given}
+        if redone:  # how a run ended is best told by the view that saw it, among the other runs
+            ends = [side.ended_at.timestamp() if side.ended_at else 0 for side in (held, entry)]
+            last = held_row if held_row and ends[0] > ends[1] else new_row
+            row |= {"ending": last["ending"]}
+            row |= {} if row["status"] == "failed" else {"status": last["status"]}
+        status = row["status"]
+        if status == "unknown" and row["steps"] == held.size:
+            status = held.status
+        facts = replace(
+            rolled,
+            **{name: row[name] for name in ("started_at", "ended_at", "counted")},
+            size=row["steps"],
+        )
+    elif not rolled.rolled_size:  # all its events belong to another run
+        facts = replace(rolled, size=0, counted=False)
+    status = entry.status if entry.judged else held.status if held.judged else status
+    settled = replace(
+        facts,
+        digest=entry.digest,
+        text_digest=entry.text_digest,
+        status=status,
+        judged=entry.judged or held.judged,
+        agents=sorted({*held.agents, *entry.agents}),
+    )
+    return settled, row and row | {"status": status, SEALED: None}

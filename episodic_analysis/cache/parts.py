@@ -1,0 +1,182 @@
+"""The tables are derived and stored in parts of whole runs, so that few go stale at a time."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from episodic_analysis.cache import bundles
+from episodic_analysis.cache.parsing import CORES
+from episodic_analysis.columnar import Rows, changes, concat
+from episodic_analysis.readers.batches import FileState
+
+EVENTS_A_PART = 200_000
+_SMALL_PARTS = 4
+
+
+class StoredPart(msgspec.Struct, array_like=True):
+    name: str
+    events: int
+    batches: list[str]
+
+
+class Plan(NamedTuple):
+    """A part to derive."""
+
+    runs: pa.Array
+    events: int
+    batches: list[str]
+
+
+class Index:
+    """Which runs stand in which batches, and which runs have to be derived together."""
+
+    def __init__(self, batches: Mapping[str, bundles.Bundle], files: Collection[FileState]) -> None:
+        self._names = list(batches)
+        tables = [bundles.table(bundle, "index") for bundle in batches.values()]
+        self.entries = Rows.from_table(concat(tables))
+        batch = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        self._run, self._batch = self.entries.codes("run_id"), batch
+        self.copies = self._copies(files)
+        self.tangled = _tangled(batches.values())
+        self._is_copy = self.entries.is_in("file", *self.copies)
+        self._ids = self.entries["run_id"].dictionary
+        self.roots = self._roots()
+        shared = concat(bundles.table(bundle, "shared") for bundle in batches.values())
+        self._family = self._families([*self.roots.items(), *_sharing_history(shared)])
+
+    def plan(
+        self, folder: Path, parts: list[StoredPart], new: Collection[str], recount: Collection[str]
+    ) -> tuple[list[StoredPart], list[Plan]]:
+        """Return the parts that still hold, given the `new` batches, and plans for all other runs.
+
+        `recount` names files that have become, or have stopped being, copies or tangled.
+        """
+        fresh = np.isin(self._batch, [i for i, name in enumerate(self._names) if name in new])
+        touched = np.zeros(len(self._ids), bool)
+        touched[self._family[self._run[fresh | self.entries.is_in("file", *recount)]]] = True
+        standing = [part for part in parts if set(part.batches) <= set(self._names)]
+        small = [part for part in standing if part.events < EVENTS_A_PART // 10]
+        standing = [p for p in standing if len(small) <= _SMALL_PARTS or p not in small]
+        members = [bundles.table(bundles.read(folder / p.name), "members") for p in standing]
+        part_of = np.full(len(self._ids), -1)
+        if standing:
+            runs = pc.index_in(concat(members)["run_id"], self._ids).to_numpy()
+            part_of[runs] = np.repeat(np.arange(len(standing)), [len(m) for m in members])
+        stale = np.unique(part_of[touched[self._family]])
+        pending = (part_of < 0) | np.isin(part_of, stale)
+        kept = [part for i, part in enumerate(standing) if i not in stale]
+        return kept, self._cut(np.flatnonzero(pending[self._run] & ~self._is_copy))
+
+    def _cut(self, entries: np.ndarray) -> list[Plan]:
+        """Share the runs out in the order of the logs, so that each part reads few batches."""
+        run, batch = self._run[entries], self._batch[entries]
+        events = self.entries.numbers("events")[entries]
+        _, first, family = np.unique(self._family[run], return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        sizes = np.bincount(family, events)[order] if len(entries) else events
+        # Past a modest size every core gets as many parts.
+        rounds = events.sum() // (CORES * EVENTS_A_PART) + 1
+        limit = max(events.sum() / (CORES * rounds) + 1, EVENTS_A_PART // 6)
+        part = np.empty(len(order), int)
+        part[order] = (np.cumsum(sizes) - sizes) // limit
+        by_part = np.argsort(part[family], kind="stable")
+        return [
+            Plan(
+                self._ids.take(np.unique(run[rows])),
+                int(events[rows].sum()),
+                [self._names[i] for i in np.unique(batch[rows])],
+            )
+            for rows in np.split(by_part, np.flatnonzero(changes(part[family][by_part])))[1:]
+        ]
+
+    def _copies(self, files: Collection[FileState]) -> set[str]:
+        """Files that hold just what another does, and saved replays of runs that are here."""
+        originals: dict[tuple[int, int], str] = {}
+        states = sorted((s for s in files if s.size), key=lambda s: (len(s.name), s.name))
+        copies = {
+            s.name for s in states if originals.setdefault((s.size, s.digest), s.name) != s.name
+        }
+        replays = [s.name for s in sorted(states, key=lambda s: -s.lines) if s.is_replay]
+        if replays:
+            known = set(self._run[~self.entries.is_in("file", *replays)].tolist())
+            for name in replays:
+                runs = set(self._run[self.entries.is_in("file", name)].tolist())
+                copies |= {name} if runs & known else set()
+                known |= runs
+        return copies
+
+    def _roots(self) -> dict[str, str]:
+        children = self.entries.take(np.flatnonzero(self.entries.has("parent_run_id")))
+        links = zip(
+            children["run_id"].to_pylist(), children["parent_run_id"].to_pylist(), strict=True
+        )
+        parents = {run: parent for run, parent in sorted(links, reverse=True) if run != parent}
+        roots: dict[str, str] = {}
+        for run in sorted(parents):
+            path: dict[str, None] = {}
+            while run in parents and run not in roots and run not in path:  # ids can form a loop
+                path[run] = None
+                run = parents[run]
+            roots |= dict.fromkeys(path, roots.get(run, run))
+        return {run: root for run, root in roots.items() if run != root}
+
+    def _families(self, links: list[tuple[str, str]]) -> np.ndarray:
+        """For each run, the number of one run that all those linked to it share."""
+        leader: dict[str, str] = {}
+
+        def lead(run: str) -> str:
+            while (above := leader.setdefault(run, run)) != run:
+                leader[run] = leader[above]
+                run = above
+            return run
+
+        for one, other in links:
+            leader[lead(one)] = lead(other)
+        family = np.arange(len(self._ids))
+        numbers: dict[str, int] = {}
+        codes = pc.index_in(pa.array(leader.keys(), pa.string()), self._ids).to_pylist()
+        for run, code in zip(list(leader), codes, strict=True):
+            if code is not None:
+                family[code] = numbers.setdefault(lead(run), code)
+        return family
+
+
+def events_of(folder: Path, plan: Plan, copies: Collection[str]) -> Rows:
+    tables = []
+    for name in plan.batches:
+        table = bundles.table(bundles.read(folder / name), "events")
+        keys = Rows.from_table(table.select(["run_id", "file"]))
+        own = pc.is_in(keys["run_id"].dictionary, plan.runs).to_numpy(zero_copy_only=False)
+        wanted = own[keys.codes("run_id")] & ~keys.is_in("file", *copies)
+        if len(rows := np.flatnonzero(wanted)):
+            together = rows[-1] - rows[0] + 1 == len(rows)
+            tables.append(table[rows[0] : rows[-1] + 1] if together else table.filter(wanted))
+    return Rows.from_table(concat(tables))
+
+
+def _tangled(batches: Collection[bundles.Bundle]) -> dict[str, int]:
+    """The files in which runs interleave, each with the widest scope of the costs it reports."""
+    if not len(scopes := concat(bundles.table(batch, "scopes") for batch in batches)):
+        return {}
+    problems = Rows.from_table(concat(bundles.table(batch, "problems") for batch in batches))
+    files = problems.take(np.flatnonzero(problems.is_in("code", "interleaved_runs")))["file"]
+    interleaved = set(files.unique().to_pylist())
+    pairs = sorted(zip(scopes["file"].to_pylist(), scopes["scope"].to_pylist(), strict=True))
+    return {file: scope for file, scope in pairs if file in interleaved}
+
+
+def _sharing_history(shared: pa.Table) -> list[tuple[str, str]]:
+    if not len(shared):
+        return []
+    events = Rows.from_table(shared)
+    order = np.argsort(events["uid"].to_numpy())
+    uid, run = events["uid"].to_numpy()[order], events.codes("run_id")[order]
+    at = np.flatnonzero((uid[1:] == uid[:-1]) & (run[1:] != run[:-1]))
+    ids = events["run_id"].dictionary
+    pairs = np.unique(np.column_stack([run[at], run[at + 1]]), axis=0)
+    return list(zip(*(ids.take(side).to_pylist() for side in pairs.T.copy()), strict=True))

@@ -1,0 +1,1 @@
+"""The episodic format, and home-grown logs that map onto it."""

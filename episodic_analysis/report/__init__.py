@@ -1,0 +1,1 @@
+"""The report page, and running a notebook for it."""

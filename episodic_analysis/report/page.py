@@ -1,0 +1,92 @@
+"""A notebook that has run, as one page without code: alarms and findings first."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+
+from episodic_analysis import __version__
+from episodic_analysis.display.report import Report
+from episodic_analysis.report.figures import figures
+from episodic_analysis.report.outputs import Block, block, prose
+
+if TYPE_CHECKING:
+    from episodic_analysis.log import Log
+
+_HEADING = re.compile(r"\s*(##?) +(.+)\n?")
+_SUMMARY_LETTERS = 340
+
+
+class Cell(NamedTuple):
+    """A cell's Markdown, or what its code showed: reports, charts and Jupyter's mime bundles."""
+
+    markdown: str
+    outputs: Sequence[Any]
+    tags: Sequence[str]
+
+
+@dataclass
+class _Section:
+    heading: str
+    blocks: list[Block] = field(default_factory=list)
+
+    def of(self, kind: str) -> list[Block]:
+        return [block for block in self.blocks if block.kind == kind]
+
+    @property
+    def summary(self) -> list[Block]:
+        """The first finding, and the second too if they are short. With none, why not."""
+        first = self.of("finding")[:2] or self.of("nothing")[:1]
+        return first if sum(len(b.headline) for b in first) <= _SUMMARY_LETTERS else first[:1]
+
+
+def page(cells: Sequence[Cell], log: "Log | None", about: str) -> str:
+    """The whole page. It runs no script and loads nothing. `about` names the logs."""
+    title, sections, alarms = "", [_Section("")], []
+    for cell in _without_repeats(cells):
+        text, blocks = cell.markdown, sections[-1].blocks
+        if (heading := _HEADING.match(text)) and "reading" not in cell.tags:
+            text = text[heading.end() :]
+            if heading[1] == "#" and not title:
+                title = heading[2]
+            else:
+                sections.append(_Section(heading[2], blocks := []))
+        above = blocks[-1].kind if blocks and "reading" in cell.tags else None
+        if text.strip() and above != "nothing":
+            kind = "reading" if above in ("finding", "output") else "prose"
+            blocks.append(Block(kind, prose(text)))
+        shown = [found for output in cell.outputs if (found := block(output))]
+        alarms += [b for b in shown if b.kind == "finding" and "alarms" in cell.tags]
+        blocks += shown
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
+    return template.render(
+        title=title or "Report",
+        about=about,
+        alarms=alarms,
+        figures=log and figures(log),
+        overview=log and block({"text/html": log._repr_html_()}),
+        sections=[section for section in sections if section.blocks],
+        version=__version__,
+    )
+
+
+def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:
+    """Leave out headlines and notes that a section has given already, and readings of nothing."""
+    said: set[str] = set()
+    is_blank = False
+    for cell in cells:
+        said = set() if _HEADING.match(cell.markdown) else said
+        outputs = []
+        for output in cell.outputs:
+            if not isinstance(output, Report):
+                outputs.append(output)
+            elif output.headline not in said:
+                outputs.append(replace(output, notes=[n for n in output.notes if n not in said]))
+                said |= {output.headline, *output.notes}
+        if not (is_blank and "reading" in cell.tags):
+            yield cell._replace(outputs=outputs)
+        is_blank = not outputs and not cell.markdown

@@ -1,0 +1,1 @@
+"""One run: its findings, story, timeline and diff."""

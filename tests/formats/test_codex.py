@@ -1,0 +1,449 @@
+import json
+import sys
+from datetime import UTC, date, datetime, timedelta
+from itertools import combinations
+
+import pytest
+
+import episodic_analysis as ea
+from episodic_analysis.formats.codex import rollout
+from episodic_analysis.schema import TOKENS
+from tests.formats.test_chat import check_odd_values, read
+from tests.logs import log_of, rows, write
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def line(kind, /, **payload):
+    return {"type": kind, "payload": payload}
+
+
+def item(kind, **payload):
+    return line("response_item", type=kind, **payload)
+
+
+def notice(kind, **payload):
+    return line("event_msg", type=kind, **payload)
+
+
+def meta(thread, **payload):
+    return line("session_meta", id=thread, **payload)
+
+
+def count(total, last, **more):
+    usage = {"total_token_usage": {"input_tokens": total} | more}
+    return notice("token_count", info=usage | {"last_token_usage": {"input_tokens": last} | more})
+
+
+def record(response, tokens):
+    return line("token_usage_record", response_id=response, usage={"input_tokens": tokens})
+
+
+def call(id, name="exec_command", **args):
+    return item("function_call", call_id=id, name=name, arguments=json.dumps(args))
+
+
+def output(id, text):
+    return item("function_call_output", call_id=id, output=text)
+
+
+def reply(text):
+    return item("message", role="assistant", content=[{"type": "output_text", "text": text}])
+
+
+def spawned_by(parent):
+    return {"subagent": {"thread_spawn": {"parent_thread_id": parent}}}
+
+
+def uuid(moment):
+    return f"019d0000-{moment:04x}-7000-8000-000000000000"
+
+
+def turn(moment):
+    return notice("task_started", turn_id=uuid(moment))
+
+
+def timed(*parts, day=1):
+    """Stamp lines a second apart. The lines in a list are written at once, as a copy is."""
+    start = datetime(2026, 6, day, 12, tzinfo=UTC)
+    return [
+        {"timestamp": (start + timedelta(seconds=second)).isoformat()} | line
+        for second, part in enumerate(parts)
+        for line in (part if isinstance(part, list) else [part])
+    ]
+
+
+def thread(folder, *parts):
+    return log_of(folder, *timed(meta("t"), *parts))
+
+
+def inputs(log):
+    return rows(log.llm_calls, "input_tokens")
+
+
+TWO_REQUESTS = (count(100, 100), count(100, 100), count(200, 100))
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (TWO_REQUESTS, [100, 100]),
+        ((notice("token_count", info=None), count(100, 100)), [100]),
+        ((count(100, 100), count(0, 0), count(100, 100)), [100, 100]),
+        (
+            (
+                record("a", 100),
+                count(100, 100),
+                record("b", 900),
+                line("compacted"),
+                count(100, 100),
+            ),
+            [100, 900],
+        ),
+        ((count(100, 100), record("a", 100), record("a", 100), record("b", 100)), [100, 100]),
+        ((count(7, 7), record("a", 100), count(107, 100), count(207, 100)), [7, 100, 100]),
+        ((reply("a"), record("a", 100), reply("b"), count(200, 100)), [100, 100]),
+    ],
+)
+def test_each_request_counts_once(tmp_path, lines, expected):
+    assert inputs(thread(tmp_path, *lines)) == expected
+
+
+def test_counts_are_disjoint_and_priced_by_the_latest_model(tmp_path):
+    usage = {"cached_input_tokens": 40, "output_tokens": 10, "reasoning_output_tokens": 5}
+    log = thread(
+        tmp_path,
+        count(100, 100, cache_write_input_tokens=30, **usage),
+        line("turn_context", model="gpt-5"),
+        count(200, 100, **usage),
+    )
+    assert rows(log.llm_calls, "model", *TOKENS, "cost_usd") == [
+        (None, 30, 40, 30, 10, None),
+        ("gpt-5", 60, 40, 0, 10, pytest.approx((60 * 1.25 + 40 * 0.125 + 10 * 10) / 1e6)),
+    ]
+
+
+def test_a_rollout_in_two_forms_counts_once(tmp_path):
+    write(tmp_path / "a.jsonl", *timed(meta("a"), *TWO_REQUESTS))
+    other = write(tmp_path / "b.jsonl", *timed(meta("b"), *TWO_REQUESTS))
+    (tmp_path / "archived_sessions").mkdir()
+    packed = tmp_path / "archived_sessions" / "b.jsonl.zst"
+    packed.write_bytes(zstd.compress(other.read_bytes()))
+    for log in (ea.load(tmp_path / "a.jsonl", packed), ea.load(tmp_path)):
+        assert (rows(log.runs, "run_id"), sum(inputs(log))) == (["a", "b"], 400)
+
+
+def test_a_snapshot_of_a_growing_rollout_adds_nothing(tmp_path):
+    lines = timed(
+        meta("t"),
+        turn(1),
+        count(7, 7),
+        call("c"),
+        record("r", 100),
+        output("c", ""),
+        count(107, 100),
+    )
+    write(tmp_path / "whole.jsonl", *lines)
+    write(tmp_path / "snapshot.jsonl", *lines[:5])
+    log = ea.load(tmp_path)
+    assert (inputs(log), rows(log.tool_calls, "call_id")) == ([7, 100], ["c"])
+
+
+def test_a_thread_in_two_files(tmp_path):
+    write(tmp_path / "b.jsonl", *timed(meta("t"), count(100, 100)))
+    write(tmp_path / "a.jsonl", *timed(meta("t"), count(100, 100), count(150, 50), day=2))
+    assert rows(ea.load(tmp_path).llm_calls, "run_id", "input_tokens") == [("t", 100), ("t", 50)]
+
+
+def test_rollouts_joined_end_to_end(tmp_path):
+    log = log_of(tmp_path, *timed(meta("a"), count(9, 9), meta("a"), meta("b"), count(9, 9)))
+    assert rows(log.llm_calls, "run_id") == ["a", "b"]
+
+
+def test_without_its_first_line_a_rollout_is_named_by_its_file(tmp_path):
+    path = write(tmp_path / f"rollout-2026-06-01T12-00-00-{uuid(1)}.jsonl", count(9, 9))
+    assert rows(ea.load(path).runs, "run_id") == [uuid(1)]
+
+
+@pytest.mark.parametrize("second_meta", [[], [meta("p")]])
+def test_a_fork_repeats_only_its_prefix(tmp_path, second_meta):
+    def fork(name):
+        lines = (meta(name, forked_from_id="p"), *second_meta, count(100, 100), count(150, 50))
+        return write(tmp_path / f"{name}.jsonl", *timed(*lines, day=2))
+
+    write(tmp_path / "p.jsonl", *timed(meta("p"), count(100, 100)))
+    first = fork("f")
+    days = rows(ea.load(tmp_path).llm_calls, "day", "input_tokens")
+    assert days == [(date(2026, 6, 2), 50), (date(2026, 6, 1), 100)]
+    sibling = fork("g")
+    assert sum(inputs(ea.load(tmp_path))) == 200
+    assert sum(inputs(ea.load(first, sibling))) == 200
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_any_part_of_a_family_counts_each_request_once(tmp_path, dated):
+    def work(moment, total, last):
+        lines = [call(f"c{moment}"), count(total, last), output(f"c{moment}", "")]
+        return [turn(moment), *lines] if dated else lines
+
+    root, child = [meta(uuid(1))], [meta(uuid(3), forked_from_id=uuid(1))]
+    first, second = work(2, 1, 1), work(4, 11, 10)
+    grandchild = [meta(uuid(5), forked_from_id=uuid(3))]
+    files = {
+        "root": (timed(root, *first), {2}),
+        "child": (timed(child + root + first, *second, day=2), {2, 4}),
+        "twin": (timed([meta(uuid(7)), *root, *first], *work(8, 11, 10), day=3), {2, 8}),
+        "grandchild": (
+            timed(grandchild + child + root + first + second, *work(6, 111, 100), day=4),
+            {2, 4, 6},
+        ),
+    }
+    for names in (*combinations(files, 2), files):
+        log = ea.load(*(write(tmp_path / f"{name}.jsonl", *files[name][0]) for name in names))
+        done = sorted(set().union(*(files[name][1] for name in names)))
+        assert sum(inputs(log)) == sum({2: 1, 4: 10, 6: 100, 8: 10}[moment] for moment in done)
+        assert sorted(rows(log.tool_calls, "call_id")) == [f"c{moment}" for moment in done]
+
+
+def test_an_ordinal_ends_a_copy_that_holds_only_the_counter(tmp_path):
+    write(
+        tmp_path / "p.jsonl",
+        *timed(meta("p"), turn(1), call("c"), record("r", 100), count(100, 100)),
+    )
+    for name in "ab":
+        head = meta(name, parent_thread_id="p", subagent_history_start_ordinal=2)
+        lines = timed([head, count(100, 100), count(150, 50)], day=2)
+        write(tmp_path / f"{name}.jsonl", *(x | {"ordinal": n} for n, x in enumerate(lines)))
+    found = rows(ea.load(tmp_path).llm_calls, "run_id", "agent", "input_tokens")
+    assert found == [("p", None, 100), ("p", "a", 50), ("p", "b", 50)]
+
+
+def test_a_fork_without_a_copy_may_still_repeat_the_last_counter(tmp_path):
+    write(tmp_path / "p.jsonl", *timed(meta(uuid(1)), turn(2), count(9, 9), count(109, 100)))
+    fork = (
+        meta(uuid(3), forked_from_id=uuid(1)),
+        turn(4),
+        count(109, 100),
+        reply("a"),
+        count(159, 50),
+    )
+    write(tmp_path / "f.jsonl", *timed(*fork, day=2))
+    assert inputs(ea.load(tmp_path)) == [9, 100, 50]
+
+
+def test_a_subagent_is_not_charged_or_timed_for_what_it_inherits(tmp_path):
+    history = [turn(2), call("c"), count(100, 100), output("c", "Wall time: 2 seconds")]
+    head = meta(uuid(3), forked_from_id=uuid(1), source=spawned_by(uuid(1)))
+    own = (turn(4), call("d"), output("d", ""), count(150, 50))
+    write(tmp_path / "child.jsonl", *timed([head, meta(uuid(1)), *history], *own, day=2))
+    found = rows(ea.load(tmp_path).tool_calls, "run_id", "agent", "duration_ms")
+    assert found == [(uuid(1), "inherited", None), (uuid(1), uuid(3), 1000)]
+    write(tmp_path / "parent.jsonl", *timed(meta(uuid(1)), *history))
+    assert rows(ea.load(tmp_path).tool_calls, "agent", "duration_ms") == [
+        (None, 2000),
+        (uuid(3), 1000),
+    ]
+
+
+@pytest.mark.parametrize("usage_at", [0, 1, 2], ids=["first", "before the output", "last"])
+def test_a_call_belongs_to_the_request_that_asked_for_it(tmp_path, usage_at):
+    lines = []
+    for id, usage in (("a", count(100, 100)), ("b", count(300, 200))):
+        response = [call(id), output(id, "")]
+        lines += [*response[:usage_at], usage, *response[usage_at:]]
+    log = thread(tmp_path, *lines)
+    assert rows(log.llm_calls, "turn", "input_tokens") == [(1, 100), (2, 200)]
+    assert rows(log.tool_calls, "turn", "call_id") == [(1, "a"), (2, "b")]
+
+
+WRAPPED = json.dumps({"output": "no", "metadata": {"exit_code": 1, "duration_seconds": 0.5}})
+
+
+@pytest.mark.parametrize(
+    ("text", "is_error", "refused", "duration_ms"),
+    [
+        (
+            "Wall time: 0.25 seconds\nProcess exited with code 0\nOutput:\nExit code: 1",
+            False,
+            None,
+            250,
+        ),
+        ("Wall time: 0.0000 seconds\nProcess exited with code -1\nOutput:\n", True, None, 1000),
+        ("Exit code: 2\nWall time: 3 seconds\nOutput:\n", True, None, 3000),
+        (
+            "Process running with session ID 7\nOutput:\nProcess exited with code 1",
+            None,
+            None,
+            1000,
+        ),
+        (
+            [{"type": "input_text", "text": "Script failed\nWall time 2.0 seconds\nOutput:\n"}],
+            True,
+            None,
+            2000,
+        ),
+        (WRAPPED, True, None, 500),
+        ("apply_patch verification failed: no such file", True, None, 1000),
+        ("exec command rejected by user", True, True, 1000),
+        ("The notes say:\nExit code: 1", None, None, 1000),
+    ],
+)
+def test_status_in_the_output(tmp_path, text, is_error, refused, duration_ms):
+    calls = thread(tmp_path, call("c"), output("c", text)).tool_calls
+    assert rows(calls, "is_error", "refused", "duration_ms") == [(is_error, refused, duration_ms)]
+
+
+ENDS = [
+    (
+        notice(
+            "exec_command_end", call_id="c", exit_code=1, duration={"secs": 1, "nanos": 5 * 10**8}
+        ),
+        True,
+        1500,
+    ),
+    (notice("patch_apply_end", call_id="c", success=True), False, 2000),
+    (notice("mcp_tool_call_end", call_id="c", result={"Err": "timed out"}), True, 2000),
+    (notice("mcp_tool_call_end", call_id="c", result={"Ok": {"isError": True}}), True, 2000),
+    (notice("mcp_tool_call_end", call_id="c", result={"Ok": {"content": []}}), False, 2000),
+    (
+        notice("item_completed", item={"type": "McpToolCall", "id": "c", "status": "failed"}),
+        True,
+        2000,
+    ),
+]
+
+
+@pytest.mark.parametrize(("end", "is_error", "duration_ms"), ENDS)
+def test_an_end_record_describes_the_same_call(tmp_path, end, is_error, duration_ms):
+    calls = thread(tmp_path, call("c"), end, output("c", "text")).tool_calls
+    assert rows(calls, "is_error", "duration_ms") == [(is_error, duration_ms)]
+
+
+def test_a_long_command_fails_once_in_the_call_that_sees_it_end(tmp_path):
+    log = thread(
+        tmp_path,
+        call("a", cmd="go test ./..."),
+        output("a", "Process running with session ID 7\nOutput:\n"),
+        call("b", "write_stdin", session_id=7),
+        notice("exec_command_end", call_id="a", exit_code=1),
+        output("b", "Chunk ID: 1\nProcess exited with code 1\nOutput:\npanic: nil map"),
+    )
+    assert rows(log.tool_calls, "command", "is_error") == [("go test", None), ("go test", True)]
+    assert rows(log.errors, "message") == ["panic: nil map"]
+
+
+OTHER_CALLS = [
+    item("custom_tool_call", call_id="a", name="apply_patch", input="*** Begin Patch"),
+    item("custom_tool_call_output", call_id="a", output=WRAPPED),
+    item("local_shell_call", call_id="b", action={"command": ["bash", "-lc", "git push"]}),
+    item("tool_search_call", call_id="c", arguments={"query": "mail"}),
+    item("tool_search_output", call_id="c", status="completed", tools=[]),
+    item("web_search_call", status="completed"),
+    item("web_search_call", status="completed"),
+]
+
+
+def test_every_kind_of_call(tmp_path):
+    assert rows(thread(tmp_path, *OTHER_CALLS).tool_calls, "tool", "command", "is_error") == [
+        ("apply_patch", None, True),
+        ("local_shell", "git push", None),
+        ("tool_search", None, None),
+        *[("web_search", None, False)] * 2,
+    ]
+
+
+CONVERSATION = [
+    meta(
+        "t",
+        cwd="/app",
+        git={"branch": "fix"},
+        cli_version="1.0",
+        base_instructions={"text": "Be brief."},
+    ),
+    item("message", role="user", content=[{"type": "input_text", "text": "Test it."}]),
+    notice("user_message", message="Test it."),
+    item("reasoning", summary=[{"type": "summary_text", "text": "Run make."}]),
+    call("c", cmd="make"),
+    output("c", "a…9 tokens truncated…z"),
+    count(100, 100),
+    line("compacted", replacement_history=[call("c")["payload"], reply("Done.")["payload"]]),
+    notice("context_compacted"),
+    notice("agent_message", message="Done."),
+    reply("Done."),
+    count(150, 50),
+    notice("task_complete"),
+]
+
+
+def test_what_is_logged_twice_is_read_once():
+    start, prompt, first, call, response, compaction, last = read(rollout.READER, *CONVERSATION)
+    assert (start.prompt, prompt.prompt, compaction.event) == (
+        "Be brief.",
+        "Test it.",
+        "compaction",
+    )
+    assert (first.reasoning, first.reply, last.reply) == ("Run make.", None, "Done.")
+    assert (call.args, response.result) == ({"cmd": "make"}, "a…9 tokens truncated…z")
+    assert response.truncated
+
+
+def test_labels_and_the_wait_for_a_person(tmp_path):
+    prompt = notice("item_completed", item={"type": "UserMessage", "content": [{"text": "More."}]})
+    log = log_of(
+        tmp_path, *timed(*CONVERSATION), *timed(prompt, reply("No."), count(160, 10), day=2)
+    )
+    # Eight seconds from the first prompt to its answer, and one for the second.
+    found = rows(log.runs, "cwd", "git_branch", "version", "active_ms", "turns")
+    assert found == [("/app", "fix", "1.0", 9000, 3)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "ending"),
+    [
+        ((reply("Done."), count(9, 9)), "finished"),
+        ((call("c"), count(9, 9), output("c", "")), "cut_off"),
+        ((reply("First"), notice("turn_aborted")), "cut_off"),
+        ((notice("task_complete", error={"message": "usage limit"}),), "api_error"),
+        ((notice("error", message="usage limit"), notice("task_complete")), "api_error"),
+        ((notice("stream_error", message="retrying"), reply("Done."), count(9, 9)), "finished"),
+    ],
+)
+def test_endings(tmp_path, lines, ending):
+    log = thread(tmp_path, notice("user_message", message="Go."), *lines)
+    assert rows(log.runs, "ending", "status") == [(ending, "unknown")]
+
+
+def test_an_interrupted_response_keeps_its_text_but_is_no_request():
+    _, said = read(rollout.READER, meta("t"), reply("First"), notice("turn_aborted"))
+    assert (said.event, said.reply) == ("planning", "First")
+
+
+def test_odd_values(tmp_path):
+    head = meta(
+        uuid(2), forked_from_id="p", source=spawned_by("p"), subagent_history_start_ordinal=9
+    )
+    ends = [line for end, *_ in ENDS[::3] for line in (call("c"), end, output("c", ""))]
+    fork = [head, count(1, 1), turn(1) | {"ordinal": 2}, record("r", 5)]
+    for lines in (
+        CONVERSATION,
+        OTHER_CALLS,
+        ends,
+        timed(*fork, notice("task_complete", error={"message": "x"})),
+    ):
+        check_odd_values(rollout.READER, tmp_path, lines)
+
+
+@pytest.mark.parametrize("folder", ["codex/git-sync", "codex/sregym"])
+def test_real_rollouts(corpus, folder):
+    log = ea.load(corpus / folder)
+    expected = json.loads((corpus / "expected.json").read_text())[folder]
+    del expected["basis"]
+    assert {name: log.spend[name].sum().execute() for name in TOKENS} | {
+        "runs": log.runs.count().execute(),
+        "llm_calls": log.llm_calls.count().execute(),
+        "function_and_custom_tool_calls": (log.tool_calls.tool != "web_search").sum().execute(),
+    } == {"runs": 1} | expected
+    assert rows(log.problems, "message") == []

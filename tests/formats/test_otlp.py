@@ -1,0 +1,324 @@
+import asyncio
+import json
+from base64 import b64encode
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.models.instrumented import InstrumentationSettings
+from pydantic_ai.models.test import TestModel
+
+import episodic_analysis as ea
+from episodic_analysis.formats.otlp import traces
+from episodic_analysis.schema import TOKENS
+from tests.formats.test_chat import check_odd_values, read
+from tests.logs import log_of, rows, write
+
+TRACE = "ab" * 16
+NOON = 1_780_315_200 * 10**9  # 2026-06-01
+OPERATION = "gen_ai.operation.name"
+KINDS = {str: "stringValue", int: "intValue", float: "doubleValue"}
+
+
+def attributes(values):
+    return [
+        {"key": key, "value": value if isinstance(value, dict) else {KINDS[type(value)]: value}}
+        for key, value in values.items()
+    ]
+
+
+def span(id, parent=None, values=None, **fields):
+    """A span that starts `id` seconds after noon and takes 250 ms."""
+    return {
+        "traceId": TRACE,
+        "spanId": f"{id:016x}",
+        "parentSpanId": f"{parent:016x}" if parent else "",
+        "startTimeUnixNano": str(NOON + id * 10**9),
+        "endTimeUnixNano": str(NOON + id * 10**9 + 250 * 10**6),
+        "attributes": attributes(values or {}),
+    } | fields
+
+
+def usage(tokens, operation="chat"):
+    return {OPERATION: operation, "gen_ai.usage.input_tokens": tokens}
+
+
+def tool(name="search"):
+    return {OPERATION: "execute_tool", "gen_ai.tool.name": name}
+
+
+def failed(message):
+    return {"status": {"code": 2, "message": message}}
+
+
+def export(*spans):
+    resource = {"attributes": attributes({"service.name": "shop"})}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def requests(folder, values, *columns):
+    return rows(log_of(folder, export(span(1, None, values))).llm_calls, *columns)
+
+
+def test_input_includes_the_cache(tmp_path):
+    values = {"gen_ai.request.model": "gpt-5", "gen_ai.usage.cache_read.input_tokens": 8000}
+    found = requests(tmp_path, usage(10_000) | values, "input_tokens", "cost_usd")
+    assert found == [(2000, pytest.approx(0.0035))]
+
+
+def test_an_input_smaller_than_the_cache_excludes_it(tmp_path):
+    values = usage(1000) | {
+        "gen_ai.request.model": "default",
+        "gen_ai.response.model": "claude-sonnet-4-5",
+        "gen_ai.usage.cache_read.input_tokens": 9000,
+        "gen_ai.usage.output_tokens": 100,
+    }
+    assert requests(tmp_path, values, "input_tokens", "cost_usd") == [(1000, pytest.approx(0.0072))]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "names"),
+    [
+        (
+            "gen_ai.usage",
+            "input_tokens cache_read.input_tokens cache_write.input_tokens output_tokens",
+        ),
+        (
+            "gen_ai.usage",
+            "prompt_tokens cache_read_input_tokens cache_creation.input_tokens completion_tokens",
+        ),
+        (
+            "gen_ai.usage",
+            "input_tokens cache_read_tokens cache_creation_input_tokens output_tokens",
+        ),
+        ("gen_ai.usage", "input_tokens cached_input_tokens cache_write_tokens output_tokens"),
+        (
+            "llm.token_count",
+            "prompt prompt_details.cache_read prompt_details.cache_write completion",
+        ),
+        (
+            "ai.usage",
+            "inputTokens cachedInputTokens inputTokenDetails.cacheWriteTokens outputTokens",
+        ),
+    ],
+)
+def test_spellings_of_usage_are_never_added(tmp_path, prefix, names):
+    values = {
+        f"{prefix}.{name}": n for name, n in zip(names.split(), (100, 40, 20, 5), strict=True)
+    }
+    values |= {"ai.usage.promptTokens": 999, "ai.usage.completionTokens": 999}
+    assert requests(tmp_path, values, *TOKENS) == [(40, 40, 20, 5)]
+
+
+def test_integers_and_times_as_strings_or_numbers(tmp_path):
+    values = usage({"intValue": "42"}) | {"gen_ai.usage.output_tokens": {"intValue": 7}}
+    log = log_of(
+        tmp_path,
+        export(span(1, None, values), span(2, 1, tool(), endTimeUnixNano=NOON + 3 * 10**9)),
+    )
+    assert rows(log.llm_calls, "input_tokens", "output_tokens", "duration_ms") == [(42, 7, 250)]
+    assert rows(log.tool_calls, "duration_ms") == [1000]
+
+
+def test_a_bad_count_is_reported_and_its_span_stays(tmp_path):
+    log = log_of(tmp_path, export(span(1, None, usage("many") | {"gen_ai.usage.output_tokens": 7})))
+    assert rows(log.llm_calls, "input_tokens", "output_tokens") == [(None, 7)]
+    assert rows(log.problems, "line", "code") == [(1, "bad_field")]
+
+
+def test_a_parent_repeats_its_descendants_in_any_file(tmp_path):
+    agent = write(tmp_path / "a.jsonl", export(span(1, None, usage(300, "invoke_agent"))))
+    write(
+        tmp_path / "b.jsonl",
+        export(span(3, 2, usage(100)), span(4, 2, usage(200))),
+        export(span(2, 1)),
+    )
+    assert rows(ea.load(tmp_path).llm_calls, "input_tokens") == [100, 200]
+    assert rows(ea.load(agent).llm_calls, "input_tokens") == [300]
+
+
+def test_a_request_does_not_repeat_what_its_tool_spent(tmp_path):
+    spans = (
+        span(1, None, usage(100)),
+        span(2, 1, tool() | {"gen_ai.usage.input_tokens": 7}),
+        span(3, 2, usage(7)),
+    )
+    assert rows(log_of(tmp_path, export(*spans)).llm_calls, "input_tokens") == [100, 7]
+
+
+def test_a_child_with_zero_usage_hides_nothing(tmp_path):
+    log = log_of(tmp_path, export(span(1, None, usage(100)), span(2, 1, usage(0))))
+    assert rows(log.llm_calls, "input_tokens") == [100]
+
+
+def test_a_span_counts_once_however_its_ids_and_file_are_written(tmp_path):
+    spans = [span(0xFB, 1, usage(100)), span(0xFC, 1, tool())]
+
+    def respelled(spell):
+        return [s | {key: spell(s[key]) for key in ("traceId", "spanId")} for s in spans]
+
+    write(tmp_path / "lines.jsonl", export(*spans), export(*spans))
+    (tmp_path / "array.json").write_text(json.dumps([export(*respelled(str.upper))], indent=1))
+    scopes = [{"spans": respelled(lambda id: b64encode(bytes.fromhex(id)).decode())}]
+    tempo = {"batches": [{"instrumentationLibrarySpans": scopes}]}
+    (tmp_path / "tempo.json").write_text(json.dumps(tempo, indent=1))
+    log = ea.load(tmp_path)
+    assert rows(log.files, "format") == ["otlp"] * 3
+    assert rows(log.runs, "run_id", "llm_calls", "tool_calls", "ending") == [
+        (TRACE, 1, 1, "cut_off")
+    ]
+
+
+def test_a_root_ends_its_run_but_does_not_prove_success(tmp_path):
+    root = span(1, None, {"gen_ai.conversation.id": "c"}, endTimeUnixNano=NOON + 9 * 10**9)
+    log = log_of(tmp_path, export(span(3, 1, tool()), span(2, 1, usage(5)), root))
+    assert rows(log.events, "event") == ["run_start", "llm_call", "tool_call", "completion"]
+    found = rows(log.runs, "status", "ending", "active_ms", "service", "conversation")
+    assert found == [("unknown", "finished", 8000, "shop", "c")]
+
+
+@pytest.mark.parametrize(
+    ("values", "status", "is_error"),
+    [
+        ({}, {}, False),
+        ({}, {"code": "STATUS_CODE_OK"}, False),
+        ({}, {"code": 2}, True),
+        ({}, {"code": "STATUS_CODE_ERROR"}, True),
+        ({"error.type": "Timeout"}, {}, True),
+    ],
+)
+def test_tool_status(tmp_path, values, status, is_error):
+    log = log_of(tmp_path, export(span(2, 1, tool() | values, status=status)))
+    assert rows(log.tool_calls, "is_error") == [is_error]
+    assert log.errors.count().execute() == is_error
+
+
+THROWN = [{"name": "exception", "attributes": attributes({"exception.type": "RateLimit"})}]
+FAULTS = [
+    span(1, **failed("agent stopped: slow down")),
+    span(2, 1, **failed("slow down")),
+    span(3, 2, {OPERATION: "chat"}, **failed("slow down")),
+    span(4, 2, {OPERATION: "chat", "http.status_code": 429}, **failed("slow down"), events=THROWN),
+]
+
+
+def test_a_fault_is_counted_where_it_began(tmp_path):
+    log = log_of(tmp_path, *map(export, FAULTS))
+    errors = log.events.filter(log.events.event == "error")
+    assert rows(errors, "line", "error_type", "http_status") == [
+        (3, None, None),
+        (4, "RateLimit", 429),
+    ]
+    assert rows(log.runs, "status") == ["failed"]
+
+
+def test_a_root_that_fails_with_its_request_ends_in_an_api_error(tmp_path):
+    ending = {"endTimeUnixNano": NOON + 9 * 10**9}
+    spans = span(2, 1, {OPERATION: "chat"}, **failed("down")), span(1, **failed("down"), **ending)
+    assert rows(log_of(tmp_path, export(*spans)).runs, "ending") == ["api_error"]
+
+
+def test_a_parent_with_a_fault_of_its_own_keeps_it():
+    spans = span(3, 2, tool(), **failed("not found")), span(2, 1, **failed("out of turns"))
+    assert [e.message for e in read(traces.READER, export(*spans)) if e.event == "error"] == [
+        "out of turns"
+    ]
+
+
+OPENINFERENCE = [
+    span(2, 1, {
+        "openinference.span.kind": "LLM",
+        "llm.model_name": "gpt-5",
+        "llm.token_count.prompt": 100,
+        "llm.cost.total": 0.5,
+        "llm.input_messages.0.message.role": "user",
+        "llm.input_messages.0.message.content": "Push it.",
+        "llm.output_messages.0.message.content": "Pushing.",
+    }),
+    span(3, 1, {
+        "openinference.span.kind": "TOOL",
+        "tool.name": "bash",
+        "input.value": '{"command": "git push"}',
+        "output.value": "__REDACTED__",
+    }),
+]  # fmt: skip
+
+
+def test_openinference(tmp_path):
+    log = log_of(tmp_path, export(*OPENINFERENCE))
+    assert rows(log.spend, "model", "cost_usd", "basis") == [("gpt-5", 0.5, "reported")]
+    assert rows(log.tool_calls, "tool", "command", "truncated") == [("bash", "git push", True)]
+    _, prompt, request, call = read(traces.READER, export(*OPENINFERENCE))
+    assert (prompt.prompt, request.reply, call.result) == ("Push it.", "Pushing.", None)
+
+
+NESTED = {
+    "kvlistValue": {"values": attributes({"ids": {"arrayValue": {"values": [{"intValue": "1"}]}}})}
+}
+
+
+def test_structured_arguments_equal_their_json():
+    spans = (
+        span(n, 1, tool() | {"gen_ai.tool.call.arguments": args})
+        for n, args in ((2, NESTED), (3, '{"ids":[1]}'))
+    )
+    _, first, second = read(traces.READER, export(*spans))
+    assert (first.args, first.args_hash) == ({"ids": [1]}, second.args_hash)
+
+
+def test_a_summary_of_parallel_calls_is_no_call(tmp_path):
+    log = log_of(tmp_path, export(span(2, 1, tool()), span(3, 1, tool("(merged tools)"))))
+    assert rows(log.tool_calls, "tool") == ["search"]
+
+
+def test_odd_values(tmp_path):
+    nested = span(
+        5, None, tool() | {"gen_ai.tool.call.arguments": NESTED, "gen_ai.tool.call.result": NESTED}
+    )
+    for one in (*OPENINFERENCE, FAULTS[3], nested):
+        check_odd_values(traces.READER, tmp_path, [export(one)])
+
+
+def test_a_pydantic_ai_agent(tmp_path):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracing = [Instrumentation(InstrumentationSettings(tracer_provider=provider))]
+    agent = Agent(TestModel(), capabilities=tracing)
+    delegate = Agent(TestModel(custom_output_text="sunny"), capabilities=tracing)
+
+    @agent.tool
+    async def forecast(context, city: str) -> str:
+        if not context.retry:
+            raise ModelRetry("try again")
+        return (await delegate.run(city, usage=context.usage)).output
+
+    result = asyncio.run(agent.run("Will it rain?"))  # run_sync leaves its event loop open
+    document = MessageToDict(encode_spans(exporter.get_finished_spans()))
+    log, own = log_of(tmp_path, document), result.usage
+    assert log.llm_calls.count().execute() == own.requests == 4
+    assert log.spend.input_tokens.sum().execute() == own.input_tokens
+    assert log.spend.output_tokens.sum().execute() == own.output_tokens
+    assert rows(log.tool_calls, "tool", "is_error") == [("forecast", True), ("forecast", False)]
+    assert rows(log.problems, "message") == []
+    last = {event.event: event for event in read(traces.READER, document)}
+    assert (last["user_message"].prompt, last["tool_call"].result) == ("Will it rain?", "sunny")
+    assert result.output in [event.reply for event in read(traces.READER, document)]
+
+
+@pytest.mark.parametrize("name", ["vercel.jsonl", "crewai.jsonl", "tempo-adk.json"])
+def test_real_traces(corpus, name):
+    log = ea.load(corpus / "otlp" / name)
+    expected = json.loads((corpus / "expected.json").read_text())[f"otlp/{name}"]
+    del expected["basis"]
+    *inputs, output = (log.spend[name].sum().fill_null(0).execute() for name in TOKENS)
+    found = {
+        name: getattr(log, name).count().execute() for name in ("runs", "llm_calls", "tool_calls")
+    }
+    found |= {"input_tokens_with_cache": sum(inputs), "output_tokens": output}
+    assert {key: found[key] for key in expected} == expected
+    assert rows(log.problems, "message") == []

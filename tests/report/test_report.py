@@ -1,0 +1,226 @@
+"""`episodic report`: what its page says, and how it shows in a browser."""
+
+import html
+import json
+import re
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from episodic_analysis.cli import main
+from episodic_analysis.display.words import usd
+from tests.browser import HOSTILE, needs_chromium, visit_file
+from tests.formats.test_mapping import HOME_GROWN
+from tests.logs import write
+
+SECRET = "ghp_" + "a1B2" * 9
+
+
+def report(folder, *arguments):
+    result = CliRunner().invoke(
+        main, ["report", *map(str, arguments), "-o", str(folder / "r.html")], catch_exceptions=False
+    )
+    assert result.exit_code == 0, result.output
+    return (folder / "r.html").read_text()
+
+
+def words(markup):
+    return html.unescape(
+        " ".join(re.sub(r"<style.*?</style>|<[^>]+>", " ", markup, flags=re.S).split())
+    )
+
+
+def tiles(page):
+    return dict(re.findall(r'"label">([^<]+)</div><div class="value">([^<]+)', page))
+
+
+def rows_under(page, title):
+    """The cells of the first table on a card with this title."""
+    card = re.search(rf'<div class="label">{title}</div><h3>.*?</article>', page, re.S)[0]
+    found = re.findall(r"<tr>(.*?)</tr>", card, re.S)[1:]
+    return [[words(cell) for cell in re.findall(r"<td.*?</td>", row, re.S)] for row in found]
+
+
+def assert_nothing_is_empty(page):
+    assert "<tbody></tbody>" not in page
+    for chart in re.findall(r"<svg.*?</svg>", page, re.S):
+        assert re.search(r"<(path|line) [^>]*><title>", chart)
+    for section in re.findall(r"</h2>(.*?)</section>", page, re.S):
+        assert words(section)
+    assert not re.search(r"\b(nan|NaN|NaT|undefined%)\b|<NA>", words(page))
+
+
+def notebook(path, *cells):
+    """Each cell is code, or a pair of its source and its tag; Markdown starts with "md:"."""
+    made = []
+    for source, *tags in (cell if isinstance(cell, tuple) else (cell,) for cell in cells):
+        kind = "markdown" if source.startswith("md:") else "code"
+        source = source.removeprefix("md:")
+        made.append({"cell_type": kind, "source": source, "metadata": {"tags": tags}})
+    path.write_text(json.dumps({"nbformat": 4, "cells": made}))
+    return path
+
+
+@pytest.fixture(scope="module")
+def sample_page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    report(folder)
+    return folder / "r.html"
+
+
+def test_the_sample_has_alarms_then_findings_and_no_code(sample_page):
+    page = sample_page.read_text()
+    top = words(page[: page.index("<main>")])
+    assert top.index("simulated") < top.index("Early warning") < top.index("Why do runs fail?")
+    assert "70 of 280 runs failed" in top
+    assert "From prompt_version v41 to v42. Worse" in top
+    assert tiles(page) == {
+        "Runs": "280",
+        "Succeeded": "75%",
+        "Cost": "$104.28",
+        "Tool calls": "2,637",
+    }
+    assert not re.search(r"import |LOGS|ea\.Study", words(page))
+    assert str(Path(__file__).parents[2]) not in page
+    assert_nothing_is_empty(page)
+
+
+def test_every_link_leads_to_one_place_on_the_page(sample_page):
+    page = sample_page.read_text()
+    ids = re.findall(r' id="([^"]+)"', page)
+    assert len(ids) == len(set(ids))
+    assert set(re.findall(r'(?:href="#|url\(#)([^")]+)', page)) <= set(ids)
+
+
+def test_last_reports_on_one_span_against_the_one_before(tmp_path):
+    page = report(tmp_path, "--last", "7d")
+    assert tiles(page)["Runs"] == "70"
+    assert "The last 7d against the 7d before." in words(page)
+
+
+def test_what_the_logs_lack_takes_one_line(tmp_path):
+    page = report(tmp_path, write(tmp_path / "log.jsonl", {"event": "tool_call", "tool": "grep"}))
+    assert tiles(page) == {"Runs": "1", "Tool calls": "1"}
+    assert '<p class="nothing"><b>Phase health.</b> These logs have no phases.' in page
+    assert page.count("How to read this") == page.count("<h3>")
+    assert_nothing_is_empty(page)
+
+
+def test_a_few_known_failures_give_no_success_rate(tmp_path):
+    records = [{"event": "tool_call", "tool": "grep", "run_id": f"r{i}"} for i in range(5)]
+    write(tmp_path / "log.jsonl", *records, {"event": "completion", "run_id": "r0", "ok": False})
+    assert "Succeeded" not in tiles(report(tmp_path, tmp_path / "log.jsonl"))
+
+
+def test_a_notebook_of_ones_own(tmp_path):
+    (tmp_path / "beside.py").write_text("ANSWER = 42")
+    own = notebook(
+        tmp_path / "own.ipynb",
+        "md:# Weekly\n\nFor *the team*.",
+        ("LOGS = None", "parameters"),
+        "import altair as alt, episodic_analysis as ea\nfrom beside import ANSWER",
+        "log = ea.load(LOGS)",
+        "print('first <b>', ANSWER)\ndisplay(ea.tool_performance(log))\nprint('last')",
+        ("raise ValueError", "skip-report"),
+        "alt.Chart(log.tool_calls[['tool']].execute()).mark_bar().encode(y='tool')",
+        f"import pandas as pd\npd.DataFrame({{'token': [{SECRET!r}]}})",
+        f"print({SECRET!r})",
+    )
+    logs = write(tmp_path / "it's here" / "log.jsonl", {"event": "tool_call", "tool": "grep"})
+    page = report(tmp_path, logs, "--notebook", own)
+    assert "<h1>Weekly</h1>" in page
+    assert "<em>the team</em>" in page
+    assert re.search(r"first &lt;b&gt; 42.*Tool performance.*last.*<svg.*grep.*token", page, re.S)
+    assert SECRET not in page
+    assert "<script" not in page
+    assert "import" not in words(page)
+
+
+@needs_chromium
+def test_charts_show_with_no_network(sample_page):
+    with visit_file(sample_page) as tab:
+        boxes = tab.page.eval_on_selector_all(
+            ".chart svg",
+            "all => all.map(svg => Math.max(...[...svg.querySelectorAll('.role-mark')]"
+            ".map(marks => marks.getBoundingClientRect().width)))",
+        )
+        assert len(boxes) >= 12
+        assert min(boxes) > 0
+        assert tab.page.locator(".chart text", has_text="search_code").first.is_visible()
+        assert tab.page.locator(".chart title", has_text="example run id").count()
+        assert (tab.blocked, tab.errors) == ([], [])
+
+
+@needs_chromium
+def test_log_text_stays_text(tmp_path):
+    failure = {"error": f"{HOSTILE} {SECRET}", "duration_ms": 5, "phase": HOSTILE}
+    records = [
+        {"event": "tool_call", "run_id": HOSTILE + run, "ticket": HOSTILE, "tool": tool, **failure}
+        for run in "ab"
+        for tool in (HOSTILE, "grep")
+    ]
+    page = report(tmp_path, write(tmp_path / "<img src=x>.jsonl", *records))
+    assert SECRET not in page
+    # Without its policy, which is a second guard, to show that the first holds.
+    (tmp_path / "r.html").write_text(re.sub(r"<meta http-equiv.*", "", page))
+    with visit_file(tmp_path / "r.html") as tab:
+        assert not tab.ran_log_text()
+        assert tab.page.locator("script, img").count() == 0
+        assert tab.page.locator("td", has_text=HOSTILE).first.is_visible()
+        assert tab.page.locator(".chart text", has_text="script>window.ran").first.is_visible()
+
+
+def test_the_katas(corpus, tmp_path):
+    katas = corpus / "claude-code/katas"
+    page = report(tmp_path, katas, "--outcomes", f"{katas}-outcomes.csv")
+    top = words(page[: page.index("<main>")])
+    assert tiles(page) == {
+        **{"Runs": "78", "Succeeded": "69%"},
+        **{"Cost, at least": "$58.83", "Tool calls": "1,314"},
+    }
+    assert re.search(r"56% \(\$32\.72\).{0,20} re-sending the starting context", top)
+    commands = [row[1] for row in rows_under(page, "Tool performance") if row[0] == "Bash"]
+    assert {"pnpm test", "pnpm install", "tsc"} <= set(commands)
+    assert (
+        sum("ERR_PNPM_IGNORED_BUILDS" in row[0] for row in rows_under(page, "Recurring errors"))
+        == 1
+    )
+    assert {"v3-basic-tdd", "25", "24", "96%", "$0.59"} <= set(rows_under(page, "What to keep")[0])
+    assert "workflow and model_setting" in page
+    assert_nothing_is_empty(page)
+
+
+FOLDERS = [
+    *("claude-code/projects", "claude-code/github-bench/cli", "claude-code/one-run-twice"),
+    *("codex/git-sync", "codex/sregym", "otlp/vercel.jsonl", "otlp/tempo-adk.json", "chat"),
+    *(f"home-grown/{name}" for name in HOME_GROWN),
+]
+
+
+def as_toml(format):
+    lines = [f"cumulative = {json.dumps(format.cumulative)}"]
+    for table in ("fields", "events"):
+        pairs = getattr(format, table).items()
+        lines += [f"[{table}]", *(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in pairs)]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_real_logs_give_their_totals(corpus, tmp_path, name):
+    expected, options = json.loads((corpus / "expected.json").read_text())[name], []
+    if format := HOME_GROWN.get(name.removeprefix("home-grown/")):
+        options = ["--format", write(tmp_path / "format.toml", as_toml(format))]
+    page = report(tmp_path, corpus / name, *options)
+    shown = {name.removesuffix(", at least"): value for name, value in tiles(page).items()}
+    for key, tile in {"runs": "Runs", "tool_calls": "Tool calls", "cost_usd": "Cost"}.items():
+        if key in expected:
+            assert shown[tile] == (usd(expected[key]) if tile == "Cost" else f"{expected[key]:,}")
+    assert "<svg" in page
+    assert_nothing_is_empty(page)
+
+
+def test_a_log_in_another_vocabulary_is_said_to_be_one(tmp_path):
+    records = [{"event": name, "run_id": "r"} for name in ("tool.start", "tool.start", "error")]
+    page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
+    assert "Most events have names that are unknown here, such as tool.start," in words(page)

@@ -1,0 +1,1 @@
+"""Run the real agents against a scripted server, and compare our tables with its ledger."""

@@ -18,6 +18,7 @@ from episodic_analysis.formats.detection import suggest_format
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.formats.texts import LogTexts
 from episodic_analysis.log import Log, Origin, connect, moment, zone
+from episodic_analysis.paths import local_path
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
 from episodic_analysis.tables.prices import Prices, checked
@@ -55,7 +56,7 @@ def load(
         raise EpisodicError('Say where the logs are, as in ea.load("logs/"), or try ea.sample().')
     tz = zone(tz)
     now = moment("now" if as_of is None else as_of, tz)
-    markers = (Path(path, ARCHIVE_MARKER).expanduser() for path in given)
+    markers = (local_path(path) / ARCHIVE_MARKER for path in given)
     if key is not None or any(map(os.path.isfile, markers)):
         return _archived(given, key, tz, now, strict, rereads=bool(format or prices))
     if isinstance(format, str | os.PathLike):

@@ -6,13 +6,14 @@ that list's size, close the file.
 A mapping outlives its file, so a loaded log stays whole while another process renews the cache.
 """
 
-import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
+
+from episodic_analysis.paths import owner_only
 
 SUFFIX = ".bundle"
 Bundle = dict[str, pa.Buffer]
@@ -38,7 +39,7 @@ def write(folder: Path, tables: Mapping[str, pa.Table]) -> str:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "wb", opener=owner_only) as file:
         file.write(data)
 
 

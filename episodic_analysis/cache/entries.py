@@ -29,6 +29,7 @@ from episodic_analysis.cache.parts import StoredPart
 from episodic_analysis.cache.summary import summarise
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
+from episodic_analysis.paths import local_path
 from episodic_analysis.readers.batches import FileState
 from episodic_analysis.readers.discovery import Found, Selection
 from episodic_analysis.recording.files import replacing
@@ -67,9 +68,7 @@ class Loaded:
 
 def cache_root() -> Path:
     chosen = os.environ.get("EPISODIC_CACHE_DIR")
-    root = (
-        Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("episodic-analysis")
-    )
+    root = local_path(chosen) if chosen else platformdirs.user_cache_path("episodic-analysis")
     return root.absolute() / "episodic-tables"
 
 

@@ -7,19 +7,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from episodic_analysis.formats import chat
-from episodic_analysis.formats.claude_code import stream, transcript
-from episodic_analysis.formats.codex import rollout
+from episodic_analysis.formats import registry
 from episodic_analysis.formats.episodic.mapping import Format, squash
-from episodic_analysis.formats.otlp import traces
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.records import Source
 from episodic_analysis.text.masking import mask
 
 EPISODIC = "episodic"
-READERS = {
-    module.READER.name: module.READER for module in (transcript, stream, rollout, traces, chat)
-}
+READERS = {reader.name: reader for reader in registry.READERS}
 FIRST_LINES = 200
 _NOWHERE = Path()
 _OBJECT = re.compile(rb'\{\s*"')

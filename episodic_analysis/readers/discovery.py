@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import local_path
 
 Stamp = tuple[int, int, int, int]  # size, modified, changed, inode
 ARCHIVE_MARKER = "episodic-archive.json"
@@ -40,7 +41,7 @@ class Selection:
 
     @classmethod
     def of(cls, paths: Sequence[str | os.PathLike[str]]) -> "Selection":
-        patterns = sorted({os.path.abspath(Path(path).expanduser()) for path in paths})  # noqa: PTH100
+        patterns = sorted({os.path.abspath(local_path(path)) for path in paths})  # noqa: PTH100
         return cls(tuple(patterns), Path(os.path.commonpath([_folder(p) for p in patterns])))
 
     def files(self) -> list[Found]:

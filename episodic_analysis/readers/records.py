@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,16 +77,32 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """A log format."""
+class Traits:
+    """What other modules need to know about a format. The defaults suit a transcript."""
 
     name: str
+    _: KW_ONLY
+    # An agent's events keep the order of the file, because its clock can run backwards.
+    file_order: bool = True
+    # The log holds all that the model said, so a response without text had none.
+    has_all_replies: bool = True
+    # A call's time is its start, as in a span. Otherwise a call with a duration is logged last.
+    timed_from_start: bool = False
+    # The agent's code logs a run's start, phases and completion. Otherwise the log is a
+    # conversation, whose last message shows how it ended and whose user is a person to wait for.
+    logs_run_events: bool = False
+    # An event gets the same `uid` from every version of this package, so an archive can keep it.
+    stable_uids: bool = True
+
+
+@dataclass(frozen=True)
+class Reader(Traits):
+    """A log format: how to recognise it and read it, and its traits."""
+
     recognises: Callable[[dict[str, Any]], bool]  # given one of a file's first records
     read: Callable[[Source], Iterator[Event]]
     # Each line's events depend on that line alone, so reading can start at any line.
     resumable: bool = False
-    # An agent's events keep the order of the file, because its clock can run backwards.
-    file_order: bool = True
 
 
 @cache

@@ -8,10 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, order_by
-from episodic_analysis.formats.detection import READERS
+from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.values import each_distinct
-
-_IN_FILE_ORDER = [name for name, reader in READERS.items() if reader.file_order]
 
 
 def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
@@ -55,7 +53,8 @@ def in_order(events: Rows) -> Rows:
     lane = lane[order]
     stretches = Groups(changes(lane, file[order]))
     time = stretches.fill(events.numbers("ts")[order])
-    if (keeps_order := events.is_in("source", *_IN_FILE_ORDER)[order]).any():
+    keeps_order = events.is_in("source", *formats_where(lambda traits: traits.file_order))[order]
+    if keeps_order.any():
         time = np.where(keeps_order, _high_water(time, stretches.ids), time)
     key = time
     if "step_index" in events:

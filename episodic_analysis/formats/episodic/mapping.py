@@ -6,12 +6,12 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import local_path
 from episodic_analysis.schema import COMPOUND, EVENTS, FIELDS, TOKENS
 
 LOGGED = {name: spec for name, spec in (FIELDS | COMPOUND).items() if spec.kind != "internal"}
@@ -59,8 +59,9 @@ class Format:
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Format":
         """Read the same four settings from a TOML file."""
+        file = local_path(path)
         try:
-            settings = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+            settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
             for name in settings:
                 _require(name, ("fields", "events", "labels", "cumulative"), "setting")
             return cls(**settings)

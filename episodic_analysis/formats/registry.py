@@ -1,0 +1,38 @@
+"""The list of formats. To add one, write a module with a `READER` and give it a line here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from episodic_analysis.formats import chat, episodic
+from episodic_analysis.formats.claude_code import stream, transcript
+from episodic_analysis.formats.codex import rollout
+from episodic_analysis.formats.otlp import traces
+from episodic_analysis.readers.records import Reader, Traits
+
+# The first that recognises a file reads it. The episodic format is tried after all of these.
+READERS: list[Reader] = [
+    transcript.READER,
+    stream.READER,
+    rollout.READER,
+    replace(traces.READER, has_all_replies=False, timed_from_start=True),
+    chat.READER,
+]
+
+
+def traits_of(name: str | None) -> Traits:
+    """The traits of the format that a `source` column names.
+
+    >>> traits_of("otlp").timed_from_start
+    True
+    """
+    known = (traits for traits in (*READERS, episodic.TRAITS) if traits.name == name)
+    return next(known, Traits(name or ""))  # an archive can hold a newer version's format
+
+
+def formats_where(test: Callable[[Traits], bool]) -> list[str]:
+    """The names of the formats whose traits pass a test.
+
+    >>> formats_where(lambda traits: traits.logs_run_events)
+    ['episodic']
+    """
+    return [traits.name for traits in (*READERS, episodic.TRAITS) if test(traits)]

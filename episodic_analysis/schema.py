@@ -17,6 +17,7 @@ EVENTS = (
     *("cost_ceiling", "compaction", "error", "planning", "evaluation"),
 )
 TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+OUTCOMES = ("ok", "failed", "refused", "cancelled", "no_match", "paused")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Event(msgspec.Struct, gc=False):
     ticket: Annotated[Name, Field("name", "The task that the run attempts.", "ticket_id")] = None
     parent_run_id: Annotated[Name, Field("name", "For a subagent, the run that started it.")] = None
     agent: Annotated[Name, Field("internal", "The subagent; None for the main agent.")] = None
+    agent_type: Annotated[Name, Field("internal", "The kind of subagent, such as Explore.")] = None
     phase: Annotated[Name, Field("name", "The phase, such as refine or execute.")] = None
     turn: Annotated[Count, Field("count", "The agent's turn.")] = None
     step_index: Annotated[Count, Field("count", "Orders the events of one agent.")] = None
@@ -75,6 +77,10 @@ class Event(msgspec.Struct, gc=False):
     args_hash: Annotated[Name, Field("name", "Equal for equal arguments.", "", TOOL)] = None
     is_error: Annotated[Flag, Field("flag", "Whether the call failed.", "", TOOL)] = None
     refused: Annotated[Flag, Field("flag", "A person declined the call.", "", TOOL)] = None
+    outcome: Annotated[Name, Field("name", "One of `OUTCOMES`, where is_error doesn't say it.", "", TOOL)] = None
+    exit_code: Annotated[Count, Field("count", "A command's exit status.", "", TOOL)] = None
+    target: Annotated[Name, Field("internal", "The file, URL or skill that the call works on, masked.")] = None
+    limit_ms: Annotated[Amount, Field("internal", "The longest that the call can have taken.")] = None
     truncated: Annotated[Flag, Field("flag", "The logged result is incomplete.", "", TOOL)] = None
     http_status: Annotated[Count, Field("count", "The HTTP status.", "status_code", (*TOOL, "error"))] = None
 
@@ -86,6 +92,12 @@ class Event(msgspec.Struct, gc=False):
     output_tokens: Annotated[Count, Field("count", "Output, reasoning included.", "completion_tokens", MODEL)] = None
     prompt_hash: Annotated[Name, Field("name", "Equal for equal prompts.", "", MODEL)] = None
     provider: Annotated[Name, Field("name", "Who served the model, where that changes the price.", "", MODEL)] = None
+    service_tier: Annotated[Name, Field("name", "The billing tier, such as batch, flex or priority.", "", ("llm_call",))] = None
+    speed: Annotated[Name, Field("name", "The billed speed, such as fast.", "", ("llm_call",))] = None
+    region: Annotated[Name, Field("name", "Where inference ran, if that changes the price.", "", ("llm_call",))] = None
+    cost_gap: Annotated[Name, Field("name", "What part of this cost is unknown or missing.", "", (*MODEL, *TOOL, "error"))] = None
+    git_branch: Annotated[Name, Field("internal", "The branch at the time of the request.")] = None
+    cwd: Annotated[Name, Field("internal", "The working directory at the time of the request.")] = None
     fast: Annotated[Flag, Field("internal", "Billed at the fast-mode price.")] = None
     web_searches: Annotated[Count, Field("internal", "Searches billed with the request.")] = None
     output_is_lower_bound: Annotated[Flag, Field("flag", "Only an early output count was logged.", "", MODEL)] = None
@@ -141,7 +153,7 @@ COMPOUND: dict[str, Field] = {
     "prompt_tokens": Field("count", "All input, cached included: input_tokens.", "", MODEL),
     "cached_tokens": Field("count", "The part of the input count that was cached: cache_read_tokens.", "", MODEL),
     "mutation": Field("json", "The change: flag, action, reason and set_by.", "", FLAG),
-    "outcome": Field("json", "A word such as success or failed, or an HTTP status.", "status", (*TOTAL, *TOOL)),
+    "outcome": Field("json", "A word such as success or failed, or an HTTP status. For a tool call, also refused, cancelled, no_match or paused.", "status", (*TOTAL, *TOOL)),
 }  # fmt: skip
 
 _JSON_TYPES: dict[Kind, dict[str, Any]] = {

@@ -21,7 +21,7 @@ _TYPES: dict[str, pa.DataType] = {
         (
             *("cost_complete", "forced_draft", "pr_blocked", "counted", "hit_ceiling", "is_last"),
             *("pair_inferred", "trigger_inferred", "leaked", "recovered", "unpriced", "is_call"),
-            "after_compaction",
+            *("after_compaction", "duration_is_gap"),
         ),
         pa.bool_(),
     ),
@@ -43,25 +43,27 @@ _TYPED = " ".join(
     if field.kind not in ("internal", "text") and name not in _PLACED
 )
 _COLUMNS = {
-    "events": f"""{_PLACE} ts event level agent {_TYPED} signature snapshot extra
+    "events": f"""{_PLACE} ts event level agent agent_type {_TYPED} signature snapshot extra
         file line part uid identity""",
     "runs": """run_id ticket source started_at ended_at day active_ms status ending turns steps
-        llm_calls tool_calls tool_errors cost_usd cost_complete unpriced_calls main_model last_phase
-        failed_phase hit_ceiling forced_draft pr_blocked counted file line""",
+        llm_calls tool_calls tool_errors cost_usd cost_complete cost_gap unpriced_calls main_model
+        last_phase failed_phase hit_ceiling forced_draft pr_blocked counted file line""",
     "phases": """run_id ticket phase attempt is_last started_at ended_at duration_ms status turns
         cost_usd hit_ceiling cap_usd compactions tokens_saved step file line""",
-    "tool_calls": f"""{_PLACE} tool command piped call_id agent attempt started_at day duration_ms
-        is_error refused http_status truncated args_hash response_step pair_inferred file line""",
-    "llm_calls": f"""{_PLACE} ts day model priced_as agent duration_ms cost_usd {_TOKENS}
+    "tool_calls": f"""{_PLACE} tool command target piped call_id agent agent_type attempt
+        started_at day duration_ms duration_is_gap outcome is_error refused exit_code http_status
+        truncated args_hash response_step pair_inferred file line""",
+    "llm_calls": f"""{_PLACE} ts day model priced_as agent agent_type duration_ms cost_usd {_TOKENS}
         cache_write_1h_tokens context_tokens output_is_lower_bound after_compaction
         miss_usd_per_token prompt_hash file line""",
-    "spend": f"""{_PLACE} ts day model agent cost_usd basis is_call unpriced {_TOKENS}
+    "spend": f"""{_PLACE} ts day model agent agent_type git_branch cwd cost_usd basis is_call
+        unpriced cost_gap {_TOKENS}
         starting_tokens starting_context_usd context_growth_usd output_usd unattributed_usd
         file line""",
     "flags": f"""{_PLACE} ts flag action set_by reason leaked trigger_step trigger_inferred
         file line""",
-    "errors": f"""{_PLACE} ts day event level agent tool command error_type http_status message
-        signature refused trigger_step recovered file line""",
+    "errors": f"""{_PLACE} ts day event level agent agent_type tool command error_type
+        http_status message signature refused trigger_step recovered file line""",
 }
 COLUMNS = {table: {n: _TYPES[n] for n in names.split()} for table, names in _COLUMNS.items()}
 COLUMNS["runs"] = {n: pa.string() if kind == NAME else kind for n, kind in COLUMNS["runs"].items()}

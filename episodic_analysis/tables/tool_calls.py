@@ -9,10 +9,10 @@ from episodic_analysis.columnar import Groups, Rows, changes, either, pick
 from episodic_analysis.tables.timeline import Timeline
 
 _FROM_RESPONSE = (
-    *("is_error", "refused", "http_status", "truncated"),
+    *("is_error", "refused", "outcome", "exit_code", "http_status", "truncated"),
     *("message", "signature", "error_type", "level"),
 )
-_FROM_CALL = ("tool", "command", "piped", "call_id", "args_hash")
+_FROM_CALL = ("tool", "command", "piped", "call_id", "args_hash", "target", "limit_ms")
 
 
 def tool_calls(timeline: Timeline) -> tuple[Rows, np.ndarray]:

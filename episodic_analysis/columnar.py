@@ -17,7 +17,15 @@ from episodic_analysis.schema import FIELDS, PYTHON_TYPES
 TIME = pa.timestamp("us", "UTC")
 NAME = pa.dictionary(pa.int32(), pa.string())
 _ARROW = {str: NAME, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_MOSTLY_DISTINCT = ("call_id", "args_hash", "prompt_hash", "span_id", "parent_span_id", "extra")
+_MOSTLY_DISTINCT = (
+    "call_id",
+    "parent_call_id",
+    "args_hash",
+    "prompt_hash",
+    "span_id",
+    "parent_span_id",
+    "extra",
+)
 EVENT_TYPES: dict[str, pa.DataType] = {
     **{
         name: _ARROW[PYTHON_TYPES[name]] if name in PYTHON_TYPES else pa.string() for name in FIELDS

@@ -12,7 +12,16 @@ _FROM_RESPONSE = (
     *("is_error", "refused", "outcome", "exit_code", "http_status", "truncated"),
     *("message", "signature", "error_type", "level"),
 )
-_FROM_CALL = ("tool", "command", "piped", "call_id", "args_hash", "target", "limit_ms")
+_FROM_CALL = (
+    "tool",
+    "command",
+    "piped",
+    "call_id",
+    "parent_call_id",
+    "args_hash",
+    "target",
+    "limit_ms",
+)
 
 
 def tool_calls(timeline: Timeline) -> tuple[Rows, np.ndarray]:

@@ -50,7 +50,8 @@ _COLUMNS = {
         last_phase failed_phase hit_ceiling forced_draft pr_blocked counted file line""",
     "phases": """run_id ticket phase attempt is_last started_at ended_at duration_ms status turns
         cost_usd hit_ceiling cap_usd compactions tokens_saved step file line""",
-    "tool_calls": f"""{_PLACE} tool command target piped call_id parent_call_id agent agent_type attempt
+    "tool_calls": f"""{_PLACE} tool command target piped call_id parent_call_id agent
+        agent_type attempt
         started_at day duration_ms duration_is_gap outcome is_error refused exit_code http_status
         truncated args_hash response_step pair_inferred file line""",
     "llm_calls": f"""{_PLACE} ts day model priced_as agent agent_type duration_ms cost_usd {_TOKENS}

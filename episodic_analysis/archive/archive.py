@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import date, tzinfo
-from pathlib import Path
 from typing import Any
 
-from episodic_analysis.archive import retention
+from episodic_analysis.archive import retention, spark
 from episodic_analysis.archive.batches import Batch
 from episodic_analysis.archive.catalog import Contents
 from episodic_analysis.archive.keys import Key
@@ -17,6 +16,7 @@ from episodic_analysis.archive.transaction import Transaction, writing
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log, connect, moment, zone
+from episodic_analysis.paths import local_path
 
 PathLike = str | os.PathLike[str]
 
@@ -49,7 +49,7 @@ class Archive:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise EpisodicError('Say where the archive is, as in ea.Archive("history").')
-        self.path = Path(path).expanduser().resolve()
+        self.path = local_path(path).resolve()
         self._key = None if key is None else Key(key)
         self._settings = checked({
             "skeleton_days": skeleton_days, "decision_days": decision_days,
@@ -91,7 +91,7 @@ class Archive:
 
         now = moment("now" if as_of is None else as_of, "UTC").to_pydatetime()
         given = [details] if isinstance(details, str | os.PathLike) else details
-        folders = [Path(path).expanduser() for path in given]
+        folders = [local_path(path) for path in given]
         for path, folder in zip(given, folders, strict=True):
             if not (os.fspath(path) and folder.is_dir()):
                 raise EpisodicError(f"No such folder of detail files: {path}")
@@ -126,9 +126,7 @@ class Archive:
         finds a copy of this folder, if not at the same path.
         """
         if getattr(backend, "name", None) == "pyspark":
-            from episodic_analysis.archive.spark import Spark
-
-            backend = Spark.beside(backend)
+            backend = spark.corrected(backend)
         elif backend is not None and getattr(backend, "name", None) != "duckdb":
             raise EpisodicError("The backend must be an Ibis connection to Spark or to DuckDB.")
         elif url:

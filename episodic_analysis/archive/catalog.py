@@ -18,6 +18,7 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from episodic_analysis.archive.batches import TYPES, Batch, conformed
+from episodic_analysis.archive.older_formats import upgraded
 from episodic_analysis.archive.tiers import Tiers
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
@@ -93,8 +94,11 @@ class Contents:
         return data
 
     def read(self, segment: Segment, kinds: Iterable[str] = TYPES) -> Batch:
-        files = {k: pq.ParquetFile(self.data(segment, k)) for k in segment.checksums.keys() & kinds}
-        return Batch({kind: conformed(kind, file.read()) for kind, file in files.items()})
+        batch = Batch()
+        for kind in segment.checksums.keys() & kinds:
+            rows = pq.ParquetFile(self.data(segment, kind)).read()
+            batch[kind] = upgraded(kind, conformed(kind, rows), rows.column_names)
+        return batch
 
     def _mapped(self, path: str) -> pa.Buffer:
         try:

@@ -27,6 +27,7 @@ from episodic_analysis.archive.prose import without_prose
 from episodic_analysis.archive.spill import Shelf
 from episodic_analysis.archive.texts import sealed_texts
 from episodic_analysis.archive.tiers import Tiers
+from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.log import Log
 
 EVENTS_A_BATCH = 200_000
@@ -134,8 +135,9 @@ class Intake:
             rows = batch[kind]
             batch[kind] = replaced(rows, day=pc.coalesce(rows[time].cast(pa.date32()), rows["day"]))
         # An episodic line's uid is DuckDB's hash of it, which may change with DuckDB's version.
+        unstable = formats_where(lambda traits: not traits.stable_uids)
         events = batch["events"]
-        lasts = pc.not_equal(of_run(events, batch["runs"], "source"), "episodic")
+        lasts = pc.invert(pc.is_in(of_run(events, batch["runs"], "source"), pa.array(unstable)))
         batch["events"] = replaced(events, uid=pc.if_else(lasts, events["uid"], None))
         return batch
 

@@ -68,8 +68,9 @@ def merged(old: Batch, new: Batch, history: pa.Table, key: Key | None) -> Batch:
     rows = [row for _, row in settled if row]
     runs = pa.Table.from_pylist(rows, schema_of("runs", {name for row in rows for name in row}))
     batch["runs"] = without_prose("runs", runs, key)
-    for kind in set(OF_RUNS) - {"runs"}:
-        batch[kind] = replaced(batch[kind], ticket=of_run(batch[kind], batch["runs"], "ticket"))
+    for kind in OF_RUNS:
+        if kind != "runs" and "ticket" in TYPES[kind]:
+            batch[kind] = replaced(batch[kind], ticket=of_run(batch[kind], batch["runs"], "ticket"))
     batch |= Batch.of(entry for entry, _ in settled) | combined(old, new, key).only(chosen)
 
     theirs = {n for n, (e, _) in after.items() if e.rolled_size > _rolled_size(before.get(n))}

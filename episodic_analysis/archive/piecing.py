@@ -16,6 +16,7 @@ from episodic_analysis.archive.batches import (
 from episodic_analysis.archive.keys import Key
 from episodic_analysis.archive.prose import with_prose, without_prose
 from episodic_analysis.columnar import EVENT_TYPES, Rows, spread, typed
+from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.tables.derive import derive
 from episodic_analysis.tables.status import with_status
 
@@ -35,6 +36,7 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
     requests = runs.running(rows.is_in("event", "llm_call") & main)
     numbered = runs.count(np.nan_to_num(rows.numbers("turn")) != requests) > 0
     spoken = (rows.is_in("event", "user_message") & main) | rows.is_true("refused")
+    with_run_events = formats_where(lambda traits: traits.logs_run_events)
     time = pd.Series(runs.fill(rows.numbers("ts")))
     return replaced(
         events,
@@ -45,7 +47,7 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
         estimate=pa.array(estimate, from_pandas=True),
         untimed=np.isin(np.arange(len(events)), event_rows(untimed, events)),
         numbers_turns=numbered[runs.ids],
-        waited=pc.and_(spoken, pc.not_equal(source, "episodic")),
+        waited=pc.and_(spoken, pc.invert(pc.is_in(source, pa.array(with_run_events)))),
     )
 
 

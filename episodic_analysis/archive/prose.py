@@ -96,7 +96,8 @@ def _flags(snapshot: str) -> str:
 
 
 _PUBLIC: dict[str, Callable[[str], str | None]] = {
-    **dict.fromkeys(("message", "reason"), lambda _: None),
+    **dict.fromkeys(("message", "reason", "target"), lambda _: None),
+    **dict.fromkeys(("cwd", "git_branch"), _label),
     **dict.fromkeys(("set_by", "error_type"), _name),
     "extra": _numbers,
     "snapshot": _flags,

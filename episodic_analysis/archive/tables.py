@@ -8,8 +8,10 @@ import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
 import pyarrow.dataset as ds
 
+from episodic_analysis.archive import spark
 from episodic_analysis.archive.batches import schema_of
 from episodic_analysis.archive.catalog import Contents
+from episodic_analysis.archive.older_formats import with_fallbacks
 
 _UTC = dt.Timestamp(timezone="UTC")
 
@@ -21,13 +23,14 @@ def stored(contents: Contents, kind: str, backend: Any, url: str | None = None) 
     view = f"archived_{kind}_{uuid.uuid4().hex}"
     if backend.name == "pyspark":
         root = (url or f"file:{contents.folder.as_posix()}").rstrip("/")
-        backend.view_of(view, [f"{root}/{s.path(kind)}" for s in segments], ibis.schema(schema))
+        paths = [f"{root}/{segment.path(kind)}" for segment in segments]
+        spark.create_view(backend, view, paths, ibis.schema(schema))
     else:
         parquet = ds.ParquetFileFormat()
         files = [parquet.make_fragment(contents.data(segment, kind)) for segment in segments]
         backend.con.from_arrow(ds.FileSystemDataset(files, schema, parquet)).create_view(view)
     # Ibis would take Spark's times to have no zone, so the schema is declared.
-    return ops.DatabaseTable(view, ibis.schema(schema), backend).to_expr()
+    return with_fallbacks(kind, ops.DatabaseTable(view, ibis.schema(schema), backend).to_expr())
 
 
 def day_of(moments: Any, tz: str, backend: Any) -> Any:

@@ -31,6 +31,7 @@ from episodic_analysis.archive.catalog import (
     read_catalog,
 )
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import owner_only
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 
 _LOCK, _JOURNAL, _DRAFT = ".lock", ".journal", ".draft"
@@ -76,7 +77,7 @@ class Transaction(Contents):
         self.catalog.segments = [s for s in self.catalog.segments if s is not segment]
 
     def _note(self, paths: Iterable[str]) -> None:
-        with open(self.folder / _JOURNAL, "a", opener=_private) as file:
+        with open(self.folder / _JOURNAL, "a", opener=owner_only) as file:
             file.write("".join(f"\n{path}" for path in paths))
 
 
@@ -141,7 +142,7 @@ def _write(path: Path, data: bytes | memoryview) -> None:
         if not folder.exists():
             folder.mkdir(0o700)
             _sync(folder.parent)
-    with open(path, "wb", opener=_private) as file:
+    with open(path, "wb", opener=owner_only) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
@@ -155,7 +156,3 @@ def _sync(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

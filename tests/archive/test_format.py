@@ -6,6 +6,7 @@ It was made by adding `logs` under KEY, and pruning as of 15 June 2026.
 import shutil
 from pathlib import Path
 
+import ibis
 import pytest
 
 import episodic_analysis as ea
@@ -73,3 +74,14 @@ def test_it_knows_its_runs_again_and_can_be_pruned(archive, tmp_path):
     assert totals(archive) == TOTALS
     archive.prune("2027-01-01", apply=True)
     assert (totals(archive), archive.log().runs.count().execute()) == (TOTALS, 0)
+
+
+def test_columns_that_it_lacks_are_derived_or_null(archive, tmp_path):
+    def calls():
+        table = archive.log().tool_calls.filter(ibis._.run_id == "recent")
+        return rows(table, "outcome", "target")
+
+    assert calls() == [("ok", None), ("failed", None)]
+    write(tmp_path / "logs" / "new.jsonl", *run("same day", day=142))
+    archive.add(ea.load(tmp_path / "logs"))  # this writes the day's files again
+    assert calls() == [("ok", None), ("failed", None)]

@@ -23,7 +23,7 @@ _FALLBACKS: dict[str, dict[str, Any]] = {
 def with_fallbacks(kind: str, rows: ibis.Table) -> ibis.Table:
     """Fill the derivable columns of a table that has all of today's columns."""
     for name, fallback in _FALLBACKS.get(kind, {}).items():
-        rows = rows.mutate(rows[name].coalesce(fallback).name(name))
+        rows = rows.mutate(rows[name].coalesce(fallback.resolve(rows)).name(name))
     return rows
 
 

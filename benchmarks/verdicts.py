@@ -25,10 +25,10 @@ UNCHANGED = {
 }
 
 
-def verdicts(seed, shape, later, dearer=1.0):
+def verdicts(seed, shape, later, cost_factor=1.0):
     runs, _ = fleet(np.random.default_rng(seed), shape)
     before, after = runs.iloc[:-later], runs.iloc[-later:]
-    table = judge(before, after.assign(cost_usd=after["cost_usd"] * dearer)).table
+    table = judge(before, after.assign(cost_usd=after["cost_usd"] * cost_factor)).table
     return table.set_index("metric")["verdict"]
 
 
@@ -38,7 +38,9 @@ def main(seed):
     for number, (name, fleet_of) in enumerate(UNCHANGED.items()):
         seeds = [(seed, number, index) for index in range(EACH)]
         false = sum((verdicts(s, *fleet_of) != "unclear").any() for s in seeds)
-        seen = [verdicts(s, *fleet_of, dearer=1.5)["cost"] == "worse" for s in seeds[: EACH // 3]]
+        seen = [
+            verdicts(s, *fleet_of, cost_factor=1.5)["cost"] == "worse" for s in seeds[: EACH // 3]
+        ]
         print(f"{name:42} {false:7} of {EACH} {sum(seen):14} of {len(seen)}", flush=True)
         total += false
     fleets = EACH * len(UNCHANGED)

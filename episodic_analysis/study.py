@@ -22,7 +22,7 @@ from episodic_analysis.analyses.run_counts import (
     counted_runs,
     why_empty,
 )
-from episodic_analysis.analyses.sample_sizes import LEAST_RUNS
+from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, plain, plural, when
@@ -141,7 +141,7 @@ class Study:
             return [cost_breakdown(self.log, by=by) for by in groupings]
         why = f"{NO_OUTCOMES}: {GIVE_OUTCOMES}."
         if judged.count().execute():
-            why = f"No label or model has two values with {LEAST_RUNS} runs or more to rank."
+            why = f"No label or model has two values with {MIN_RUNS_TO_RANK} runs or more to rank."
         return [Report("What to keep", pd.DataFrame(), why)]
 
     def run(self, key: str | None = None) -> "Run":
@@ -211,7 +211,7 @@ def _useful_labels(log: Log, runs: ibis.Table) -> list[str]:
     chosen: list[str] = []
     for name in frame:
         sizes = frame[name].value_counts()
-        is_choice = len(sizes) <= _MOST_VALUES and (sizes >= LEAST_RUNS).sum() > 1
+        is_choice = len(sizes) <= _MOST_VALUES and (sizes >= MIN_RUNS_TO_RANK).sum() > 1
         repeats = any((frame.groupby(other)[name].nunique() <= 1).all() for other in chosen)
         if is_choice and not repeats and 2 * sizes.sum() >= len(frame):
             chosen.append(name)
@@ -222,7 +222,7 @@ def _by_label(log: Log, label: str) -> Split:
     runs = counted_runs(log)
     runs = runs.select("started_at", value=runs[label]).drop_null("value")
     values = runs.group_by("value").aggregate(
-        enough=runs.count() >= LEAST_RUNS, first=runs.started_at.min()
+        enough=runs.count() >= MIN_RUNS_TO_RANK, first=runs.started_at.min()
     )
     newest = values.order_by(ibis.desc("enough"), ibis.desc("first"), ibis.desc("value")).limit(2)
     if len(found := newest.to_pandas()) < 2:

@@ -85,7 +85,7 @@ def test_with_nothing_to_rank_one_line_says_why(tmp_path):
     assert "--outcomes" in report.headline
 
 
-def test_the_run_to_open_is_the_dearest_failure(tmp_path):
+def test_the_run_to_open_is_the_most_expensive_failure(tmp_path):
     found = study(tmp_path, {"cost": 9}, {"ok": False, "cost": 2}, {"ok": False, "cost": 1})
     assert (found.run().id, found.run("r00").id) == ("r01", "r00")
 

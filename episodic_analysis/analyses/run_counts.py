@@ -14,7 +14,7 @@ NO_OUTCOMES = "The logs don't say which runs solved their task"
 GIVE_OUTCOMES = "add an outcomes file, with --outcomes or with_outcomes"
 
 
-class Census(NamedTuple):
+class RunCounts(NamedTuple):
     runs: int
     judged: int  # known to have succeeded, or not to have
     priced: int
@@ -23,12 +23,12 @@ class Census(NamedTuple):
     uncounted: int  # warm-ups, and interleaved runs without ids; in none of the counts above
 
 
-_taken: WeakKeyDictionary[Log, Census] = WeakKeyDictionary()
+_counted: WeakKeyDictionary[Log, RunCounts] = WeakKeyDictionary()
 
 
-def census(log: Log) -> Census:
-    if log in _taken:  # nearly every analysis asks, and a log never changes
-        return _taken[log]
+def count_runs(log: Log) -> RunCounts:
+    if log in _counted:  # nearly every analysis asks, and a log never changes
+        return _counted[log]
     runs = log.runs
     priced = runs.counted & runs.cost_usd.notnull()
     counts = runs.aggregate(
@@ -39,7 +39,7 @@ def census(log: Log) -> Census:
         phased=runs.last_phase.count(where=runs.counted),
         uncounted=runs.count(where=~runs.counted),
     )
-    return _taken.setdefault(log, Census(**counts.to_pyarrow().to_pylist()[0]))
+    return _counted.setdefault(log, RunCounts(**counts.to_pyarrow().to_pylist()[0]))
 
 
 def counted_runs(log: Log) -> ibis.Table:

@@ -7,7 +7,7 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import commonest, count, plural
 from episodic_analysis.log import Log
 
-_FATES = ("loaded", "ignored", "duplicate", "rejected")
+_LINE_COUNTS = ("loaded", "ignored", "duplicate", "rejected")
 _TALLIES = {
     "unused": "Fields that no figure uses",
     "event": "Unknown events, kept as steps",
@@ -19,10 +19,10 @@ _LISTED = 10
 def unread(log: Log) -> Report:
     """Account for every line and every model call. One row a problem, of the first few."""
     files, problems, spend = log.files, log.problems, log.spend
-    sums = {name: files[name].sum().fill_null(0) for name in ("lines", *_FATES)}
+    sums = {name: files[name].sum().fill_null(0) for name in ("lines", *_LINE_COUNTS)}
     (total,) = files.aggregate(files=files.count(), **sums).to_pyarrow().to_pylist()
-    fates = ", ".join(f"{count(total[fate])} {fate}" for fate in _FATES)
-    headline = f"{plural(total['lines'], 'line')} in {plural(total['files'], 'file')}: {fates}."
+    counts = ", ".join(f"{count(total[kind])} {kind}" for kind in _LINE_COUNTS)
+    headline = f"{plural(total['lines'], 'line')} in {plural(total['files'], 'file')}: {counts}."
     first = problems.order_by("severity", "file", "line", "message").limit(_LISTED)
     table = fetch(first.select("file", "line", problem="message"))
     if len(table):

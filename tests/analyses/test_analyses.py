@@ -162,8 +162,8 @@ def test_the_planted_prompt_change(sample):
 
 
 def test_the_planted_cost_outlier(sample):
-    dearest = sample.runs.order_by(sample.runs.cost_usd.desc()).limit(1).run_id.to_list()
-    assert values(ea.cost_breakdown(sample, by="run_id"), "run_id")[:1] == dearest
+    most_expensive = sample.runs.order_by(sample.runs.cost_usd.desc()).limit(1).run_id.to_list()
+    assert values(ea.cost_breakdown(sample, by="run_id"), "run_id")[:1] == most_expensive
 
 
 def test_runs_that_interleave_without_ids_give_only_what_each_event_says(tmp_path):

@@ -72,11 +72,11 @@ def test_which_tickets_hit_ceilings(ask, events):
     every = {hit["ticket"] for hit in hits}
     assert set(ask("Which tickets hit cost ceilings before producing output?")) == every
     assert set(ask("Which tickets always hit one?")) == every == {"SHOP-77", "BILL-310", "SHIP-204"}
-    lately = [
+    recent = [
         hit["ticket"] for hit in hits if hit["phase"] == "refine" and hit["ts"] > "2026-05-25"
     ]
     found = ask("Which tickets hit one in the refine phase last week?")
-    assert sorted(found) == sorted(lately) == ["BILL-310", "SHOP-77"]
+    assert sorted(found) == sorted(recent) == ["BILL-310", "SHOP-77"]
 
 
 def test_why_a_pull_request_opened_as_a_draft(ask):

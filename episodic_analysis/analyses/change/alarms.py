@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.change.signals import Signal
-from episodic_analysis.analyses.change.suspects import Lineup, Suspect
+from episodic_analysis.analyses.change.suspects import Candidates, Suspect
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Rise, rises
 
 FALSE_ALARMS = 0.05
@@ -52,9 +52,11 @@ def findings(signals: list[Signal], runs: pd.DataFrame, tools: pd.DataFrame) -> 
         together = np.unique(names[(starts <= alarm.raised) & (alarm.start <= raises)])
         if len(together) >= _MANY_TOOLS and alarm.suspect and alarm.suspect.kind == "tool":
             alarm = replace(alarm, suspect=None)
-        if home := next((finding for finding in found if finding.explains(alarm)), None):
-            home.alarms.append(alarm)
-            home.suspect, home.end = home.suspect or alarm.suspect, max(home.end, alarm.end)
+        related = next((finding for finding in found if finding.explains(alarm)), None)
+        if related:
+            related.alarms.append(alarm)
+            related.suspect = related.suspect or alarm.suspect
+            related.end = max(related.end, alarm.end)
         else:
             found.append(Finding([alarm], alarm.suspect, alarm.end))
     return sorted(found, key=lambda finding: (finding.end < len(runs), -finding.alarms[0].raised))
@@ -66,12 +68,12 @@ def _alarms(signals: list[Signal], runs: pd.DataFrame, tools: pd.DataFrame) -> l
     firsts = np.array([signal.runs[BASELINE] for signal in signals], int)
     issued = np.cumsum(np.bincount(firsts, shares, len(runs)))
     group, spaced, wave = (runs[name].to_numpy() for name in ("group", "spaced", "wave"))
-    lineup, alarms = Lineup(runs, tools), []
+    candidates, alarms = Candidates(runs, tools), []
     for signal, share in zip(signals, shares, strict=True):
         at = signal.runs
         alpha = FALSE_ALARMS * share / np.maximum(issued[at], share)
         for rise in rises(signal.series, alpha, group[at], spaced[at], wave[at]):
             gone = len(runs) - at[-1] > _GONE * np.diff(at[rise.start - 1 :]).mean()
             places = np.r_[at, at[-1] + 1 if gone else len(runs)][list(rise[:3])]
-            alarms.append(Alarm(signal, rise, lineup.suspect(signal, rise), *map(int, places)))
+            alarms.append(Alarm(signal, rise, candidates.suspect(signal, rise), *map(int, places)))
     return alarms

@@ -16,7 +16,7 @@ from episodic_analysis.display.words import count, plural
 
 @dataclass(frozen=True)
 class Measure:
-    """A column of an analysis that is divided by the number of runs, and how to speak of it."""
+    """A column that is divided by the number of runs, and the words that describe it."""
 
     column: str
     quotient: str  # the column that holds the result
@@ -24,7 +24,7 @@ class Measure:
     axis: str
     whole: str | None = None  # what the sum over all rows is called, if the rows add up
     new: str = "is new"
-    calm: str = "nothing is new and nothing grew"
+    unchanged: str = "nothing is new and nothing grew"
     beside: Sequence[str] = ()  # more columns of the baseline to keep
     name: Callable[[Row, Sequence[str]], str] = group_name
 
@@ -72,12 +72,12 @@ def against(
     if not runs_before:
         return replace(report, notes=["The baseline has no runs to compare with.", *report.notes])
 
-    findings = [*_risen(table, keys, measure), *_in_all(table[now], earlier[was], measure)]
+    findings = [*_risen(table, keys, measure), *_total_change(table[now], earlier[was], measure)]
     sentence = f"Against the baseline, {findings[0]}." if findings else ""
     notes = [f"Also against the baseline: {'; '.join(findings[1:])}."] if findings[1:] else []
     notes.append(
         f"The baseline has {plural(runs_before, 'run')} to compare with these {count(runs)}. "
-        "Changes are as counted; only a comparison tells whether one is more than chance."
+        "Use compare to test whether a change is more than chance."
     )
     gone = matched.merge(table[keys], on=keys, how="left", indicator="_found")
     if len(gone := gone[(gone["_found"] == "left_only") & (gone[was] > 0)]):
@@ -95,7 +95,9 @@ def _per_run(amounts: "pd.Series[Any]", runs: int) -> "pd.Series[float]":
     return amounts.astype(float) / (runs or float("nan"))
 
 
-def _in_all(now: "pd.Series[float]", before: "pd.Series[float]", measure: Measure) -> list[str]:
+def _total_change(
+    now: "pd.Series[float]", before: "pd.Series[float]", measure: Measure
+) -> list[str]:
     if not measure.whole or any(len(side) and side.isna().all() for side in (now, before)):
         return []
     if measure.value(before.sum()) == measure.value(now.sum()):
@@ -105,16 +107,18 @@ def _in_all(now: "pd.Series[float]", before: "pd.Series[float]", measure: Measur
 
 def _risen(table: pd.DataFrame, keys: list[str], measure: Measure) -> list[str]:
     """The old row that grew most and the largest new one, the greater change first."""
-    is_new, said = table["is_new"].fillna(False), []
+    is_new, text = table["is_new"].fillna(False), []
     if grown := top(table[~is_new], measure.change):
         span = measure.span(grown[measure.earlier], grown[measure.quotient])
-        said.append(f"{measure.name(grown, keys)} rose {span}")
+        text.append(f"{measure.name(grown, keys)} rose {span}")
     if new := top(table[is_new], measure.change):
         more = f" (one of {count(is_new.sum())} such)" if is_new.sum() > 1 else ""
         value = measure.value(new[measure.quotient])
         leads = not grown or new[measure.change] > grown[measure.change]
-        said.insert(not leads, f"{measure.name(new, keys)} {measure.new}{more}, at {value}")
-    return said or [measure.calm] * bool(table[measure.change].notna().any())
+        text.insert(0 if leads else 1, f"{measure.name(new, keys)} {measure.new}{more}, at {value}")
+    if not text and table[measure.change].notna().any():
+        return [measure.unchanged]
+    return text
 
 
 def _chart(table: pd.DataFrame, keys: list[str], measure: Measure, title: str) -> Any:

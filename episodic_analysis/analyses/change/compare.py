@@ -16,11 +16,11 @@ from episodic_analysis.display.words import listing, plain, plural
 from episodic_analysis.log import Log, require_logs
 
 FALSE_VERDICTS = 0.05
-_MOST_UNPRICED = 0.2  # past this share of a side's runs, those left may not speak for it
-_DUST = 1e-6  # of a value: the margin that the tests leave for rounding, where nothing varies
+_MAX_UNPRICED = 0.2  # past this share of a side's runs, the rest may not represent it
+_ROUNDING = 1e-6  # of a value: the margin that the tests leave for rounding, where nothing varies
 _FIGURES = ("before", "after", "change", "adjusted_change", "low", "high")
 # Runs that stop early leave the easy successes, and never reach the tools that fail.
-_FLATTERED_BY_FAILURE = ("turns", "duration", "tool_error_rate")
+_BIASED_BY_FAILURES = ("turns", "duration", "tool_error_rate")
 
 
 class _Metric(NamedTuple):
@@ -50,7 +50,7 @@ def compare(before: Log, after: Log) -> Report:
     require_logs(after)
     logs = {"Before": before, "After": after}
     runs = {side: cohorts.finished_runs(log) for side, log in logs.items()}
-    none = "No run is over, and fit for per-run figures."
+    none = "There are no finished runs to compare."
     empty = [f"{side}: {why_empty(logs[side], none)}" for side in logs if runs[side].empty]
     report = judge(*runs.values())
     return replace(report, notes=[*empty, *report.notes])
@@ -63,14 +63,14 @@ def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
     metrics, metric_notes = _metrics(runs)
     table = _table(metrics, paired)
     sizes = [int((runs["after"] == side).sum()) for side in (False, True)]
-    gaps = _gaps(table, metrics) + _withhold_flattery(table, metrics)
+    gaps = _missing_verdicts(table, metrics) + _suppress_biased_verdicts(table, metrics)
     notes = [*overlap, *gaps, *ticket_notes, *cohorts.model_mix(runs), *metric_notes]
     for name in table.index[(table["verdict"] != "unclear") & paired]:
-        notes += _moved(metrics[name], rose=table["verdict"][name] == "worse")
+        notes += _tickets_that_moved(metrics[name], rose=table["verdict"][name] == "worse")
     if table["low"].notna().any():
         notes.append(
             f"{plural(sizes[0], 'run')} before, {sizes[1]:,} after. If nothing changed, the chance "
-            f"of any verdict is at most {FALSE_VERDICTS:.0%}. Unclear is no proof of no change: "
+            f"of any verdict is at most {FALSE_VERDICTS:.0%}. Unclear does not mean unchanged: "
             "the interval says how large a change could hide."
         )
     headline = _headline(table, metrics, sizes)
@@ -95,8 +95,9 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
     graded = bool((by_side["succeeded"].any() | ~by_side["unknown"].any()).all())
     judged, good = ~(unknown & graded), succeeded | (unknown & (not graded))
     priced = runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
-    unpriced = (~priced)[judged].groupby(runs["after"]).mean().max() > _MOST_UNPRICED
-    bought = "success" if graded else "run" if good.all() else "finished run"
+    unpriced = (~priced)[judged].groupby(runs["after"]).mean().max() > _MAX_UNPRICED
+    ungraded_unit = "run" if good.all() else "finished run"
+    cost_unit = "success" if graded else ungraded_unit
     metrics = {
         "failure_rate": _Metric(
             "failure rate",
@@ -105,7 +106,7 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
             "" if graded else "the logs don't say which runs succeeded (see with_outcomes)",
         ),
         "cost": _Metric(
-            f"cost per {bought}",
+            f"cost per {cost_unit}",
             "usd",
             ratio(judged & priced, runs["cost_usd"], good),
             "too many runs have an unknown cost" if unpriced and priced.any() else "",
@@ -116,7 +117,7 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
             "tool error rate", "share", ratio(runs["calls"] > 0, runs["errors"], runs["calls"])
         ),
     }
-    kept = "succeeded" if graded else "did not break down"
+    kept = "succeeded" if graded else "finished"
     note = f"Turns and duration are over the runs that {kept}. Cost includes what the rest spent."
     notes = [] if good[judged].all() else [note]
     left_out = {
@@ -135,7 +136,9 @@ def _table(metrics: dict[str, _Metric], paired: bool) -> pd.DataFrame:
     for name, metric in metrics.items():
         columns = (metric.runs[c].to_numpy() for c in ("total", "count", "after", "group"))
         total, count, after, group = columns
-        row = rows[name] = {**dict.fromkeys(_FIGURES, np.nan), "verdict": "unclear"}
+        row: dict[str, Any] = dict.fromkeys(_FIGURES, np.nan)
+        row["verdict"] = "unclear"
+        rows[name] = row
         for side, on in (("before", ~after), ("after", after)):
             row[side] = total[on].sum() / count[on].sum() if count[on].any() else np.nan
             row[f"runs_{side}"] = int(on.sum())
@@ -150,13 +153,15 @@ def _table(metrics: dict[str, _Metric], paired: bool) -> pd.DataFrame:
         limit = 1 if metrics[name].unit == "share" else np.inf
         rows[name]["low"], rows[name]["high"] = max(low, -limit), min(high, limit)
         if (row := rows[name])["verdict"] == "unclear":
-            dust = _DUST * (max(row["before"], row["after"]) or 1)
-            row |= {figure: 0.0 for figure in _FIGURES[2:] if abs(row[figure]) < dust}
+            rounding = _ROUNDING * (max(row["before"], row["after"]) or 1)
+            row |= {figure: 0.0 for figure in _FIGURES[2:] if abs(row[figure]) < rounding}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def _gaps(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list[str]:
-    too_few = f"too little data (each side needs {permutation.FEWEST} independent runs or tickets)"
+def _missing_verdicts(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list[str]:
+    too_few = (
+        f"too little data (each side needs {permutation.MIN_UNITS} independent runs or tickets)"
+    )
     reasons: dict[str, list[str]] = {}
     for name in table.index[table["low"].isna()]:
         metric = metrics[name]
@@ -165,8 +170,8 @@ def _gaps(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list[str]:
     return [f"No verdict on {listing(names)}: {why}." for why, names in reasons.items()]
 
 
-def _withhold_flattery(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list[str]:
-    names = [name for name in _FLATTERED_BY_FAILURE if table["verdict"][name] == "better"]
+def _suppress_biased_verdicts(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list[str]:
+    names = [name for name in _BIASED_BY_FAILURES if table["verdict"][name] == "better"]
     if table["verdict"]["failure_rate"] != "worse" or not names:
         return []
     table.loc[names, ["low", "high"]], table.loc[names, "verdict"] = np.nan, "unclear"
@@ -174,7 +179,7 @@ def _withhold_flattery(table: pd.DataFrame, metrics: dict[str, _Metric]) -> list
     return [f"No verdict on {fell}: more runs fail, and failing sooner could explain the fall."]
 
 
-def _moved(metric: _Metric, rose: bool) -> list[str]:
+def _tickets_that_moved(metric: _Metric, rose: bool) -> list[str]:
     """The tickets that did most to move a metric the way it went."""
     sums = metric.runs.groupby(["ticket", "after"])[["total", "count"]].sum()
     sums = sums[sums["count"] > 0]
@@ -206,8 +211,8 @@ def _headline(table: pd.DataFrame, metrics: dict[str, _Metric], sizes: list[int]
         if row["change"] * row["adjusted_change"] <= 0:
             figures = f"ticket for ticket, though {figures} overall"
         found[row["verdict"]].append(f"{metric.words} ({figures})")
-    said = [f"{verdict.title()}: {listing(parts)}." for verdict, parts in found.items() if parts]
-    return " ".join(said) or f"No clear difference between {between}."
+    text = [f"{verdict.title()}: {listing(parts)}." for verdict, parts in found.items() if parts]
+    return " ".join(text) or f"No clear difference between {between}."
 
 
 def _chart(table: pd.DataFrame, title: str) -> Any:

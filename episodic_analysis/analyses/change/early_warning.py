@@ -17,14 +17,14 @@ from episodic_analysis.display.words import listing, plain, plural, when
 from episodic_analysis.log import Log, require_logs
 
 _SHOWN = ("signal", "tool", "started_at", "alarm_at", "before", "after", "suspect", "still_raised")
+_TIME = "datetime64[us, UTC]"
 _TYPES = {
-    **{"signal": "str", "started_at": "datetime64[us, UTC]", "alarm_at": "datetime64[us, UTC]"},
-    **{"before": "float", "after": "float", "suspect": "str", "still_raised": "bool"},
-    **{"cleared_at": "datetime64[us, UTC]", "suspect_kind": "str", "tool": "str", "also": "object"},
-    **{"runs": "int", "example_run_id": "str", "unit": "str"},
-}
-_LEAST_RUNS, _LEAST_WAVES = 2 * BASELINE, 10
-_TOLD, _POINTS = 5, 40
+    "signal": "str", "started_at": _TIME, "alarm_at": _TIME, "before": "float", "after": "float",
+    "suspect": "str", "still_raised": "bool", "cleared_at": _TIME, "suspect_kind": "str",
+    "tool": "str", "also": "object", "runs": "int", "example_run_id": "str", "unit": "str",
+}  # fmt: skip
+_MIN_RUNS_TO_WATCH, _MIN_WAVES = 2 * BASELINE, 10
+_DESCRIBED, _POINTS = 5, 40
 
 
 def early_warning(log: Log) -> Report:
@@ -52,17 +52,19 @@ def watch(runs: pd.DataFrame, tools: pd.DataFrame, tz: str) -> Report:
     runs, tools = in_order(runs, tools)
     watched = signals(runs, tools)
     weighed = int((runs["spaced"] | (runs.groupby("group").cumcount() >= BASELINE)).sum())
-    lack = _lack(given, runs, weighed)
+    lack = _why_too_little(given, runs, weighed)
     found = [] if lack else findings(watched, runs, tools)
     rows = [_row(finding, runs) for finding in found]
     table = pd.DataFrame(rows, columns=list(_TYPES)).astype(_TYPES)
-    notes = [_sentence(f, row, tz) for f, row in zip(found[:_TOLD], rows, strict=False)]
+    notes = [_sentence(f, row, tz) for f, row in zip(found[:_DESCRIBED], rows, strict=False)]
     title = notes.pop(0) if found else lack or f"No alarm in {plural(len(runs), 'run')}."
-    count = f"{plural(len(table), 'alarm')}, {table['still_raised'].sum():,} still raised. "
-    headline = count * (len(table) > 1) + title
+    headline = title
+    if len(table) > 1:
+        raised = table["still_raised"].sum()
+        headline = f"{plural(len(table), 'alarm')}, {raised:,} still raised. {title}"
     notes += [
         f"With {plain(finding.alarms[0].signal.words, 80)}, these rose too: {listing(others)}."
-        for finding in found[:_TOLD]
+        for finding in found[:_DESCRIBED]
         if (others := _others(finding))
     ]
     if not lack:
@@ -84,19 +86,19 @@ def watch(runs: pd.DataFrame, tools: pd.DataFrame, tz: str) -> Report:
     return Report("Early warning", table, headline, notes, draw, _SHOWN)
 
 
-def _lack(given: int, runs: pd.DataFrame, weighed: int) -> str:
+def _why_too_little(given: int, runs: pd.DataFrame, weighed: int) -> str:
     """Why these runs can't be watched, if they can't."""
     if given and runs.empty:
         return "The logs have no times, so nothing can be watched for a change."
-    if weighed < _LEAST_RUNS:
+    if weighed < _MIN_RUNS_TO_WATCH:
         some = plural(weighed, "run")
         if weighed < len(runs):
             some = f"without quick repeats of a ticket, {len(runs):,} runs count as {weighed}"
-        return f"Too little data to watch: {some}, of {_LEAST_RUNS} needed."
-    if (waves := runs["wave"].nunique()) < _LEAST_WAVES:
+        return f"Too little data to watch: {some}, of {_MIN_RUNS_TO_WATCH} needed."
+    if (waves := runs["wave"].nunique()) < _MIN_WAVES:
         return (
             f"Too little data to watch: the runs overlap in time, and came in "
-            f"{plural(waves, 'wave')}, of {_LEAST_WAVES} needed."
+            f"{plural(waves, 'wave')}, of {_MIN_WAVES} needed."
         )
     return ""
 
@@ -113,7 +115,7 @@ def _row(finding: Finding, runs: pd.DataFrame) -> dict[str, Any]:
         "signal": signal.name,
         "started_at": runs["at"][first.start],
         "alarm_at": runs["known_at"][first.raised],
-        "before": signal.series.level(first.rise.calm),
+        "before": signal.series.level(first.rise.stable),
         "after": signal.series.level(raised),
         "suspect": blamed and blamed.name,
         "still_raised": finding.end == len(runs),

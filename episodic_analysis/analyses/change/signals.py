@@ -13,7 +13,7 @@ from episodic_analysis.log import Log
 
 _WARNING_EVENTS = ("error", "compaction", "cost_ceiling")
 _LONG_RUN = pd.Timedelta(hours=1)
-# A ticket's run this soon after its last, in time or in runs, may be a retry with the same fate.
+# A ticket's run this soon after its last, in time or in runs, may be a retry with the same result.
 _BURST, _BURST_RUNS = pd.Timedelta(hours=6), 10
 _LONGEST_WAVE = pd.Timedelta(minutes=10)
 
@@ -58,8 +58,8 @@ def in_order(runs: pd.DataFrame, tools: pd.DataFrame) -> tuple[pd.DataFrame, pd.
     """Line up the runs that have times. `known_at` is when a run and all before it were over."""
     runs = runs.dropna(subset=["started_at", "ended_at"])
     started, ended = (pd.to_datetime(runs[n], utc=True) for n in ("started_at", "ended_at"))
-    # In order of ending, a batch launched together would seem to grow longer and dearer. In order
-    # of starting, one session that is resumed for weeks would hold up every alarm.
+    # In order of ending, a batch launched together would seem to grow longer and cost more. In
+    # order of starting, one session that is resumed for weeks would hold up every alarm.
     at = started.mask(ended - started > _LONG_RUN, ended - _LONG_RUN)
     runs = runs.assign(at=at, ended_at=ended).sort_values(["at", "run_id"], ignore_index=True)
     position = pd.Series(runs.index)
@@ -85,7 +85,7 @@ def _waves(starts: pd.Series, ends: pd.Series) -> np.ndarray:
 
 
 def signals(runs: pd.DataFrame, tools: pd.DataFrame) -> list[Signal]:
-    """Those with more than a baseline of runs. The tools' come first, as the more telling."""
+    """The signals with enough runs. Signals of tools come first, being more specific."""
     return [signal for signal in _signals(runs, tools) if len(signal.runs) > BASELINE]
 
 

@@ -15,7 +15,7 @@ from episodic_analysis.display.words import compact, count, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 
 _TITLE = "Cache misses"
-_LEAST_TOKENS, _LEAST_SHARE = 2048, 0.1
+_MIN_TOKENS, _MIN_SHARE = 2048, 0.1
 _SHORT_LIFE_MS, _LONG_LIFE_MS = 5 * 60_000, 60 * 60_000
 # No model answers this fast. Such times are of a copy, as of the history that opens a Codex fork.
 _COPIED_MS = 50
@@ -28,16 +28,16 @@ _REMEDIES = {
     "unknown": "An idle gap or a changed prefix: these requests have no times of their own.",
 }
 _COLUMNS = [
-    *("cause", "misses", "tokens", "cost_usd", "unpriced_misses"),
-    *("example_run_id", "file", "line", "remedy"),
-]
+    "cause", "misses", "tokens", "cost_usd", "unpriced_misses", "example_run_id", "file", "line",
+    "remedy",
+]  # fmt: skip
 
 
 def cache_misses(log: Log) -> Report:
     """What did it cost to send again what the prompt cache could have held, and why?
 
     One row a likely `cause`: its `misses`, their `tokens`, `cost_usd` beyond the price of reading
-    them from the cache, `unpriced_misses` left out of that cost, the dearest miss
+    them from the cache, `unpriced_misses` left out of that cost, the largest miss
     (`example_run_id`, `file`, `line`), and a `remedy`.
 
     >>> sorted(ea.cache_misses(ea.sample()).table.cause)
@@ -106,7 +106,7 @@ def missed_requests(log: Log) -> ibis.Table:
     )
     tokens = ibis.least(_.before, _.context_tokens) - _.read
     missed = paired.mutate(tokens=tokens).filter(
-        _.tokens > _LEAST_TOKENS, _.tokens > _.before * _LEAST_SHARE
+        _.tokens > _MIN_TOKENS, _.tokens > _.before * _MIN_SHARE
     )
     cause = ibis.cases(
         (missed.after_compaction, "compaction"),
@@ -132,7 +132,7 @@ def _requests(log: Log) -> ibis.Table:
 
 def _by_cause(missed: ibis.Table) -> pd.DataFrame:
     cause = ibis.window(group_by="cause")
-    dearest = [_.cost_usd.fill_null(0).round(8).desc(), _.tokens.desc(), _.run_id, _.step]
+    by_cost = [_.cost_usd.fill_null(0).round(8).desc(), _.tokens.desc(), _.run_id, _.step]
     causes = missed.select(
         *("cause", "file", "line"),
         misses=_.tokens.count().over(cause),
@@ -140,7 +140,7 @@ def _by_cause(missed: ibis.Table) -> pd.DataFrame:
         cost_usd=_.cost_usd.sum().over(cause),
         unpriced_misses=_.cost_usd.isnull().ifelse(1, 0).sum().over(cause),
         example_run_id=_.run_id,
-        place=ibis.row_number().over(ibis.window(group_by="cause", order_by=dearest)),
+        place=ibis.row_number().over(ibis.window(group_by="cause", order_by=by_cost)),
     )
     table = fetch(causes.filter(_.place == 0))
     table["remedy"] = table.cause.map(_REMEDIES)
@@ -164,7 +164,8 @@ def _headline(table: pd.DataFrame, spend_usd: float | None) -> str:
         found += f" sent {compact(table.tokens.sum())} tokens again, at an unknown price"
         part = f"{compact(top.tokens)} tokens"
     else:
-        found += f" cost {'at least ' * bool(table.unpriced_misses.any())}{usd(cost)}"
+        verb = "cost at least" if table.unpriced_misses.any() else "cost"
+        found += f" {verb} {usd(cost)}"
         found += f", {percent(cost / spend_usd)} of spend" if spend_usd else ""
         part = usd(top.cost_usd)
     if len(table) == 1:

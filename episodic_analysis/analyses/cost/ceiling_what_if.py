@@ -23,9 +23,9 @@ _COLUMNS = [
     *("cap_usd", "saved_usd", "saved_share", "successes_lost"),
     *("runs_stopped", "unknown_outcomes", "example_run_id"),
 ]
-_LADDERS = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
-_MOST_CAPS = 10
-_DUST_USD = 1e-9  # ten cents and twenty cents don't pass a cap of thirty
+_ROUND_NUMBERS = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
+_MAX_CAPS = 10
+_ROUNDING_USD = 1e-9  # ten cents and twenty cents don't pass a cap of thirty
 _FEW_RUNS = 20
 
 
@@ -34,7 +34,7 @@ def ceiling_what_if(
 ) -> Report:
     """What if each run had been stopped once its spend, or its spend in `phase`, passed a cap?
 
-    One row a cap, in dollars; by default, round ones from the median run to the dearest.
+    One row a cap, in dollars; by default, round ones from the median run to the largest.
     `saved_usd` is what the `runs_stopped` spent afterwards. `successes_lost` counts those that
     succeeded; it is unknown where there are none but some have `unknown_outcomes`.
 
@@ -49,10 +49,10 @@ def ceiling_what_if(
     capped = charges.cost if phase is None else (charges.phase == phase).ifelse(charges.cost, 0)
     charges = charges.mutate(capped=capped)
     facts = _facts(charges)
-    if not facts["dearest"]:
-        headline = why_empty(log, _lacking(charges, phase))
+    if not facts["largest"]:
+        headline = why_empty(log, _why_no_costs(charges, phase))
         return Report(_TITLE, pd.DataFrame(columns=_COLUMNS), headline)
-    table = _stopped(charges, chosen or _round_caps(facts["median"], facts["dearest"]))
+    table = _stopped(charges, chosen or _round_caps(facts["median"], facts["largest"]))
     if chosen is None:  # a higher cap that saves nothing is not worth a row
         table = table[(table.saved_usd > 0) | (table.index == 0)].reset_index(drop=True)
     table["saved_share"] = table.saved_usd / facts["spend_usd"]
@@ -68,14 +68,14 @@ def _checked(caps: Any) -> list[float]:
     return sorted({float(cap) for cap in given})
 
 
-def _round_caps(median: float, dearest: float) -> list[float]:
+def _round_caps(median: float, largest: float) -> list[float]:
     """From the last round number below the median, in the finest steps that make a short list."""
-    powers = range(math.floor(math.log10(median)) - 1, math.floor(math.log10(dearest)) + 1)
-    for ladder in _LADDERS:
-        rungs = [float(f"{rung}e{power}") for power in powers for rung in ladder]
-        lowest = max(rung for rung in rungs if rung < median * (1 - 1e-9))
-        caps = [rung for rung in rungs if lowest <= rung < dearest * (1 - 1e-9)]
-        if len(caps) <= _MOST_CAPS:
+    powers = range(math.floor(math.log10(median)) - 1, math.floor(math.log10(largest)) + 1)
+    for series in _ROUND_NUMBERS:
+        numbers = [float(f"{number}e{power}") for power in powers for number in series]
+        lowest = max(number for number in numbers if number < median * (1 - 1e-9))
+        caps = [number for number in numbers if lowest <= number < largest * (1 - 1e-9)]
+        if len(caps) <= _MAX_CAPS:
             break
     return caps
 
@@ -93,7 +93,7 @@ def _facts(charges: ibis.Table) -> dict[str, Any]:
             runs=_.count(where=_.capped > 0),
             spend_usd=_.cost.sum(),
             median=_.capped.nullif(0).median(),
-            dearest=_.capped.max(),
+            largest=_.capped.max(),
             in_totals=_.in_totals.sum() / _.capped.sum().nullif(0),
             unphased=_.unphased.sum() / _.cost.sum().nullif(0),
             at_ceiling=_.count(where=_.hit_ceiling),
@@ -114,7 +114,7 @@ def _stopped(charges: ibis.Table, caps: list[float]) -> pd.DataFrame:
         later=_.cost.sum().over(ibis.window(group_by="run_id")) - _.cost.sum().over(so_far),
     )
     limits = ibis.memtable({"cap_usd": caps}, schema={"cap_usd": "float64"})
-    limit = limits.cap_usd + _DUST_USD
+    limit = limits.cap_usd + _ROUNDING_USD
     passing = running.join(limits, [running.spent - running.capped <= limit, limit < running.spent])
     # The request that passes the cap is paid in full. A total stands for many, so it is cut.
     stops = passing.mutate(saved=_.later + _.is_call.ifelse(0, _.spent - _.cap_usd))
@@ -132,13 +132,13 @@ def _stopped(charges: ibis.Table, caps: list[float]) -> pd.DataFrame:
     table = pd.DataFrame({"cap_usd": caps}).merge(fetch(by_cap), how="left", on="cap_usd")
     counts = ["successes_lost", "runs_stopped", "unknown_outcomes"]
     table[counts] = table[counts].fillna(0).astype("int64")
-    table["saved_usd"] = table.saved_usd.where(table.saved_usd > _DUST_USD, 0.0)
+    table["saved_usd"] = table.saved_usd.where(table.saved_usd > _ROUNDING_USD, 0.0)
     unknown = (table.successes_lost == 0) & (table.unknown_outcomes > 0)
     table["successes_lost"] = table.successes_lost.astype("Int64").mask(unknown)
     return table
 
 
-def _lacking(charges: ibis.Table, phase: str | None) -> str:
+def _why_no_costs(charges: ibis.Table, phase: str | None) -> str:
     priced = charges.filter(_.cost > 0).select("phase").distinct().to_pyarrow()["phase"]
     if phase is None or not len(priced):
         return "These logs give no run a cost of its own, so what a cap would save is unknown."
@@ -152,9 +152,9 @@ def _headline(table: pd.DataFrame, scope: str) -> str:
     saving = table[table.saved_usd > 0]
     if saving.empty:
         lowest = table.sort_values("cap_usd").iloc[0]
-        said = f"A cap of {usd(lowest.cap_usd)} or more {scope} would have saved nothing"
+        text = f"A cap of {usd(lowest.cap_usd)} or more {scope} would have saved nothing"
         loses = pd.notna(lowest.successes_lost) and lowest.successes_lost
-        return f"{said}; the lowest would have lost {_lost(lowest)}." if loses else f"{said}."
+        return f"{text}; the lowest would have lost {_lost(lowest)}." if loses else f"{text}."
     at_risk = saving.successes_lost.fillna(0) + saving.unknown_outcomes
     best = saving[at_risk == at_risk.min()].iloc[0]
     saved = f"{usd(best.saved_usd)} ({percent(best.saved_share)} of spend)"
@@ -168,9 +168,8 @@ def _headline(table: pd.DataFrame, scope: str) -> str:
 def _lost(row: Any) -> str:
     if not row.successes_lost:
         return "no success"
-    return "at least " * bool(row.unknown_outcomes) + plural(
-        row.successes_lost, "success", "successes"
-    )
+    lost = plural(row.successes_lost, "success", "successes")
+    return f"at least {lost}" if row.unknown_outcomes else lost
 
 
 def _notes(table: pd.DataFrame, facts: dict[str, Any], phase: str | None) -> list[str]:
@@ -192,7 +191,7 @@ def _notes(table: pd.DataFrame, facts: dict[str, Any], phase: str | None) -> lis
     if facts["at_ceiling"]:
         notes.append(
             f"{plural(facts['at_ceiling'], 'run')} already hit a ceiling. What a higher one would"
-            " cost, or rescue, can't be told from the log."
+            " cost, or rescue, is not in the log."
         )
     if facts["incomplete"]:
         unpriced = f" ({plural(facts['unpriced'], 'unpriced call')})" if facts["unpriced"] else ""

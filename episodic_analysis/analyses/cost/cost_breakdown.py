@@ -23,7 +23,7 @@ from episodic_analysis.analyses.grouping import (
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import Census, census, why_empty
+from episodic_analysis.analyses.run_counts import RunCounts, count_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, usd
@@ -42,8 +42,9 @@ def cost_breakdown(
 ) -> Report:
     """Where does the money go?
 
-    One row a group, the dearest first. `by` takes phase (the default), part (the default without
-    phases), ticket, run_id, model, agent, day, week, status or a label. `cost_usd`, the tokens and
+    One row a group, the most expensive first. `by` takes phase (the default), part (the default
+    without phases),
+    ticket, run_id, model, agent, day, week, status or a label. `cost_usd`, the tokens and
     `unpriced_calls` add up to the same totals under every grouping. `success_rate` and
     `cost_per_success` are over the `judged` runs, those with a known outcome. Groups of labels
     have a `rank` by cost per success, and parts a `remedy`.
@@ -52,7 +53,7 @@ def cost_breakdown(
     'execute'
     """
     require_logs(log, baseline)
-    runs = census(log)
+    runs = count_runs(log)
     default = "phase" if runs.phased or runs.uncounted else "part"
     keys, of_runs = grouping(log, default if by is None else by, _OWN, _TAKEN)
     table = cost_groups(log, keys, of_runs)
@@ -75,7 +76,7 @@ def cost_breakdown(
     if baseline is None:
         return report
     before = cost_groups(baseline, *grouping(baseline, keys, _OWN, _TAKEN))
-    return against(report, runs.priced, before, census(baseline).priced, keys, _MEASURE)
+    return against(report, runs.priced, before, count_runs(baseline).priced, keys, _MEASURE)
 
 
 def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
@@ -93,7 +94,7 @@ def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
         return f"The logs put the cost at {usd(0)}{besides}"
     if keys == ["part"] and _is_unsplit(table):
         return f"These logs have no priced token counts to split {spent} by{besides}"
-    # The dearest day and the dearest model say more than the dearest model of any one day.
+    # The top day and the top model say more than the top model of any one day.
     times = [key for key in TIMES if key in keys][:1]
     rest = [key for key in keys if key not in TIMES]
     shares = [_largest(table, by) for by in (rest, times) if by]
@@ -102,21 +103,21 @@ def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
 
 def _largest(table: pd.DataFrame, keys: list[str]) -> str:
     groups = table.groupby(keys, dropna=False, as_index=False)[["cost_usd", "share"]].sum()
-    [dearest] = rows_of(largest_first(groups, ["cost_usd"], []).head(1))
-    bought = PARTS[dearest["part"]].bought if keys == ["part"] else described(dearest, keys)
-    if dearest["share"] > 1 - 1e-9:
-        return f"all went on {bought}"
-    amount = f"{percent(dearest['share'])} ({usd(dearest['cost_usd'])})"
+    [largest] = rows_of(largest_first(groups, ["cost_usd"], []).head(1))
+    subject = PARTS[largest["part"]].description if keys == ["part"] else described(largest, keys)
+    if largest["share"] > 1 - 1e-9:
+        return f"all went on {subject}"
+    amount = f"{percent(largest['share'])} ({usd(largest['cost_usd'])})"
     if keys[0] in TIMES:
-        return f"the dearest {keys[0]}, {group_name(dearest, keys)}, took {amount}"
-    return f"the largest share, {amount}, went on {bought}"
+        return f"the most expensive {keys[0]}, {group_name(largest, keys)}, took {amount}"
+    return f"the largest share, {amount}, went on {subject}"
 
 
 def _is_unsplit(table: pd.DataFrame) -> bool:
     return "part" in table and not table["cost_usd"][table["part"] != "unattributed"].any()
 
 
-def _notes(table: pd.DataFrame, keys: list[str], runs: Census) -> list[str]:
+def _notes(table: pd.DataFrame, keys: list[str], runs: RunCounts) -> list[str]:
     notes = []
     if unpriced := table["unpriced_calls"].sum():
         notes.append(
@@ -145,7 +146,7 @@ def _notes(table: pd.DataFrame, keys: list[str], runs: Census) -> list[str]:
         ),
         "In the totals alone: {} that only warmed up, or interleaved without ids.": runs.uncounted,
     }
-    return notes + [said.format(plural(number, "run")) for said, number in gaps.items() if number]
+    return notes + [text.format(plural(number, "run")) for text, number in gaps.items() if number]
 
 
 def _shown(table: pd.DataFrame, keys: list[str]) -> list[str]:

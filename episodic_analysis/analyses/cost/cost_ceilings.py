@@ -5,7 +5,7 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import BARS, with_names
-from episodic_analysis.analyses.run_counts import census, counted_runs, why_empty
+from episodic_analysis.analyses.run_counts import count_runs, counted_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
@@ -32,7 +32,7 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     ['BILL-310', 'SHIP-204', 'SHOP-77']
     """
     require_logs(log, baseline)
-    table, runs = _tickets(log, output_phase), census(log)
+    table, runs = _tickets(log, output_phase), count_runs(log)
     notes = []
     has_more = runs.uncounted and log.runs.hit_ceiling.any(where=~log.runs.counted).execute()
     if len(table):
@@ -68,7 +68,7 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     if baseline is None:
         return report
     before = _tickets(baseline, output_phase)
-    return against(report, runs.runs, before, census(baseline).runs, ["ticket"], _MEASURE)
+    return against(report, runs.runs, before, count_runs(baseline).runs, ["ticket"], _MEASURE)
 
 
 def _tickets(log: Log, output_phase: str) -> pd.DataFrame:
@@ -129,9 +129,9 @@ def _is_misnamed(log: Log, phase: str) -> bool:
 
 def _headline(table: pd.DataFrame, runs: int) -> str:
     hit, early = table["runs_hit"].sum(), table["runs_before_output"].sum()
-    said = f"{count(hit)} of {plural(runs, 'run')} hit a cost ceiling"
+    text = f"{count(hit)} of {plural(runs, 'run')} hit a cost ceiling"
     if early:
-        said += f", {'all' if early == hit > 1 else count(early)} before producing any output"
+        text += f", {'all' if early == hit > 1 else count(early)} before producing any output"
     if always := table["ticket"][table["always"]].tolist():
-        said += f"; {listing(always, 3)} hit one every time"
-    return f"{said}."
+        text += f"; {listing(always, 3)} hit one every time"
+    return f"{text}."

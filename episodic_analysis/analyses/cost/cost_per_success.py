@@ -7,7 +7,7 @@ import pandas as pd
 
 from episodic_analysis.analyses.frames import Row, rows_of, top
 from episodic_analysis.analyses.grouping import BARS, group_name
-from episodic_analysis.analyses.sample_sizes import LEAST_RUNS
+from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.display import charts
 from episodic_analysis.display.words import count, plural, usd
 
@@ -16,7 +16,7 @@ _MOST_UNPRICED = 0.05  # beyond this share of its calls, a group may only look c
 
 def ranked(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Add `rank`, by cost per success or else by success rate, and sort by it."""
-    fit = (table["judged"] >= LEAST_RUNS) & table[list(keys)].notna().all(axis=1)
+    fit = (table["judged"] >= MIN_RUNS_TO_RANK) & table[list(keys)].notna().all(axis=1)
     score = -table["success_rate"]
     if table["cost_usd"].notna().any():
         fit &= table["cost_usd"].notna()
@@ -56,7 +56,7 @@ def ranking_notes(table: pd.DataFrame) -> list[str]:
     ]
     if unranked := table["rank"].isna().sum():
         notes.append(
-            f"Shown but not ranked: {plural(unranked, 'group')} with under {LEAST_RUNS} runs of "
+            f"Shown but not ranked: {plural(unranked, 'group')} with under {MIN_RUNS_TO_RANK} runs of "
             "known outcome, or with a label or prices missing."
         )
     return notes

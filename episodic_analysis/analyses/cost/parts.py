@@ -8,7 +8,7 @@ from episodic_analysis.schema import TOKENS
 
 
 class Part(NamedTuple):
-    bought: str
+    description: str
     remedy: str
 
 
@@ -54,7 +54,7 @@ def part_amounts(spend: ibis.Table) -> dict[str, dict[str, Any]]:
         amounts["unattributed"][name] = tokens * is_split.ifelse(0, 1)
         left = left - start.fill_null(0)
     amounts["output"]["output_tokens"] = spend.output_tokens
-    # A call counts under one part only. One with no price bought the unknown.
+    # A call counts under one part only. One with no price is unattributed.
     whole, has_output = amounts_of(spend), spend.output_tokens.notnull()
     amounts["output"]["llm_calls"] = whole["llm_calls"] * has_output.ifelse(1, 0)
     amounts["unattributed"]["llm_calls"] = whole["llm_calls"] * has_output.ifelse(0, 1)

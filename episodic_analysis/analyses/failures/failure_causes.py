@@ -12,8 +12,8 @@ from episodic_analysis.analyses.grouping import MANY
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     NO_OUTCOMES,
-    Census,
-    census,
+    RunCounts,
+    count_runs,
     counted_runs,
     why_empty,
 )
@@ -44,7 +44,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     0  refine  cost ceiling     4
     """
     require_logs(log, baseline)
-    runs, failures, found = census(log), faults(log), list[Habit]()
+    runs, failures, found = count_runs(log), faults(log), list[Habit]()
     if (failures["kind"] == UNEXPLAINED).any() and runs.judged > len(failures):
         used = uses(log, failures)
         found = habits(log, failures, used, runs.judged - len(failures))
@@ -76,7 +76,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     if found and (before["kind"] == UNEXPLAINED).any():
         before = with_habits(before, uses(baseline, before), found)
     measure = Measure("runs", "run_share", "of runs", "runs that failed", "failures", name=_name)
-    earlier = census(baseline).judged
+    earlier = count_runs(baseline).judged
     return against(report, runs.judged, _causes(before, log.tz), earlier, _KEYS, measure)
 
 
@@ -117,7 +117,7 @@ def _name(row: Row, _: Sequence[str] = ()) -> str:
 
 
 def _headline(
-    log: Log, table: pd.DataFrame, runs: Census, found: list[Habit], endings: list[Row]
+    log: Log, table: pd.DataFrame, runs: RunCounts, found: list[Habit], endings: list[Row]
 ) -> str:
     if not runs.runs:
         return why_empty(log, "These logs hold only warm-ups, or runs that can't be told apart.")
@@ -155,7 +155,7 @@ def _headline(
     return f"{said}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}."
 
 
-def _notes(table: pd.DataFrame, runs: Census, found: list[Habit], endings: list[Row]) -> list[str]:
+def _notes(table: pd.DataFrame, runs: RunCounts, found: list[Habit], endings: list[Row]) -> list[str]:
     notes = []
     if found:
         told = (

@@ -46,17 +46,17 @@ def pass_rates(log: Log, baseline: Log | None = None) -> Report:
             )
         if unnamed := (found["runs"] * found["tickets"])[~found["named"]].sum():
             notes.append(f"Left out: {plural(unnamed, 'run')} with no ticket.")
-    said = headline
+    text = headline
     if baseline is not None:
         before = _rates(_records(baseline)).set_index("k").add_prefix("baseline_")
         table = table.join(before, on="k")
         table["change_pass_all"] = table["pass_all"] - table["baseline_pass_all"]
         if len(table) and len(before):
             was, now = map(percent, table.loc[0, ["baseline_pass_all", "pass_all"]])
-            said += f" Against the baseline, one attempt's chance went from {was} to {now}."
+            text += f" Against the baseline, one attempt's chance went from {was} to {now}."
         elif len(table):
             notes.append("The baseline has no runs to compare with.")
-    return Report("Pass rates", table, said, notes, lambda: _chart(table, headline))
+    return Report("Pass rates", table, text, notes, lambda: _chart(table, headline))
 
 
 def _records(log: Log) -> pd.DataFrame:
@@ -84,23 +84,23 @@ def _rates(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _typical(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows that rest on only a few of the tickets tell of those tickets, not of the agent."""
+    """Rows that rest on only a few of the tickets describe those tickets, not the agent."""
     return table.query("tickets * 2 > tickets.max()")
 
 
 def _headline(table: pd.DataFrame) -> str:
     rows = rows_of(_typical(table).head(10))
     first = rows[0]
-    said = (
+    text = (
         f"Over {plural(first['tickets'], 'ticket')}, "
         f"one attempt succeeds {percent(first['pass_all'])} of the time"
     )
     if len(rows) == 1:
-        return f"{said}; too few were tried again to say how reliably."
+        return f"{text}; too few were tried again to say how reliably."
     last = [row for row in rows if row["tickets"] == first["tickets"] or row["k"] == 2][-1]
-    at = f" at {count(last['tickets'])} of them" * (last["tickets"] < first["tickets"])
+    at = f" at {count(last['tickets'])} of them" if last["tickets"] < first["tickets"] else ""
     return (
-        f"{said}; of {count(last['k'])} attempts{at}, all succeed {percent(last['pass_all'])} "
+        f"{text}; of {count(last['k'])} attempts{at}, all succeed {percent(last['pass_all'])} "
         f"of the time and at least one {percent(last['pass_any'])}."
     )
 

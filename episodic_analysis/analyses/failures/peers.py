@@ -1,4 +1,4 @@
-"""Holding a measure of each run against runs like it."""
+"""Comparing a measure of each run with similar runs."""
 
 from collections.abc import Mapping
 
@@ -8,16 +8,16 @@ import pandas as pd
 from episodic_analysis.analyses.statistics.tails import outlier_bound
 from episodic_analysis.display.words import listing
 
-LEAST_RUNS = 10
-_LEAST_PEERS = 5
-_LEAST_RATIO = 2
+MIN_RUNS_TO_JUDGE = 10
+_MIN_PEERS = 5
+_MIN_RATIO = 2
 _CHANCE = 0.02  # for one bound; a log meets several, for each measure
 
 
 def against_peers(
     runs: pd.DataFrame, values: pd.Series, peers: pd.Series, labels: Mapping[str, str]
 ) -> pd.DataFrame:
-    """Hold each value against the median of the narrowest group that has enough of `peers`.
+    """Compare each value with the median of the narrowest group that has enough of `peers`.
 
     `runs` has `source`, `ticket`, `model`, and the columns that `labels` gives names to. The result
     has each run's `value`, the `usual` one, `times_usual`, whether it stands `apart`, and the
@@ -26,7 +26,7 @@ def against_peers(
     values = values.astype(float).where(values > 0)
     typical = values.where(peers)
     found = pd.DataFrame({"value": values, "usual": np.nan, "peers": 0, "by": ""})
-    if typical.count() < LEAST_RUNS:
+    if typical.count() < MIN_RUNS_TO_JUDGE:
         return found.assign(times_usual=np.nan, apart=False)
     names = {"source": "format", "ticket": "ticket", "model": "model", **labels}
     varied = {key for key in names if runs[key].nunique(dropna=False) > 1}
@@ -37,7 +37,7 @@ def against_peers(
         groups = typical.groupby([np.zeros(len(runs)), *(runs[k] for k in keys)], dropna=False)
         size = groups.transform("count")
         named = runs[[key for key in keys if key not in labels]].notna().all(axis=1)
-        usual = groups.transform("median").where(values.notna() & named & (size >= _LEAST_PEERS))
+        usual = groups.transform("median").where(values.notna() & named & (size >= _MIN_PEERS))
         first = usual.notna() & found.usual.isna()
         shared = listing([names[key] for key in keys], 8)
         found["usual"], found["peers"] = found.usual.fillna(usual), found.peers.mask(first, size)
@@ -46,8 +46,8 @@ def against_peers(
         # Peers are judged among themselves, so that costly failures don't hide one.
         ratios = (values / usual).dropna()
         for judged, among in ((peers, ratios[peers]), (~peers, ratios)):
-            if len(among) >= LEAST_RUNS:
+            if len(among) >= MIN_RUNS_TO_JUDGE:
                 lower = bound.clip(upper=outlier_bound(among.to_numpy(), _CHANCE))
                 bound = bound.mask(judged & found.usual.notna(), lower)
     ratio = values / found.usual
-    return found.assign(times_usual=ratio, apart=(ratio >= _LEAST_RATIO) & (ratio > bound))
+    return found.assign(times_usual=ratio, apart=(ratio >= _MIN_RATIO) & (ratio > bound))

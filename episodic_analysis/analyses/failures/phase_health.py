@@ -4,8 +4,8 @@ import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first, top
-from episodic_analysis.analyses.run_counts import Census, census, why_empty
-from episodic_analysis.analyses.sample_sizes import LEAST_RUNS, is_rough, rough_note
+from episodic_analysis.analyses.run_counts import RunCounts, count_runs, why_empty
+from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK, is_rough, rough_note
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, percent, plural
@@ -23,7 +23,7 @@ _MEASURE = Measure(
     "failed attempts a run",
     "failed attempts a run",
     new="has begun to fail",
-    calm="no phase fails more often",
+    unchanged="no phase fails more often",
     beside=("failure_rate", "turns_p95"),
 )
 
@@ -39,7 +39,7 @@ def phase_health(log: Log, baseline: Log | None = None) -> Report:
     'validate'
     """
     require_logs(log, baseline)
-    runs = census(log)
+    runs = count_runs(log)
     table = _phases(log, runs)
     headline = _headline(table) if len(table) else why_empty(log, "These logs have no phases.")
     notes = rough_note(table, ["phase"])
@@ -69,12 +69,12 @@ def phase_health(log: Log, baseline: Log | None = None) -> Report:
     )
     if baseline is None:
         return report
-    earlier = census(baseline)
+    earlier = count_runs(baseline)
     before = _phases(baseline, earlier)
     return against(report, runs.phased, before, earlier.phased, ["phase"], _MEASURE)
 
 
-def _phases(log: Log, runs: Census) -> pd.DataFrame:
+def _phases(log: Log, runs: RunCounts) -> pd.DataFrame:
     attempts = log.phases
     if runs.uncounted:
         # Where runs interleave, an end can't be paired with its start, so only ends are attempts.
@@ -106,7 +106,7 @@ def _phases(log: Log, runs: Census) -> pd.DataFrame:
 
 def _headline(table: pd.DataFrame) -> str:
     failed, judged = table["failed"].sum(), table["judged"].sum()
-    if worst := top(table[table["runs"] >= LEAST_RUNS], "failure_rate"):
+    if worst := top(table[table["runs"] >= MIN_RUNS_TO_RANK], "failure_rate"):
         return (
             f"The {worst['phase']} phase fails most often: {count(worst['failed'])} of "
             f"{plural(worst['judged'], 'attempt')} ({percent(worst['failure_rate'])})."
@@ -116,11 +116,11 @@ def _headline(table: pd.DataFrame) -> str:
             f"{count(failed)} of {plural(judged, 'attempt')} at a phase failed, "
             "in phases with too few runs to rank."
         )
-    said = f"No phase failed in {plural(judged, 'attempt')}"
-    said = said if judged else "The logs don't say whether phases succeeded"
+    text = f"No phase failed in {plural(judged, 'attempt')}"
+    text = text if judged else "The logs don't say whether phases succeeded"
     if unfinished := table["unfinished"].sum():
-        return f"{said}, but {plural(unfinished, 'attempt')} never ended."
-    if longest := top(table[table["runs"] >= LEAST_RUNS], "turns_p50"):
+        return f"{text}, but {plural(unfinished, 'attempt')} never ended."
+    if longest := top(table[table["runs"] >= MIN_RUNS_TO_RANK], "turns_p50"):
         turns = plural(longest["turns_p50"], "turn")
-        return f"{said}; {longest['phase']} is the longest, at a median of {turns}."
-    return f"{said}."
+        return f"{text}; {longest['phase']} is the longest, at a median of {turns}."
+    return f"{text}."

@@ -9,7 +9,7 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
-from episodic_analysis.analyses.run_counts import census, why_empty
+from episodic_analysis.analyses.run_counts import count_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.report import Report
@@ -26,7 +26,7 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
 
     One row a `flag`, `set_by` and `reason`. Of its `runs`, `leaked` counts those that showed the
     flag though nothing in them set it. `phase`, `turn`, `file` and `line` are of the earliest, in
-    `example_run_id`, and `explanation` tells of that one in a sentence.
+    `example_run_id`, and `explanation` describes that one in a sentence.
 
     >>> ea.policy_flags(ea.sample().where(ticket="BILL-482")).table.set_by.tolist()
     ['blast_radius']
@@ -50,7 +50,7 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
     )
     if baseline is None:
         return report
-    runs, earlier = census(log).runs, census(baseline).runs
+    runs, earlier = count_runs(log).runs, count_runs(baseline).runs
     rows = against(report, runs, _settings(baseline), earlier, _KEYS, _MEASURE)
     # A reason often names what the run worked on, so most are new. The words are about flags.
     flags = replace(report, table=totals)
@@ -97,15 +97,14 @@ def _headline(totals: pd.DataFrame) -> str:
     if not totals["runs"].any():
         return f"Runs that can't be told apart set {listing(totals['flag'], 3)}."
     flags = rows_of(totals)
-    verbs = ["was on in", *["in"] * (len(flags) - 1)]
-    said = listing(
-        (f"{r['flag']} {v} {plural(r['runs'], 'run')}" for r, v in zip(flags, verbs, strict=True)),
-        3,
-    )
+    first, *others = flags
+    counts = [f"{first['flag']} was on in {plural(first['runs'], 'run')}"]
+    counts += [f"{row['flag']} in {plural(row['runs'], 'run')}" for row in others]
+    text = listing(counts, 3)
     leaks = [
         f"{row['flag']} leaked into {plural(row['leaks'], 'run')}" for row in flags if row["leaks"]
     ]
-    return f"The flag {said}" + (f"; {listing(leaks, 2)} that never set it." if leaks else ".")
+    return f"The flag {text}" + (f"; {listing(leaks, 2)} that never set it." if leaks else ".")
 
 
 def _chart(totals: pd.DataFrame, title: str) -> Any:

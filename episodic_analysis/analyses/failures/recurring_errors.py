@@ -9,7 +9,7 @@ from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
-from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, census, why_empty
+from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, count_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, percent, plain, plural
@@ -34,14 +34,14 @@ def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
     """Which errors keep coming back?
 
     One row a `signature`, the one that affected most `runs` first. `tool` and `command` are where
-    it is commonest, and `elsewhere` counts its other `errors`. `message`, `example_run_id`, `file`
-    and `line` are of the earliest one there. A person's refusal is no error.
+    it is most common, and `elsewhere` counts its other `errors`. `message`, `example_run_id`,
+    `file` and `line` are of the earliest one there. A person's refusal is no error.
 
     >>> ea.recurring_errors(ea.sample()).table.signature[0]
     'AssertionError: expected <n>, got <n>'
     """
     require_logs(log, baseline)
-    table, runs = _signatures(log), census(log).runs
+    table, runs = _signatures(log), count_runs(log).runs
     headline = _headline(table, runs) if len(table) else why_empty(log, "No errors were logged.")
     notes = ["An error is recovered if its tool and command later worked, or its phase succeeded."]
     report = Report(
@@ -62,7 +62,7 @@ def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
     if baseline is None:
         return report
     return against(
-        report, runs, _signatures(baseline), census(baseline).runs, ["signature"], _MEASURE
+        report, runs, _signatures(baseline), count_runs(baseline).runs, ["signature"], _MEASURE
     )
 
 

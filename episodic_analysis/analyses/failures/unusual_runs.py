@@ -8,7 +8,7 @@ import pandas as pd
 from ibis import _
 
 from episodic_analysis.analyses.failures.loops import repeated_calls
-from episodic_analysis.analyses.failures.peers import LEAST_RUNS, against_peers
+from episodic_analysis.analyses.failures.peers import MIN_RUNS_TO_JUDGE, against_peers
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.run_counts import counted_runs, why_empty
 from episodic_analysis.display import charts
@@ -22,9 +22,9 @@ _COLUMNS = [
     *("finding", "compared_with", "file", "line"),
 ]
 _SHOWN = ("run_id", "ticket", "status", "finding", "compared_with", "file", "line")
-_LEAST_EXTRA_STEPS = 5
-_LEAST_REPEATS = 5  # a call and three retries are an ordinary policy
-_HABIT_RATIO, _NOTABLE_RATIO = 2, 4
+_MIN_EXTRA_STEPS = 5
+_MIN_REPEATS = 5  # a call and three retries are an ordinary policy
+_USUAL_LOOP_RATIO, _NOTABLE_RATIO = 2, 4
 
 
 def unusual_runs(log: Log) -> Report:
@@ -67,9 +67,9 @@ def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     in_turns = runs.turns.count() >= (runs.tool_calls > 0).sum() / 2
     unit, length = ("turns", runs.turns) if in_turns else ("tool calls", runs.tool_calls)
     steps = against_peers(runs, length, whole, labels)
-    steps["apart"] &= steps.value - steps.usual >= _LEAST_EXTRA_STEPS
+    steps["apart"] &= steps.value - steps.usual >= _MIN_EXTRA_STEPS
     repeats = against_peers(runs, runs.repeats, runs.repeats.notna(), labels)
-    repeats["apart"] = (repeats.value >= _LEAST_REPEATS) & ~(repeats.times_usual < _HABIT_RATIO)
+    repeats["apart"] = (repeats.value >= _MIN_REPEATS) & ~(repeats.times_usual < _USUAL_LOOP_RATIO)
     measures = [
         repeats.assign(reason="loop", unit="calls"),
         steps.assign(reason="steps", unit=unit),
@@ -148,17 +148,17 @@ def _notes(runs: pd.DataFrame, measures: pd.DataFrame, judged: set[str]) -> list
     ]
     if lacking := [name for name in ("steps", "cost") if name not in judged]:
         notes.append(
-            f"{listing(lacking).capitalize()} can't be judged: that takes {LEAST_RUNS} runs with"
-            " a figure that didn't fail."
+            f"{listing(lacking).capitalize()} can't be judged: that takes {MIN_RUNS_TO_JUDGE} "
+            "runs with a figure that didn't fail."
         )
     if "loop" not in judged:
         notes.append("No tool call's arguments or args_hash are logged, so loops are unknown.")
-    habits = others[(others.reason == "loop") & (others.value >= _LEAST_REPEATS)]
-    polling = runs[(runs.polls >= _LEAST_REPEATS) & ~runs.index.isin(listed.index)]
+    usual_loops = others[(others.reason == "loop") & (others.value >= _MIN_REPEATS)]
+    polling = runs[(runs.polls >= _MIN_REPEATS) & ~runs.index.isin(listed.index)]
     notes += [
-        f"Left out: {plural(len(left), 'run')} that made one call {_LEAST_REPEATS} times or more,"
+        f"Left out: {plural(len(left), 'run')} that made one call {_MIN_REPEATS} times or more,"
         f" {why} ({listing(sorted(runs.run_id[left.index]), 2)})."
-        for left, why in ((habits, "as runs like them do"), (polling, "seemingly to poll"))
+        for left, why in ((usual_loops, "as runs like them do"), (polling, "seemingly to poll"))
         if len(left)
     ]
     return notes

@@ -10,10 +10,10 @@ from math import floor
 
 import numpy as np
 
-FEWEST = 5  # independent runs or groups, on each side
+MIN_UNITS = 5  # independent runs or groups, on each side
 _DRAWS = 3999
 _LARGE = 300  # with this many on the smaller side, Student's t stands in for the shuffles
-_MOST = 1500  # of the larger side, a sample of this many is shuffled
+_MAX_SHUFFLED = 1500  # of the larger side, a sample of this many is shuffled
 _TIE = 1e-7
 
 
@@ -65,13 +65,13 @@ def between_groups(
     total: np.ndarray, count: np.ndarray, after: np.ndarray, group: np.ndarray, is_rate: bool
 ) -> Difference | None:
     """Shuffle whole groups between the sides. A group that is on both swaps its two halves."""
-    if min(len(np.unique(group[(after == side) & (count > 0)])) for side in (0, 1)) < FEWEST:
+    if min(len(np.unique(group[(after == side) & (count > 0)])) for side in (0, 1)) < MIN_UNITS:
         return None
     ratio = total.sum() / count.sum()
     runs, excess, counts = _by_side(group, after, np.ones(len(group)), total - ratio * count, count)
     as_given, swapped = _moments(excess, counts), _moments(excess[:, ::-1], counts[:, ::-1])
-    least_error = _TIE * (abs(ratio) or 1)
-    change, error = _studentised(as_given.sum(0), is_rate, least_error)
+    min_error = _TIE * (abs(ratio) or 1)
+    change, error = _studentised(as_given.sum(0), is_rate, min_error)
     fewer = int((counts > 0).sum(0).min())
     if fewer >= _LARGE:
         return Difference(float(change), float(error), fewer - 1, np.empty(0))
@@ -79,13 +79,13 @@ def between_groups(
     random = np.random.default_rng(0)
     on_before, on_after = (runs > 0).T
     kinds = (on_before & ~on_after, on_after & ~on_before, on_before & on_after)
-    early, late, both = (random.permutation(np.flatnonzero(kind))[:_MOST] for kind in kinds)
+    early, late, both = (random.permutation(np.flatnonzero(kind))[:_MAX_SHUFFLED] for kind in kinds)
     sides = np.arange(len(early) + len(late)) >= len(early)
     moved = random.permuted(np.tile(sides, (_DRAWS, 1)), axis=1) != sides
     moved = np.hstack([moved, random.random((_DRAWS, len(both))) < 0.5])
     kept = np.r_[early, late, both]
     sums = as_given[kept].sum(0) + moved @ (swapped - as_given)[kept]
-    changes, errors = _studentised(sums[sums[:, 2:4].min(1) > _TIE].T, is_rate, least_error)
+    changes, errors = _studentised(sums[sums[:, 2:4].min(1) > _TIE].T, is_rate, min_error)
     # Welch's degrees of freedom lie between the smaller side's and both sides' together.
     return Difference(float(change), float(error), fewer - 1, np.sort(changes / errors))
 
@@ -98,7 +98,7 @@ def within_groups(
     shared = runs.min(1)[group] > 0
     total, count, after, group = total[shared], count[shared], after[shared], group[shared]
     fewer = runs.min(1)
-    if min(fewer.sum(), *(np.sum(count[after == side] > 0) for side in (0, 1))) < FEWEST:
+    if min(fewer.sum(), *(np.sum(count[after == side] > 0) for side in (0, 1))) < MIN_UNITS:
         return None
     size = runs.sum(1)[group]
     weight = runs[group, 1 - after] / size
@@ -138,7 +138,7 @@ def _moments(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _studentised(
-    moments: np.ndarray, is_rate: bool, least_error: float
+    moments: np.ndarray, is_rate: bool, min_error: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The change in the ratio, and its standard error by the delta method over groups."""
     counts = moments[2:4]
@@ -148,4 +148,4 @@ def _studentised(
     variance = np.einsum("i...,ij...,j...->...", slope, products, slope)
     # No failure in ten runs is no proof of a rate of zero: allow each side one more surprise.
     variance += is_rate * np.sum(counts**-2, axis=0)
-    return after - before, np.sqrt(np.maximum(variance, least_error**2))
+    return after - before, np.sqrt(np.maximum(variance, min_error**2))

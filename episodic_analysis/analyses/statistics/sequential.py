@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 BASELINE = 20  # runs that only set the odds
-LEAST_RISE = 1.2
+MIN_RISE = 1.2
 _SIZES = np.array([[1 / 8], [1 / 4], [1 / 2], [1]])  # in standard deviations
 _CLIP = 4  # so that no single run or wave is a trend
 _EARLY = 400  # three tenths of the stake go on a rise that begins within this many waves
@@ -39,7 +39,7 @@ class Rise(NamedTuple):
     start: int
     alarm: int
     end: int
-    calm: np.ndarray  # the earlier runs that were part of no rise
+    stable: np.ndarray  # the earlier runs that were part of no rise
 
 
 def rises(
@@ -47,35 +47,35 @@ def rises(
 ) -> Iterator[Rise]:
     """Each rise in turn. No later wave has a say in when an alarm is raised.
 
-    The runs of a `group` are alike, unless `spaced` apart. Those of a `wave` may share their luck.
+    The runs of a `group` are alike, unless `spaced` apart. Those of a `wave` may be correlated.
     """
     firsts = np.flatnonzero(np.diff(wave, prepend=-1))
     edges = np.r_[firsts, len(wave)]
     total, count = np.add.reduceat([series.total, series.count], firsts, axis=1)
     waves = Series(total, count, series.in_logs)
     gained = _by_wave(_gains(series, group, spaced), firsts)
-    calm = np.ones(len(firsts), bool)
+    stable = np.ones(len(firsts), bool)
     begin = 1
-    while found := _first_alarm(waves, gained, alpha[firsts], calm, begin):
+    while found := _first_alarm(waves, gained, alpha[firsts], stable, begin):
         start, alarm, before, after = found
         end = _end(waves, start, alarm, before, after)
-        start = _start(waves, calm, begin, alarm, min(2 * alarm - start + 2, end))
-        earlier = np.flatnonzero(np.repeat(calm[:start], np.diff(edges[: start + 1])))
+        start = _start(waves, stable, begin, alarm, min(2 * alarm - start + 2, end))
+        earlier = np.flatnonzero(np.repeat(stable[:start], np.diff(edges[: start + 1])))
         yield Rise(int(edges[start]), int(edges[alarm + 1]) - 1, int(edges[end]), earlier)
-        calm[start:end], begin = False, end
+        stable[start:end], begin = False, end
 
 
 def _gains(series: Series, group: np.ndarray, spaced: np.ndarray) -> np.ndarray:
     """The logarithm of what each bet returned: one row a size of rise, one column a run.
 
-    A run is held against its own group once that has a baseline. Until then it is held against
+    A run is compared with its own group once that has a baseline. Until then it is compared with
     all runs, if `spaced` from its group's last, or else not bet on.
     """
     often = np.flatnonzero(np.bincount(group)[group] > BASELINE)
     often = often[np.argsort(group[often], kind="stable")]
     pools = [(np.flatnonzero(spaced), np.zeros(spaced.sum())), (often, group[often])]
     found, known = np.zeros((len(_SIZES), len(group))), BASELINE
-    # Old and new runs need one yardstick. It is made again each time the series has doubled.
+    # Old and new runs need one scale. It is made again each time the series has doubled.
     while known < len(group):
         payout = np.exp(_SIZES * _scores(series, known))
         # One error in 200 runs may understate the rate by far, so the odds allow for one more.
@@ -97,7 +97,7 @@ def _scores(series: Series, known: int) -> np.ndarray:
     """How high the first `known` runs and as many more are, in standard deviations of the first."""
     total, count = series.total[: 2 * known], series.count[: 2 * known]
     expected = count * total[:known].sum() / count[:known].sum()
-    # Where many errors are expected each says less, since the calls of a run share their luck.
+    # Where many errors are expected each says less, since the calls of a run are correlated.
     excess = (total - expected) / (1 if series.in_logs else np.sqrt(1 + expected))
     # The floor keeps rounding errors in a constant series from counting as movement.
     scores: np.ndarray = excess / max(np.sqrt(np.mean(excess[:known] ** 2)), 1e-4)
@@ -114,7 +114,7 @@ def _by_wave(gained: np.ndarray, firsts: np.ndarray) -> np.ndarray:
 
 
 def _first_alarm(
-    series: Series, gained: np.ndarray, alpha: np.ndarray, calm: np.ndarray, begin: int
+    series: Series, gained: np.ndarray, alpha: np.ndarray, stable: np.ndarray, begin: int
 ) -> tuple[int, int, float, float] | None:
     """A rough start, the alarm, and the means before and after, for a rise from `begin` on."""
     unspent = (1 + np.arange(begin - 1, len(alpha)) / _EARLY) ** -0.5
@@ -128,20 +128,20 @@ def _first_alarm(
     is_low = so_far <= np.minimum.accumulate(so_far, axis=1)
     lows = np.maximum.accumulate(is_low * np.arange(len(alpha) - begin), axis=1)
     starts, alarms = begin + lows[wealth[:, crossed].argmax(0), crossed], begin + crossed
-    sums = np.cumsum(np.array([series.total, series.count]) * calm, axis=1)
+    sums = np.cumsum(np.array([series.total, series.count]) * stable, axis=1)
     before = np.divide(*sums[:, starts - 1])
     after = np.divide(*(sums[:, alarms] - sums[:, starts - 1]))
-    large = after > (before + np.log(LEAST_RISE) if series.in_logs else before * LEAST_RISE)
+    large = after > (before + np.log(MIN_RISE) if series.in_logs else before * MIN_RISE)
     first = large.argmax()
     found = int(starts[first]), int(alarms[first]), before[first], after[first]
     return found if large.any() else None
 
 
-def _start(series: Series, calm: np.ndarray, begin: int, alarm: int, stop: int) -> int:
+def _start(series: Series, stable: np.ndarray, begin: int, alarm: int, stop: int) -> int:
     """The likeliest place for one step up, judged by the series until `stop`."""
     from scipy.special import xlogy
 
-    sums = np.cumsum(np.array([series.total, series.count])[:, :stop] * calm[:stop], axis=1)
+    sums = np.cumsum(np.array([series.total, series.count])[:, :stop] * stable[:stop], axis=1)
     early = sums[:, begin - 1 : alarm]
     totals, counts = np.stack([early, sums[:, -1:] - early], axis=1)
     means = totals / counts

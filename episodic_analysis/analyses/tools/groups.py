@@ -62,9 +62,9 @@ def _top_errors(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
         calls=rows.count(), top_error=rows.message.min(), example_run_id=rows.run_id.max()
     )
     place = ibis.row_number().over(group_by=keys, order_by=[kinds.calls.desc(), kinds.signature])
-    commonest = kinds.mutate(rated=place).filter(ibis._.rated == 0)
-    message = commonest.top_error.coalesce(commonest.signature)
-    return fetch(commonest.select(*keys, "example_run_id", top_error=message))
+    most_common = kinds.mutate(rated=place).filter(ibis._.rated == 0)
+    message = most_common.top_error.coalesce(most_common.signature)
+    return fetch(most_common.select(*keys, "example_run_id", top_error=message))
 
 
 def _keyed(

@@ -15,7 +15,7 @@ from episodic_analysis.analyses.grouping import (
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import census, why_empty
+from episodic_analysis.analyses.run_counts import count_runs, why_empty
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
 from episodic_analysis.analyses.tools.groups import SHOWN, TAKEN, tool_groups
 from episodic_analysis.display import charts
@@ -31,7 +31,7 @@ _MEASURE = Measure(
     "failed calls a run",
     "the total",
     new="has begun to fail",
-    calm="nothing fails more often",
+    unchanged="nothing fails more often",
     beside=("error_rate", "p95_ms", "timed"),
 )
 _SLOWER = 1.5
@@ -45,7 +45,7 @@ def tool_performance(
     One row a group, the largest `total_ms` first. `by` takes tool, command, phase, agent, day,
     week, ticket, run_id, status or a label. `errors` is as logged, and includes the `refused`.
     `error_rate` is `failed` over `rated`, and neither counts refusals. `lost_ms` is the time in
-    failed calls, and `top_error` their commonest message. The percentiles are of `timed` calls.
+    failed calls, and `top_error` their most common message. The percentiles are of `timed` calls.
 
     >>> ea.tool_performance(ea.sample(), by="tool").table.tool[0]
     'run_tests'
@@ -64,7 +64,9 @@ def tool_performance(
     if baseline is None:
         return report
     before = tool_groups(baseline, *grouping(baseline, by, _OWN, TAKEN))
-    report = against(report, census(log).runs, before, census(baseline).runs, keys, _MEASURE)
+    report = against(
+        report, count_runs(log).runs, before, count_runs(baseline).runs, keys, _MEASURE
+    )
     return replace(report, headline=report.headline + _slowed(report.table, keys))
 
 
@@ -76,17 +78,17 @@ def _headline(table: pd.DataFrame, keys: list[str]) -> str:
         of = f"{plural(failing['rated'], 'call')}, {percent(failing['error_rate'])}"
         if pd.isna(failing["error_rate"]):
             of = f"{plural(failing['calls'], 'call')}, the rest with no outcome logged"
-        said = f"{worst} has the most failures ({count(failing['failed'])} of {of})"
+        text = f"{worst} has the most failures ({count(failing['failed'])} of {of})"
     elif rated := table["rated"].sum():
-        said = f"No tool call failed, of {count(rated)} with an outcome"
+        text = f"No tool call failed, of {count(rated)} with an outcome"
     else:
-        said = f"The logs give no outcome for {calls}"
+        text = f"The logs give no outcome for {calls}"
     if not slow:
-        return f"{said}." if table["timed"].any() else f"{said}; no call is timed."
+        return f"{text}." if table["timed"].any() else f"{text}; no call is timed."
     time = duration(slow["total_ms"])
     if failing and worst == slowest:
-        return f"{said} and takes the most time ({time})."
-    return f"{said}; {slowest} takes the most time ({time} in {plural(slow['timed'], 'call')})."
+        return f"{text} and takes the most time ({time})."
+    return f"{text}; {slowest} takes the most time ({time} in {plural(slow['timed'], 'call')})."
 
 
 def _slowed(table: pd.DataFrame, keys: list[str]) -> str:
@@ -105,8 +107,8 @@ def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
         "refused": "met a person's refusal: in errors, but not in the error rate or time lost",
     }
     notes = [
-        f"{plural(table[name].sum(), 'call')} {said}."
-        for name, said in counts.items()
+        f"{plural(table[name].sum(), 'call')} {text}."
+        for name, text in counts.items()
         if table[name].any()
     ]
     if table["timed"].any() and (untimed := (table["calls"] - table["timed"]).sum()):

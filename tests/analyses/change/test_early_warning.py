@@ -58,7 +58,7 @@ def test_an_outage_has_a_start_an_alarm_and_an_end(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("calm", "raised", "signal", "levels"),
+    ("stable", "raised", "signal", "levels"),
     [
         ({}, {"event": "compaction"}, "warn_rate", (0, 1 / 4)),
         ({}, {"event": "error", "message": "overloaded"}, "warn_rate", (0, 1 / 4)),
@@ -67,9 +67,9 @@ def test_an_outage_has_a_start_an_alarm_and_an_end(tmp_path):
         (call("a"), call("a", duration_ms=300), "tool_latency", (100, 300)),
     ],
 )
-def test_each_signal_is_watched(tmp_path, calm, raised, signal, levels):
-    kind = {"event": "tool_call" if "tool" in calm else "planning"}
-    runs = [run(events=[kind | (calm if n < 60 else raised)]) for n in range(80)]
+def test_each_signal_is_watched(tmp_path, stable, raised, signal, levels):
+    kind = {"event": "tool_call" if "tool" in stable else "planning"}
+    runs = [run(events=[kind | (stable if n < 60 else raised)]) for n in range(80)]
     (alarm,) = watched(tmp_path, runs).table.itertuples()
     assert (alarm.signal, alarm.started_at) == (signal, START + 60 * HOUR)
     assert (alarm.before, alarm.after) == pytest.approx(levels)
@@ -84,9 +84,9 @@ def test_each_signal_is_watched(tmp_path, calm, raised, signal, levels):
     ids=["a logged level wins", "a refusal is no error"],
 )
 def test_what_is_no_warning(tmp_path, late):
-    calm = {"event": "tool_call", **call("a")}
+    stable = {"event": "tool_call", **call("a")}
     assert watched(
-        tmp_path, [run(events=[calm if n < 60 else late]) for n in range(90)]
+        tmp_path, [run(events=[stable if n < 60 else late]) for n in range(90)]
     ).table.empty
 
 

@@ -71,7 +71,7 @@ def test_the_latest_write_says_how_long_the_cache_lives(tmp_path, gap, hour, cau
     assert misses(tmp_path, *records) == [(cause, 10_000)]
 
 
-def test_writing_for_an_hour_makes_a_miss_dearer(tmp_path):
+def test_writing_for_an_hour_makes_a_miss_cost_more(tmp_path):
     again = request(5, 0, 10_000, cache_write_1h_tokens=10_000)
     table = ea.cache_misses(log_of(tmp_path, request(0, 0, 10_000), again)).table
     assert table.cost_usd.tolist() == pytest.approx([0.057])

@@ -39,11 +39,11 @@ def listed(log):
 
 
 def test_the_long_success_and_the_dear_run(tmp_path):
-    log = log_of(tmp_path, *ordinary(), run("long", turns=12), run("dear", cost=9))
-    assert listed(log) == [["dear", "cost", 9, 1], ["long", "steps", 12, 3]]
+    log = log_of(tmp_path, *ordinary(), run("long", turns=12), run("costly", cost=9))
+    assert listed(log) == [["costly", "cost", 9, 1], ["long", "steps", 12, 3]]
     report = ea.unusual_runs(log)
     assert report.headline == (
-        "2 of 22 runs stand out; most of all, dear cost $9.00 against a usual $1.00."
+        "2 of 22 runs stand out; most of all, costly cost $9.00 against a usual $1.00."
     )
     assert report.table.line.tolist() == [22, 21]
     assert report.table.compared_with.tolist() == ["22 runs in the log"] * 2
@@ -123,12 +123,12 @@ def test_calls_without_arguments_are_not_identical(tmp_path):
     assert listed(log_of(tmp_path, *calls("aaaaaaaa", args=None))) == []
 
 
-def test_habits_and_polling_are_left_out_and_counted(tmp_path):
-    habit = [call for n in range(12) for call in calls("aaaaa", f"h{n:02}")]
-    log = log_of(tmp_path, *habit, *calls("a" * 10, "x"), *calls("a" * 9, "p", tool="wait"))
+def test_usual_loops_and_polling_are_left_out_and_counted(tmp_path):
+    usual = [call for n in range(12) for call in calls("aaaaa", f"h{n:02}")]
+    log = log_of(tmp_path, *usual, *calls("a" * 10, "x"), *calls("a" * 9, "p", tool="wait"))
     assert listed(log) == [["x", "loop", 10, 5]]
-    *_, habits, polling = ea.unusual_runs(log).notes
-    assert habits.startswith("Left out: 12 runs")
+    *_, usual, polling = ea.unusual_runs(log).notes
+    assert usual.startswith("Left out: 12 runs")
     assert polling.endswith("seemingly to poll (p).")
 
 

@@ -35,7 +35,7 @@ def test_a_rise_is_placed_and_its_end_too():
     assert (first.start, first.end, second.start) == pytest.approx((400, 500, 900), abs=5)
     assert 400 < first.alarm < 420
     assert second.end == 1000
-    assert len(second.calm) == second.start - (first.end - first.start)
+    assert len(second.stable) == second.start - (first.end - first.start)
 
 
 def test_later_runs_have_no_say_in_when_the_alarm_is_raised():

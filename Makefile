@@ -1,10 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
-comma = ,
 BIN = $(VENV)/bin
 NOTEBOOKS = $(wildcard notebooks/*.ipynb)
 
-.PHONY: report lab test lint notebooks sample bench
+.PHONY: report lab test test-more conformance lint notebooks sample bench
 
 report: $(VENV)/.run  ## The report on the sample, or on LOGS=path, as report.html
 	$(BIN)/episodic report $(LOGS) -o report.html
@@ -13,7 +12,13 @@ lab: $(VENV)/.run  ## The notebooks in JupyterLab, on the sample or on LOGS=path
 	$(BIN)/episodic lab $(LOGS)
 
 test: $(VENV)/.dev  ## The tests, the docs' examples and the notebooks' outputs
-	$(BIN)/pytest -n auto --dist loadfile --nbval --nbval-current-env
+	$(BIN)/pytest -n auto --dist loadfile --nbval --nbval-current-env -m "not spark and not corpus"
+
+test-more: $(VENV)/.spark  ## The tests on Spark, which needs Java, and on the real logs in EPISODIC_CORPUS
+	$(BIN)/pytest -n auto --dist loadfile -m "spark or corpus" tests
+
+conformance: $(VENV)/.dev  ## The newest Claude Code and Codex against a scripted server; needs Linux and npm
+	$(BIN)/python -m conformance
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,7 +26,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-notebooks: $(VENV)/.run  ## Refresh the notebooks' committed outputs
+notebooks: $(VENV)/.dev  ## Refresh the notebooks' committed outputs
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
 
 sample: $(VENV)/.run  ## Write data/sample again
@@ -38,5 +43,9 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev$(if $(SPARK),$(comma)spark)]"
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
 	touch $@ $(VENV)/.run
+
+$(VENV)/.spark: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet -e ".[spark]"
+	touch $@

@@ -25,6 +25,13 @@ def _private_cache(tmp_path_factory, doctest_namespace):
     doctest_namespace["ea"] = ea
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "corpus" in getattr(item, "fixturenames", ()):
+            item.add_marker("corpus")
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """A folder of real logs, with their right totals in expected.json."""

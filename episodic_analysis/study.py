@@ -19,13 +19,14 @@ from episodic_analysis.analyses.run_counts import (
     JUDGED,
     NO_OUTCOMES,
     UNSUCCESSFUL,
+    count_runs,
     counted_runs,
     why_empty,
 )
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import listing, plain, plural, when
+from episodic_analysis.display.words import count, listing, plain, plural, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.loading import SAMPLE_AS_OF, PathLike, load
 from episodic_analysis.log import Log, moment, span_of
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
 
 # Labels that say where or which time a run happened, rather than how it was set up.
 _INCIDENTAL = ("cwd", "git_branch", "conversation", "service", "trial", "version")
-_MOST_VALUES, _MOST_LABELS = 12, 3
-_LEAST_TO_HALVE = 10
+_MAX_VALUES, _MAX_LABELS = 12, 3
+_MIN_TO_HALVE = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +85,7 @@ class Study:
             paths = logs if isinstance(logs, list | tuple) else [logs]
             loaded = load(*paths, **options)
             names = listing((_name(Path(path)) for path in paths), 3)
-        self.about = plain(names + f", the last {last}" * bool(last))
+        self.about = plain(f"{names}, the last {last}" if last else names)
         self.last = last
         self.history = loaded if outcomes is None else loaded.with_outcomes(outcomes)
 
@@ -140,14 +141,20 @@ class Study:
         if groupings:
             return [cost_breakdown(self.log, by=by) for by in groupings]
         why = f"{NO_OUTCOMES}: {GIVE_OUTCOMES}."
-        if judged.count().execute():
+        known = count_runs(self.log)
+        if known.judged and known.judged < known.runs / 2:
+            why = (
+                f"The outcome is known for only {count(known.judged)} of "
+                f"{plural(known.runs, 'run')}, too few to rank anything: {GIVE_OUTCOMES}."
+            )
+        elif known.judged:
             why = f"No label or model has two values with {MIN_RUNS_TO_RANK} runs or more to rank."
         return [Report("What to keep", pd.DataFrame(), why)]
 
     def run(self, key: str | None = None) -> "Run":
         """The run that `key` names, or else the one most worth opening.
 
-        That is the dearest unsuccessful run; with none, the one with most tool errors.
+        That is the most expensive unsuccessful run; with none, the one with most tool errors.
         """
         if key is not None:
             return self.history.run(key)
@@ -178,7 +185,7 @@ class Study:
             return _by_label(log, change)
         if change is None:
             starts = runs.started_at.to_pandas().dropna().sort_values()
-            if len(starts) < _LEAST_TO_HALVE:
+            if len(starts) < _MIN_TO_HALVE:
                 nothing = log.where(ibis.literal(False))
                 return Split(
                     nothing,
@@ -211,11 +218,11 @@ def _useful_labels(log: Log, runs: ibis.Table) -> list[str]:
     chosen: list[str] = []
     for name in frame:
         sizes = frame[name].value_counts()
-        is_choice = len(sizes) <= _MOST_VALUES and (sizes >= MIN_RUNS_TO_RANK).sum() > 1
+        is_choice = len(sizes) <= _MAX_VALUES and (sizes >= MIN_RUNS_TO_RANK).sum() > 1
         repeats = any((frame.groupby(other)[name].nunique() <= 1).all() for other in chosen)
         if is_choice and not repeats and 2 * sizes.sum() >= len(frame):
             chosen.append(name)
-    return chosen[:_MOST_LABELS]
+    return chosen[:_MAX_LABELS]
 
 
 def _by_label(log: Log, label: str) -> Split:

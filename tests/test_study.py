@@ -78,6 +78,13 @@ def test_rankings_are_by_each_varied_label_and_each_pair(tmp_path):
     assert list(pair.runs) == [3] * 4
 
 
+def test_one_known_outcome_among_many_runs_is_the_reason_for_no_ranking(tmp_path):
+    calls = [{"run_id": name, "event": "tool_call"} for name in "abc"]
+    failure = {"run_id": "d", "event": "completion", "success": False}
+    (report,) = ea.Study(write(tmp_path / "a.jsonl", *calls, failure)).rankings()
+    assert report.headline.startswith("The outcome is known for only 1 of 4 runs")
+
+
 def test_with_nothing_to_rank_one_line_says_why(tmp_path):
     (report,) = study(tmp_path, {}, {}).rankings()
     assert report.headline.startswith("No label or model has two values")

@@ -7,8 +7,18 @@ from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 
 _COLUMNS = (
-    *("run_id", "ticket", "status", "main_model", "cost_usd", "cost_complete", "unpriced_calls"),
-    *("turns", "active_ms", "started_at", "steps", "file"),
+    "run_id",
+    "ticket",
+    "status",
+    "main_model",
+    "cost_usd",
+    "cost_complete",
+    "unpriced_calls",
+    "turns",
+    "active_ms",
+    "started_at",
+    "steps",
+    "file",
 )
 # Separate logs may use the same ids for different runs, or even the same paths.
 _SAME_RUN = ["run_id", "file", "started_at", "steps", "status", "cost_usd"]
@@ -39,8 +49,8 @@ def both_sides(before: pd.DataFrame, after: pd.DataFrame) -> tuple[pd.DataFrame,
         inside = [side for side, n in enumerate((len(before), len(after))) if n == shared]
         keep = inside[0] if len(inside) == 1 else -1
         runs = runs[~twice | (runs["after"].astype(int) == keep)]
-        fate = ("counted as before only", "counted as after only", "left out")[keep]
-        notes.append(f"On both sides, and {fate}: {plural(shared, 'run')}.")
+        kind = ("counted as before only", "counted as after only", "left out")[keep]
+        notes.append(f"On both sides, and {kind}: {plural(shared, 'run')}.")
     runs = runs.sort_values(["after", "run_id"], ignore_index=True)
     tickets = pd.factorize(runs["ticket"], sort=True)[0]
     alone = tickets.max(initial=-1) + np.cumsum(tickets < 0)
@@ -80,9 +90,10 @@ def model_mix(runs: pd.DataFrame) -> list[str]:
     counts = _counts(runs, "main_model")
     if counts.shape[1] < 2:
         return []
-    shares, pooled = counts / counts.sum(), counts.sum(axis=1) / counts.sum().sum()
+    sizes = runs["after"].value_counts().sort_index()  # runs that name no model count too
+    shares, pooled = counts / sizes, counts.sum(axis=1) / len(runs)
     growth = shares[True] - shares[False]
-    chance = 2 * np.sqrt(pooled * (1 - pooled) * (1 / counts.sum()).sum())
+    chance = 2 * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
     grown = growth[(growth >= _NOTABLE_SHARE) & (growth > chance)]
     return [
         f"The mix of models differs: {model} ran {percent(shares[False][model])} of the runs "

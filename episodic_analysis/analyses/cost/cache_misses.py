@@ -117,7 +117,13 @@ def missed_requests(log: Log) -> ibis.Table:
         else_="unknown",
     )
     return missed.select(
-        *("run_id", "agent", "step", "turn", "tokens", "file", "line"),
+        "run_id",
+        "agent",
+        "step",
+        "turn",
+        "tokens",
+        "file",
+        "line",
         cause=cause,
         cost_usd=missed.tokens * missed.miss_usd_per_token,
     )
@@ -134,7 +140,9 @@ def _by_cause(missed: ibis.Table) -> pd.DataFrame:
     cause = ibis.window(group_by="cause")
     by_cost = [_.cost_usd.fill_null(0).round(8).desc(), _.tokens.desc(), _.run_id, _.step]
     causes = missed.select(
-        *("cause", "file", "line"),
+        "cause",
+        "file",
+        "line",
         misses=_.tokens.count().over(cause),
         tokens=_.tokens.sum().over(cause),
         cost_usd=_.cost_usd.sum().over(cause),

@@ -20,9 +20,9 @@ from episodic_analysis.log import Log, require_logs
 
 _TITLE = "What a cap would save"
 _COLUMNS = [
-    *("cap_usd", "saved_usd", "saved_share", "successes_lost"),
-    *("runs_stopped", "unknown_outcomes", "example_run_id"),
-]
+    "cap_usd", "saved_usd", "saved_share", "successes_lost", "runs_stopped", "unknown_outcomes",
+    "example_run_id",
+]  # fmt: skip
 _ROUND_NUMBERS = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
 _MAX_CAPS = 10
 _ROUNDING_USD = 1e-9  # ten cents and twenty cents don't pass a cap of thirty
@@ -109,7 +109,10 @@ def _facts(charges: ibis.Table) -> dict[str, Any]:
 def _stopped(charges: ibis.Table, caps: list[float]) -> pd.DataFrame:
     so_far = ibis.cumulative_window(group_by="run_id", order_by="step")
     running = charges.select(
-        *("run_id", "status", "is_call", "capped"),
+        "run_id",
+        "status",
+        "is_call",
+        "capped",
         spent=_.capped.sum().over(so_far),
         later=_.cost.sum().over(ibis.window(group_by="run_id")) - _.cost.sum().over(so_far),
     )

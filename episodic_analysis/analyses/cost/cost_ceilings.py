@@ -84,7 +84,9 @@ def _tickets(log: Log, output_phase: str) -> pd.DataFrame:
     left = rows.ended_at.notnull() | (rows.last_phase != output_phase)
     done = (rows.outcome == "succeeded") | ((rows.outcome == "unknown") & left)
     rows = rows.select(
-        *(*_OF_RUN, "runs", "cap_usd"),
+        *_OF_RUN,
+        "runs",
+        "cap_usd",
         capped_in=rows.capped.ifelse(rows.phase, None),
         is_output=(rows.phase == output_phase).fill_null(False),
         has_output=((rows.phase == output_phase) & done).fill_null(False),

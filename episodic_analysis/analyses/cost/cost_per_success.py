@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from episodic_analysis.analyses.frames import Row, rows_of, top
+from episodic_analysis.analyses.frames import Row, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.display import charts
 from episodic_analysis.display.words import count, plural, usd
 
-_MOST_UNPRICED = 0.05  # beyond this share of its calls, a group may only look cheap
+_MAX_UNPRICED = 0.05  # beyond this share of its calls, a group may only look cheap
 
 
 def ranked(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -20,44 +20,50 @@ def ranked(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     score = -table["success_rate"]
     if table["cost_usd"].notna().any():
         fit &= table["cost_usd"].notna()
-        fit &= table["unpriced_calls"] <= _MOST_UNPRICED * table["llm_calls"]
+        fit &= table["unpriced_calls"] <= _MAX_UNPRICED * table["llm_calls"]
         score = table["cost_per_success"].mask(table["successes"] == 0, float("inf"))
     table = table.assign(rank=score.where(fit).round(7).rank(method="min"))
-    return table.sort_values("rank", kind="stable", ignore_index=True)
+    # Of groups that tie, the one with most runs has the best evidence.
+    table = table.assign(evidence=-table["judged"].where(fit))
+    return table.sort_values(["rank", "evidence"], ignore_index=True).drop(columns="evidence")
 
 
 def verdict(table: pd.DataFrame, keys: Sequence[str]) -> str | None:
     """The headline, where there are at least two groups to choose from."""
     choices = table[table["rank"].notna()]
-    surest = top(choices, "success_rate")
-    if len(choices) < 2 or not surest:
+    if len(choices) < 2 or not choices["successes"].any():
         return None
     lead = f"Of {count(len(choices))} choices of {' and '.join(keys)}"
-    best = rows_of(choices.head(1))[0]
-    tied = " (tied)" * int((choices["rank"] == 1).sum() > 1)
+    reliable = choices[choices["success_rate"] == choices["success_rate"].max()]
+    [most_runs] = rows_of(reliable.nlargest(1, "judged"))
+    highest = f"{group_name(most_runs, keys)} had the highest success rate, {_record(most_runs)}"
+    if len(reliable) > 1:
+        highest = (
+            f"{count(len(reliable))} tie for the highest success rate, among them "
+            f"{group_name(most_runs, keys)} with {_record(most_runs)}"
+        )
     if choices["cost_usd"].isna().all():
-        return f"{lead}, {group_name(best, keys)} succeeded most often{tied}: {_record(best)}."
-    said = (
+        return f"{lead}, {highest}."
+    [best] = rows_of(choices.head(1))
+    tied = " (tied)" if (choices["rank"] == 1).sum() > 1 else ""
+    text = (
         f"{lead}, {group_name(best, keys)} had the lowest cost per success{tied}, "
         f"{usd(best['cost_per_success'])} with {_record(best)} succeeding"
     )
-    if surest["success_rate"] > best["success_rate"]:
-        said += (
-            f"; {group_name(surest, keys)} succeeded most often, "
-            f"{_record(surest)} at {usd(surest['cost_per_success'])}"
-        )
-    return f"{said}."
+    if most_runs["success_rate"] > best["success_rate"]:
+        text += f"; {highest} at {usd(most_runs['cost_per_success'])}"
+    return f"{text}."
 
 
 def ranking_notes(table: pd.DataFrame) -> list[str]:
     notes = [
-        "The ranking is as counted, and groups may have run different tickets; "
-        "only a comparison tells whether a difference is more than chance."
+        "Groups may have run different tickets. Use compare to test whether a difference is more "
+        "than chance."
     ]
     if unranked := table["rank"].isna().sum():
         notes.append(
-            f"Shown but not ranked: {plural(unranked, 'group')} with under {MIN_RUNS_TO_RANK} runs of "
-            "known outcome, or with a label or prices missing."
+            f"Shown but not ranked: {plural(unranked, 'group')} with under {MIN_RUNS_TO_RANK} "
+            "runs of known outcome, or with a label or prices missing."
         )
     return notes
 

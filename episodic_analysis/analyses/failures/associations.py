@@ -1,14 +1,14 @@
-"""For failures that show no fault: the tools and commands that tell them from successes."""
+"""For failures that show no fault: the tools and commands that separate them from successes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.failures.faults import UNEXPLAINED
 from episodic_analysis.analyses.frames import fetch
-from episodic_analysis.analyses.run_counts import JUDGED, counted_runs
-from episodic_analysis.analyses.statistics.association import associations
+from episodic_analysis.analyses.run_counts import counted_runs
+from episodic_analysis.analyses.statistics.association import associations, holds_across_tickets
 from episodic_analysis.display.words import count, plural
 from episodic_analysis.log import Log
 
@@ -16,13 +16,15 @@ from episodic_analysis.log import Log
 _KEYS = ["phase", "tool", "command"]
 
 
-class Habit(NamedTuple):
+class ToolAssociation(NamedTuple):
     phase: str
     tool: str
     command: str
     present: bool
     p_value: float
-    evidence: str
+    evidence: str = ""
+    # Where it rests on repeats of a few tickets: the evidence for each. None if it is general.
+    tickets: dict[str, str] | None = None
 
     @property
     def doing(self) -> str:
@@ -30,102 +32,120 @@ class Habit(NamedTuple):
         return f"using {used}" if self.present else f"never using {used}"
 
 
-def uses(log: Log, failures: pd.DataFrame) -> pd.DataFrame:
-    """What was used where failures are unexplained: a row a `failure`, and one for all successes.
+class ToolUse:
+    """Which runs used which tools, in the phases where failures are unexplained.
 
     A run that fails in one phase never uses the tools of the next, which says nothing of why it
     failed. So it is compared within that phase, with the successes that went through it.
     """
-    calls = log.tool_calls.filter(log.tool_calls.tool.notnull()).select("run_id", *_KEYS)
-    phases = _open_phases(failures)
-    parts = [calls.filter(calls.phase.isin(phases))] if any(phases) else []
-    parts += [calls.mutate(phase=ibis.literal(""))] if "" in phases else []
-    used = ibis.union(*parts).distinct()
+
+    def __init__(self, log: Log, failures: pd.DataFrame) -> None:
+        self._failures = failures
+        failed = failures[["run_id", "ticket"]].assign(
+            phase=failures["phase"].fillna(""),
+            failed=True,
+            unexplained=failures["kind"] == UNEXPLAINED,
+        )
+        phases = sorted(failed["phase"][failed["unexplained"]].unique())
+        passed = _successes(log, phases).assign(failed=False, unexplained=False)
+        self._runs = pd.concat([failed, passed], ignore_index=True)
+        positions = self._runs.drop(columns="ticket").reset_index(names="position")
+        self._uses = _uses(log, phases).merge(positions, on=["run_id", "phase"])
+        self._rows = self._uses.groupby(_KEYS).indices
+
+    def associations(self) -> list[ToolAssociation]:
+        """Test the unexplained failures against the successes, the strongest finding first."""
+        counts = self._counts()
+        successes = counts["passed"], counts["all_passed"]
+        candidates = associations(counts["unexplained"], counts["all_unexplained"], *successes)
+        # A tool that often fails is rare in unexplained failures only because its errors explain
+        # the others. So an association has to hold over all failures too.
+        overall = associations(counts["failed"], counts["all_failed"], *successes)
+        confirmed = {(trait, present): p_value for trait, present, p_value in overall}
+        found = []
+        for trait, present, _ in candidates:
+            if (trait, present) in confirmed:
+                phase, tool, command = counts.iloc[trait][_KEYS]
+                one = ToolAssociation(phase, tool, command, present, confirmed[trait, present])
+                found.append(self._with_evidence(one, len(counts)))
+        return sorted(found, key=lambda one: one.tickets is not None)
+
+    def explain(self, found: list[ToolAssociation]) -> pd.DataFrame:
+        """The failures, each unexplained one with the strongest association that it has."""
+        failures = self._failures.copy()
+        columns = ["kind", "cause", "evidence"]
+        for one in found:
+            runs = self._compared(one)
+            rows = failures["run_id"].isin(runs["run_id"][runs["has"]])
+            rows &= failures["kind"] == UNEXPLAINED
+            if one.tickets is None:
+                cause = f"associated with {one.doing}"
+                failures.loc[rows, columns] = ["association", cause, one.evidence]
+                continue
+            for ticket, evidence in one.tickets.items():
+                of_ticket = rows & (failures["ticket"] == ticket)
+                failures.loc[of_ticket, columns] = ["ticket", f"ticket {ticket}", evidence]
+        return failures
+
+    def _counts(self) -> pd.DataFrame:
+        """One row a tool or command: how many runs of each kind used it, and how many there are."""
+        kinds = ["failed", "unexplained", "passed"]
+        uses = self._uses.assign(passed=~self._uses["failed"])
+        runs = self._runs.assign(passed=~self._runs["failed"])
+        counts = uses.groupby(_KEYS, as_index=False)[kinds].sum()
+        counts = counts.join(runs.groupby("phase")[kinds].sum().add_prefix("all_"), on="phase")
+        # A tool with one command would be tried twice, and found twice.
+        counts = counts.sort_values(_KEYS, ascending=[True, True, False])
+        return counts[~counts.duplicated(["phase", "tool", *kinds]) | (counts["command"] != "")]
+
+    def _compared(self, one: ToolAssociation) -> pd.DataFrame:
+        """The runs of an association's phase, and whether each `has` it."""
+        runs = self._runs[self._runs["phase"] == one.phase]
+        rows = self._rows.get((one.phase, one.tool, one.command), [])
+        used = runs.index.isin(self._uses["position"].iloc[rows])
+        return runs.assign(has=used == one.present)
+
+    def _with_evidence(self, one: ToolAssociation, tried: int) -> ToolAssociation:
+        runs = self._compared(one)
+        one = one._replace(evidence=f"in {_shares(runs)}")
+        ticket = pd.factorize(runs["ticket"].fillna(runs["run_id"]))[0]
+        if holds_across_tickets(runs["has"].to_numpy(), runs["failed"].to_numpy(), ticket, tried):
+            return one
+        failures = runs["ticket"][runs["failed"] & runs["has"]].value_counts()
+        repeated = runs[runs["ticket"].isin(failures.index[failures > 1])]
+        tickets = {
+            str(name): f"{one.doing} in {_shares(own)} of this ticket"
+            for name, own in repeated.groupby("ticket")
+        }
+        return one._replace(tickets=tickets)
+
+
+def _shares(runs: pd.DataFrame) -> str:
+    failed, passed = runs["has"][runs["failed"]], runs["has"][~runs["failed"]]
+    return (
+        f"{count(failed.sum())} of {plural(len(failed), 'failure')} and "
+        f"{count(passed.sum())} of {plural(len(passed), 'success', 'successes')}"
+    )
+
+
+def _successes(log: Log, phases: list[str]) -> pd.DataFrame:
+    """One row a successful run and each of these phases that it went through."""
     runs = counted_runs(log)
-    runs = runs.filter(runs.status.isin(JUDGED))
-    runs = runs.select("run_id", failure=(runs.status == "succeeded").ifelse(None, runs.run_id))
-    place = ibis.row_number().over(group_by=["run_id", "phase", "tool"], order_by="command")
-    used = used.mutate(is_first=place == 0).join(runs, "run_id")
-    found = fetch(
-        used.group_by(*_KEYS, "failure").aggregate(
-            runs=used.count(), firsts=used.count(where=used.is_first)
-        )
-    )
-    own = found["failure"].map(_places(failures))
-    found = found[found["failure"].isna() | (found["phase"] == own)]
-    tools = found.assign(command="", runs=found["firsts"]).query("runs > 0")
-    return pd.concat([found[found["command"].notna()], tools], ignore_index=True)
+    runs = runs.filter(runs.status == "succeeded").select("run_id", "ticket")
+    attempts = log.phases.filter(log.phases.is_last).select("run_id", "phase")
+    return fetch(_in_phases(runs, runs.join(attempts, "run_id"), phases))
 
 
-def habits(log: Log, failures: pd.DataFrame, used: pd.DataFrame, successes: int) -> list[Habit]:
-    """Test the unexplained failures against the successes, the strongest finding first."""
-    places = _places(failures)
-    is_open = (failures["kind"] == UNEXPLAINED).to_numpy()
-    sides = {
-        "good": used["failure"].isna(),
-        "bad": used["failure"].isin(places.index[is_open]),
-        "every": used["failure"].notna(),
-    }
-    counts = used[_KEYS].assign(**{side: used["runs"] * rows for side, rows in sides.items()})
-    counts = counts.groupby(_KEYS, as_index=False).sum()
-    totals: dict[str, dict[Any, int]] = {
-        "good": _successes_in(log, _open_phases(failures)) | {"": successes},
-        "bad": places[is_open].value_counts().to_dict(),
-        "every": places.value_counts().to_dict(),
-    }
-    for side, runs in totals.items():
-        counts[f"{side}_runs"] = counts["phase"].map(runs).fillna(0).astype(int)
-    # A tool with one command would be tried twice, and found twice.
-    counts = counts.sort_values(_KEYS, ascending=[True, True, False])
-    counts = counts[~counts.duplicated(["phase", "tool", *sides]) | (counts["command"] != "")]
-    suspects, overall = (
-        associations(counts[side], counts[f"{side}_runs"], counts["good"], counts["good_runs"])
-        for side in ("bad", "every")
-    )
-    # A tool that often errs is rare in unexplained failures only because its errors explain the
-    # others. So a habit has to hold over all failures too.
-    confirmed, found = {(trait, present): p_value for trait, present, p_value in overall}, []
-    for trait, present, _ in suspects:
-        if (p_value := confirmed.get((trait, present))) is None:
-            continue
-        row = counts.iloc[trait]
-        bad, good = (row[s] if present else row[f"{s}_runs"] - row[s] for s in ("every", "good"))
-        evidence = (
-            f"in {count(bad)} of {plural(row['every_runs'], 'failure')} and "
-            f"{count(good)} of {plural(row['good_runs'], 'success', 'successes')}"
-        )
-        found.append(Habit(row["phase"], row["tool"], row["command"], present, p_value, evidence))
-    return found
+def _uses(log: Log, phases: list[str]) -> pd.DataFrame:
+    """One row a run, phase and tool, and one more for each of the tool's commands."""
+    calls = log.tool_calls.filter(log.tool_calls.tool.notnull()).select("run_id", *_KEYS)
+    commands = fetch(_in_phases(calls, calls, phases).distinct())
+    tools = commands.assign(command="").drop_duplicates()
+    return pd.concat([commands.dropna(subset="command"), tools], ignore_index=True)
 
 
-def with_habits(failures: pd.DataFrame, used: pd.DataFrame, found: list[Habit]) -> pd.DataFrame:
-    """Give each unexplained failure the strongest habit that it has."""
-    failures, users = failures.copy(), used.groupby(_KEYS).indices
-    left = _places(failures)[(failures["kind"] == UNEXPLAINED).to_numpy()]
-    for habit in found:
-        having = left.index.isin(used["failure"].iloc[users.get(habit[:3], [])])
-        taken = (left == habit.phase) & (having == habit.present)
-        if taken.any():
-            given = ["association", f"associated with {habit.doing}", habit.evidence]
-            rows = failures["run_id"].isin(left.index[taken])
-            failures.loc[rows, ["kind", "cause", "evidence"]] = given
-            left = left[~taken]
-    return failures
-
-
-def _places(failures: pd.DataFrame) -> "pd.Series[str]":
-    return failures.set_index("run_id")["phase"].fillna("")
-
-
-def _open_phases(failures: pd.DataFrame) -> list[str]:
-    return sorted(_places(failures[failures["kind"] == UNEXPLAINED]).unique())
-
-
-def _successes_in(log: Log, phases: list[str]) -> dict[str, int]:
-    if not any(phases):
-        return {}
-    runs, attempts = counted_runs(log), log.phases
-    attempts = attempts.filter(attempts.is_last, attempts.phase.isin(phases))
-    passed = attempts.semi_join(runs.filter(runs.status == "succeeded"), "run_id")
-    found = fetch(passed.group_by("phase").aggregate(runs=passed.count()))
-    return dict(zip(found["phase"], found["runs"], strict=True))
+def _in_phases(whole: ibis.Table, phased: ibis.Table, phases: list[str]) -> ibis.Table:
+    parts = [phased.filter(phased.phase.isin(phases))] if any(phases) else []
+    if "" in phases:
+        parts.append(whole.mutate(phase=ibis.literal("")))
+    return ibis.union(*parts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
-from episodic_analysis.analyses.failures.associations import Habit, habits, uses, with_habits
+from episodic_analysis.analyses.failures.associations import ToolAssociation, ToolUse
 from episodic_analysis.analyses.failures.faults import CEILING, UNEXPLAINED, faults
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import MANY
@@ -34,24 +34,24 @@ _ENDINGS = {
 def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     """Why do runs fail?
 
-    One row a `phase` and `cause`, the commonest first. Each failed or abandoned run has exactly
+    One row a `phase` and `cause`, the most common first. Each failed or abandoned run has exactly
     one, so the `share` column adds up to 1. `kind` is ceiling, api_error, error, cut_off,
-    association or unexplained. `evidence` is one message, or an association's counts. `file` and
-    `line` lead to the earliest such run, `example_run_id`.
+    association, ticket or unexplained. `evidence` is one message, or an association's counts.
+    `file` and `line` lead to the earliest such run, `example_run_id`.
 
     >>> ea.failure_causes(ea.sample().where(ticket="SHOP-77")).table[["phase", "cause", "runs"]]
         phase         cause  runs
     0  refine  cost ceiling     4
     """
     require_logs(log, baseline)
-    runs, failures, found = count_runs(log), faults(log), list[Habit]()
+    runs, failures, found = count_runs(log), faults(log), list[ToolAssociation]()
     if (failures["kind"] == UNEXPLAINED).any() and runs.judged > len(failures):
-        used = uses(log, failures)
-        found = habits(log, failures, used, runs.judged - len(failures))
-        failures = with_habits(failures, used, found)
+        used = ToolUse(log, failures)
+        found = used.associations()
+        failures = used.explain(found)
     table = _causes(failures, log.tz)
     endings = _endings(log) if runs.runs > runs.judged else []
-    headline = _headline(log, table, runs, found, endings)
+    headline = _headline(log, table, runs, endings)
     report = Report(
         "Failure causes",
         table,
@@ -71,10 +71,10 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     )
     if baseline is None:
         return report
-    # The same habits are looked for on both sides, or a smaller baseline would make them look new.
+    # Use the same associations on both sides, or a smaller baseline would make them look new.
     before = faults(baseline)
     if found and (before["kind"] == UNEXPLAINED).any():
-        before = with_habits(before, uses(baseline, before), found)
+        before = ToolUse(baseline, before).explain(found)
     measure = Measure("runs", "run_share", "of runs", "runs that failed", "failures", name=_name)
     earlier = count_runs(baseline).judged
     return against(report, runs.judged, _causes(before, log.tz), earlier, _KEYS, measure)
@@ -112,62 +112,80 @@ def _endings(log: Log) -> list[Row]:
 
 def _name(row: Row, _: Sequence[str] = ()) -> str:
     cause = plain(row["cause"], 80)
-    cause = cause if row["cause"] in (CEILING, UNEXPLAINED) else f'"{cause}"'
+    if row["cause"] not in (CEILING, UNEXPLAINED):
+        cause = f'"{cause}"'
     return cause if is_unknown(row["phase"]) else f"{cause} in {row['phase']}"
 
 
-def _headline(
-    log: Log, table: pd.DataFrame, runs: RunCounts, found: list[Habit], endings: list[Row]
-) -> str:
+def _headline(log: Log, table: pd.DataFrame, runs: RunCounts, endings: list[Row]) -> str:
     if not runs.runs:
         return why_empty(log, "These logs hold only warm-ups, or runs that can't be told apart.")
-    told = listing(f"{count(row['runs'])} {_ENDINGS[row['ending']]}" for row in endings)
+    ended = listing(f"{count(row['runs'])} {_ENDINGS[row['ending']]}" for row in endings)
     if not runs.judged:
         if not log.runs.filter(log.runs.counted, log.runs.status == "unknown").count().execute():
             return f"No run has ended yet, of {count(runs.runs)}."
-        told = told or "none shows an API error or a stop before finishing"
-        return f"{NO_OUTCOMES} ({GIVE_OUTCOMES}); of {plural(runs.runs, 'run')}, {told}."
-    known, unknown = plural(runs.judged, "run"), runs.runs - runs.judged
+        ended = ended or "none shows an API error or a stop before finishing"
+        return f"{NO_OUTCOMES} ({GIVE_OUTCOMES}); of {plural(runs.runs, 'run')}, {ended}."
     failed = table["runs"].sum()
-    if unknown > runs.judged:
-        said = f"{count(unknown)} of {count(runs.runs)} runs have no known outcome, and "
-        said += f"{count(failed) if failed else 'none'} of the rest failed"
-    else:
-        known += " with a known outcome" * (unknown > 0)
-        said = f"{count(failed)} of {known} failed ({percent(failed / runs.judged)})"
-        said = said if failed else f"No run failed, of {known}"
+    text = _how_many_failed(failed, runs)
     if not failed:
-        return f"{said}; where the outcome is unknown, {told}." if told else f"{said}."
+        return f"{text}; where the outcome is unknown, {ended}." if ended else f"{text}."
     explained = table[table["kind"] != UNEXPLAINED]
     if explained.empty:
-        return f"{said}, and the logs show no cause."
+        return f"{text}, and the logs show no cause."
     first, unexplained = rows_of(explained.head(1))[0], failed - explained["runs"].sum()
-    if is_mostly_open := unexplained >= first["runs"]:
-        said += f", {count(unexplained)} of them unexplained"
+    if mostly_unexplained := unexplained >= first["runs"]:
+        text += f", {count(unexplained)} of them unexplained"
+    if first["kind"] == "ticket":
+        tickets = rows_of(explained[explained["kind"] == "ticket"])
+        repeats = listing((f"{count(row['runs'])} are of {row['cause']}" for row in tickets), 2)
+        return f"{text}; {repeats}."
     if first["kind"] == "association":
-        where = found[0].phase and f" in {found[0].phase}"
-        return f"{said}; failure{where} is associated with {found[0].doing} ({found[0].evidence})."
+        where = "" if is_unknown(first["phase"]) else f" in {first['phase']}"
+        return f"{text}; failure{where} is {first['cause']} ({first['evidence']})."
     if len(table) == 1:
-        return f"{said}; {_name(first)} is the cause."
-    lead = "the commonest known cause" if is_mostly_open else "the commonest cause"
+        return f"{text}; {_name(first)} is the cause."
+    lead = "the most common known cause" if mostly_unexplained else "the most common cause"
     if (explained["runs"] == first["runs"]).sum() > 1:
         lead = "one cause"
-    return f"{said}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}."
+    return f"{text}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}."
 
 
-def _notes(table: pd.DataFrame, runs: RunCounts, found: list[Habit], endings: list[Row]) -> list[str]:
+def _how_many_failed(failed: int, runs: RunCounts) -> str:
+    unknown = runs.runs - runs.judged
+    if unknown > runs.judged:
+        return (
+            f"{count(unknown)} of {count(runs.runs)} runs have no known outcome, and "
+            f"{count(failed) if failed else 'none'} of the rest failed"
+        )
+    known = plural(runs.judged, "run")
+    if unknown:
+        known += " with a known outcome"
+    if not failed:
+        return f"No run failed, of {known}"
+    return f"{count(failed)} of {known} failed ({percent(failed / runs.judged)})"
+
+
+def _notes(
+    table: pd.DataFrame, runs: RunCounts, found: list[ToolAssociation], endings: list[Row]
+) -> list[str]:
     notes = []
-    if found:
-        told = (
-            f"{habit.doing}{habit.phase and f' in {habit.phase}'}, {habit.evidence} "
-            f"(p = {max(habit.p_value, 1e-300):.1g})"
-            for habit in found[:4]
+    if general := [one for one in found if one.tickets is None]:
+        summary = (
+            f"{one.doing}{one.phase and f' in {one.phase}'}, {one.evidence} "
+            f"(p = {max(one.p_value, 1e-300):.1g})"
+            for one in general[:4]
         )
         notes += [
-            f"Associated with failure: {'; '.join(told)}.",
-            "An association is no proof of cause: it may mark a harder task or another set-up, or "
+            f"Associated with failure: {'; '.join(summary)}.",
+            "An association is not a cause: it may mark a harder task or another set-up, or "
             "follow from giving up. A run with several counts under the strongest.",
         ]
+    if (table["kind"] == "ticket").any():
+        notes.append(
+            "Where failures share a tool only because they repeat a ticket, the ticket is named. "
+            "Compare one of its failed runs with a successful one."
+        )
     if (table["kind"] == UNEXPLAINED).any():
         notes.append(
             "Unexplained runs show no fault, nor any tool or command that sets failures apart "

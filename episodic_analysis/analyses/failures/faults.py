@@ -9,7 +9,7 @@ from episodic_analysis.log import Log
 
 UNEXPLAINED = "unexplained"
 CEILING = "cost ceiling"
-_OF_RUN = ("run_id", "started_at", "cost_usd", "unpriced_calls")
+_OF_RUN = ("run_id", "ticket", "started_at", "cost_usd", "unpriced_calls")
 
 
 def _unsuccessful_runs(log: Log) -> ibis.Table:
@@ -19,7 +19,11 @@ def _unsuccessful_runs(log: Log) -> ibis.Table:
     stopped = runs.ending.isin(["api_error", "cut_off"]).fill_null(False)
     return runs.select(
         *_OF_RUN,
-        *("steps", "ending", "hit_ceiling", "file", "line"),
+        "steps",
+        "ending",
+        "hit_ceiling",
+        "file",
+        "line",
         phase=runs.failed_phase.coalesce(stopped.ifelse(runs.last_phase, None)),
         stopped=stopped & runs.failed_phase.isnull(),
     )
@@ -75,7 +79,15 @@ def _ceilings(log: Log, runs: ibis.Table) -> ibis.Table:
 def _last_errors(log: Log, runs: ibis.Table) -> ibis.Table:
     errors = log.errors
     errors = errors.filter(~errors.recovered, ~errors.refused.fill_null(False)).select(
-        *("run_id", "step", "phase", "event", "level", "signature", "message", "file", "line"),
+        "run_id",
+        "step",
+        "phase",
+        "event",
+        "level",
+        "signature",
+        "message",
+        "file",
+        "line",
         source=errors.command.coalesce(errors.tool),
     )
     errors = errors.join(runs.select("run_id", "steps", "stopped", ended_in="phase"), "run_id")

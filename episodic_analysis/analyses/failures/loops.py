@@ -21,8 +21,15 @@ def repeated_calls(log: Log) -> ibis.Table:
     its longest stretch is `polls`, and a run that only polls has no `repeats`.
     """
     calls = log.tool_calls.select(
-        *("run_id", "agent", "step", "tool", "command", "args_hash", "is_error"),
-        *("started_at", "duration_ms"),
+        "run_id",
+        "agent",
+        "step",
+        "tool",
+        "command",
+        "args_hash",
+        "is_error",
+        "started_at",
+        "duration_ms",
     )
     blanks = {name: ibis.null(calls[name].type()) for name in calls.columns[3:]}
     messages = log.events.filter(_.event == "user_message").select(*calls.columns[:3], **blanks)

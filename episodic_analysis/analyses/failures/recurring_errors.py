@@ -86,8 +86,16 @@ def _signatures(log: Log) -> pd.DataFrame:
         signature=(errors.signature == _SILENT).ifelse(source + _SILENT, errors.signature)
     )
     errors = errors.select(
-        *("run_id", "step", "ts", "signature", "message", "tool", "command", "recovered"),
-        *("file", "line"),
+        "run_id",
+        "step",
+        "ts",
+        "signature",
+        "message",
+        "tool",
+        "command",
+        "recovered",
+        "file",
+        "line",
         here=errors.step.count().over(group_by=["signature", "tool", "command"]),
     ).join(log.runs.select("run_id", "counted", "status"), "run_id")
     errors = numbered(errors, ["signature"], [ibis.desc("here")])

@@ -18,13 +18,14 @@ from episodic_analysis.log import Log, require_logs
 
 _TITLE = "Unusual runs"
 _COLUMNS = [
-    *("run_id", "ticket", "status", "reason", "value", "usual", "unit", "times_usual"),
-    *("finding", "compared_with", "file", "line"),
-]
+    "run_id", "ticket", "status", "reason", "value", "usual", "unit", "times_usual", "finding",
+    "compared_with", "file", "line",
+]  # fmt: skip
 _SHOWN = ("run_id", "ticket", "status", "finding", "compared_with", "file", "line")
 _MIN_EXTRA_STEPS = 5
 _MIN_REPEATS = 5  # a call and three retries are an ordinary policy
 _USUAL_LOOP_RATIO, _NOTABLE_RATIO = 2, 4
+_DOMINANT_SHARE = 0.25
 
 
 def unusual_runs(log: Log) -> Report:
@@ -70,10 +71,14 @@ def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     steps["apart"] &= steps.value - steps.usual >= _MIN_EXTRA_STEPS
     repeats = against_peers(runs, runs.repeats, runs.repeats.notna(), labels)
     repeats["apart"] = (repeats.value >= _MIN_REPEATS) & ~(repeats.times_usual < _USUAL_LOOP_RATIO)
+    cost = against_peers(runs, runs.cost_usd, whole, labels)
+    # Chance or not, one run that takes this much of the bill is worth opening.
+    dominant = cost.value >= _DOMINANT_SHARE * cost.value.sum()
+    cost["apart"] |= dominant & (cost.times_usual >= _NOTABLE_RATIO)
     measures = [
         repeats.assign(reason="loop", unit="calls"),
         steps.assign(reason="steps", unit=unit),
-        against_peers(runs, runs.cost_usd, whole, labels).assign(reason="cost", unit="usd"),
+        cost.assign(reason="cost", unit="usd"),
     ]
     return pd.concat(measures).dropna(subset="value")
 
@@ -82,7 +87,14 @@ def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
     """One row a run, and the columns that hold its labels, whose own names may clash with ours."""
     labels = {f"label_{place}": name for place, name in enumerate(log.labels)}
     runs = counted_runs(log).select(
-        *("run_id", "ticket", "status", "source", "turns", "tool_calls", "file", "line"),
+        "run_id",
+        "ticket",
+        "status",
+        "source",
+        "turns",
+        "tool_calls",
+        "file",
+        "line",
         model=_.main_model,
         cost_usd=(_.cost_complete | (_.unpriced_calls == 0)).ifelse(_.cost_usd, None),
         hashed=_.run_id.isin(log.tool_calls.filter(_.args_hash.notnull()).run_id),

@@ -67,6 +67,12 @@ def test_many_runs_of_two_tickets_are_two_pieces_of_evidence(tmp_path):
     assert "The mix of tickets differs: 0 of 2 tickets ran on both sides." in notes
 
 
+def test_runs_that_name_no_model_count_in_the_mix(tmp_path):
+    before = [run(model="large")] * 12
+    after = [run(model="small"), *[run(model=None)] * 12]
+    assert "mix of models" not in compared(tmp_path, before, after)[2]
+
+
 def test_a_different_mix_of_models_is_noted(tmp_path):
     before = [run(model="large" if n < 2 else "small") for n in range(20)]
     after = [run(model="large" if n < 15 else "small") for n in range(20)]

@@ -102,7 +102,19 @@ def test_what_to_keep_ranks_by_cost_per_success(tmp_path):
         (None, "lucky", 2, 2, 1, 0.1),
     ]
     assert "cheap had the lowest cost per success, $2.00 with 2 of 4 runs" in report.headline
-    assert "sure succeeded most often, 3 of 3 runs at $3.00" in report.headline
+    assert "sure had the highest success rate, 3 of 3 runs at $3.00" in report.headline
+
+
+def test_a_tie_for_the_highest_success_rate_is_told_and_the_best_evidence_named(tmp_path):
+    def runs(variant, cost, outcomes):
+        made = enumerate(outcomes)
+        return [run(f"{variant}{i}", llm(cost), success=ok, variant=variant) for i, ok in made]
+
+    cheap = runs("cheap", 0.1, [True, True, False])
+    log = log_of_runs(tmp_path, *cheap, *runs("few", 1, [True] * 3), *runs("many", 2, [True] * 6))
+    assert ea.cost_breakdown(log, by="variant").headline.endswith(
+        "2 tie for the highest success rate, among them many with 6 of 6 runs at $2.00."
+    )
 
 
 def test_a_label_cannot_hide_a_column(tmp_path):

@@ -1,4 +1,4 @@
-"""Why runs fail: faults, and the habits that set the other failures apart."""
+"""Why runs fail: faults, and the associations that set the other failures apart."""
 
 import numpy as np
 import pytest
@@ -91,7 +91,7 @@ def test_a_cause_sums_its_runs_and_leads_to_the_earliest(tmp_path):
     assert "Left out: 1 run still running or of unknown outcome." in report.notes
 
 
-def habitual(folder):
+def associated(folder):
     """Failures skip the tests; ten of them also guess. Two more fail for no reason."""
     good = [run(f"g{i}", shell("ls"), shell("go test"), success=True) for i in range(20)]
     guess = [run(f"a{i}", shell("ls"), call("guess"), success=False) for i in range(10)]
@@ -100,8 +100,8 @@ def habitual(folder):
     return log_of_runs(folder, *good, *guess, *skip, *odd)
 
 
-def test_a_failure_with_several_habits_counts_under_the_strongest(tmp_path):
-    report = ea.failure_causes(habitual(tmp_path))
+def test_a_failure_with_several_associations_counts_under_the_strongest(tmp_path):
+    report = ea.failure_causes(associated(tmp_path))
     assert values(report, "cause", "runs", "evidence") == [
         (
             "associated with never using shell: go test",
@@ -113,7 +113,7 @@ def test_a_failure_with_several_habits_counts_under_the_strongest(tmp_path):
     assert "using guess, in 10 of 16 failures and 0 of 20 successes" in report.notes[0]
 
 
-def test_never_reaching_a_phase_is_no_habit(tmp_path):
+def test_never_reaching_a_phase_is_no_association(tmp_path):
     good = [
         run(f"g{i}", phase("refine", call("read")), phase("learn", call("save"))) for i in range(20)
     ]
@@ -122,7 +122,7 @@ def test_never_reaching_a_phase_is_no_habit(tmp_path):
     assert values(ea.failure_causes(log), "phase", "cause") == [("refine", "unexplained")]
 
 
-def test_a_habit_within_a_phase_is_against_the_successes_that_had_the_phase(tmp_path):
+def test_an_association_within_a_phase_is_against_the_successes_that_had_the_phase(tmp_path):
     good = [run(f"g{i}", phase("refine", call("read")), LEARN) for i in range(10)]
     direct = [run(f"d{i}", LEARN) for i in range(30)]
     bad = [run(f"b{i}", phase("refine", success=False)) for i in range(8)]
@@ -133,7 +133,7 @@ def test_a_habit_within_a_phase_is_against_the_successes_that_had_the_phase(tmp_
     )
 
 
-def test_a_tool_whose_errors_explain_other_failures_is_no_habit(tmp_path):
+def test_a_tool_whose_errors_explain_other_failures_is_no_association(tmp_path):
     made = [
         run(
             f"{success}{i}",
@@ -150,8 +150,8 @@ def test_a_tool_whose_errors_explain_other_failures_is_no_habit(tmp_path):
     ]
 
 
-def test_a_habit_is_not_new_because_the_baseline_is_too_small_to_show_it(tmp_path):
-    log = habitual(tmp_path)
+def test_an_association_is_not_new_because_the_baseline_is_too_small_to_show_it(tmp_path):
+    log = associated(tmp_path)
     report = ea.failure_causes(log, baseline=log.where(run_id=["g0", "b0"]))
     assert values(report, "baseline_run_share", "is_new") == [(0.5, False), (0, True)]
 
@@ -194,3 +194,36 @@ def test_crashes_of_unknown_outcome_are_named(tmp_path):
         "where the outcome is unknown, 1 stopped before finishing and 1 ended on an error."
     )
     assert "1 run of unknown outcome ended on an error, such as c." in report.notes
+
+
+def trials(ticket, outcomes, tool):
+    """Runs of one ticket. Those that fail use `tool`."""
+    return [
+        run(f"{ticket}-{n}", call("read" if ok else tool), call("read"), success=ok, ticket=ticket)
+        for n, ok in enumerate(outcomes)
+    ]
+
+
+def passing(tickets):
+    return [one for n in range(tickets) for one in trials(f"P{n}", [True] * 5, "read")]
+
+
+def test_an_association_that_rests_on_one_ticket_names_the_ticket(tmp_path):
+    log = log_of_runs(tmp_path, *passing(10), *trials("T", [False] * 12 + [True] * 12, "label"))
+    report = ea.failure_causes(log)
+    evidence = "using label in 12 of 12 failures and 0 of 12 successes of this ticket"
+    assert values(report, "kind", "cause", "evidence") == [("ticket", "ticket T", evidence)]
+    assert report.headline == "12 of 74 runs failed (16%); 12 are of ticket T."
+
+
+def test_repeats_of_two_hard_tickets_are_no_association(tmp_path):
+    hard = [*trials("A", [False] * 6, "label"), *trials("B", [False] * 5, "label")]
+    report = ea.failure_causes(log_of_runs(tmp_path, *passing(8), *hard))
+    assert values(report, "cause", "runs") == [("ticket A", 6), ("ticket B", 5)]
+
+
+@pytest.mark.parametrize("outcomes", [[False] * 2, [False] * 3 + [True] * 3])
+def test_an_association_across_tickets_stands(tmp_path, outcomes):
+    failing = [one for n in range(6) for one in trials(f"T{n}", outcomes, "label")]
+    report = ea.failure_causes(log_of_runs(tmp_path, *passing(8), *failing))
+    assert values(report, "cause") == ["associated with using label"]

@@ -38,7 +38,7 @@ def listed(log):
     return ea.unusual_runs(log).table[["run_id", "reason", "value", "usual"]].values.tolist()
 
 
-def test_the_long_success_and_the_dear_run(tmp_path):
+def test_the_long_success_and_the_expensive_run(tmp_path):
     log = log_of(tmp_path, *ordinary(), run("long", turns=12), run("costly", cost=9))
     assert listed(log) == [["costly", "cost", 9, 1], ["long", "steps", 12, 3]]
     report = ea.unusual_runs(log)
@@ -48,6 +48,12 @@ def test_the_long_success_and_the_dear_run(tmp_path):
     assert report.table.line.tolist() == [22, 21]
     assert report.table.compared_with.tolist() == ["22 runs in the log"] * 2
     assert report.draw() is not None
+
+
+def test_a_run_with_much_of_the_spend_is_listed_however_widely_runs_vary(tmp_path):
+    varied = [run(f"r{n}", cost=0.1 * 1.2**n) for n in range(20)]
+    log = log_of(tmp_path, *varied, run("huge", cost=8))
+    assert [row[:3] for row in listed(log)] == [["huge", "cost", 8]]
 
 
 def test_a_run_has_one_row_that_says_everything(tmp_path):

@@ -6,13 +6,14 @@ from contextlib import nullcontext
 from datetime import date, tzinfo
 from typing import Any
 
-from episodic_analysis.archive import retention, spark
-from episodic_analysis.archive.batches import Batch
-from episodic_analysis.archive.catalog import Contents
-from episodic_analysis.archive.keys import Key
+from episodic_analysis.archive import retention
 from episodic_analysis.archive.reading import archived_log
-from episodic_analysis.archive.tiers import checked
-from episodic_analysis.archive.transaction import Transaction, writing
+from episodic_analysis.archive.storage import spark
+from episodic_analysis.archive.storage.batches import Batch
+from episodic_analysis.archive.storage.catalog import Contents
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.tiers import checked
+from episodic_analysis.archive.storage.transaction import Transaction, writing
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log, connect, moment, zone
@@ -62,7 +63,7 @@ class Archive:
 
     def add(self, log: "Log | Archive") -> Report:
         """Keep a log's runs, or all that another archive has. Nothing ever counts twice."""
-        from episodic_analysis.archive.adding import add_archive, add_log
+        from episodic_analysis.archive.adding.add import add_archive, add_log
 
         if not isinstance(log, Log | Archive):
             raise EpisodicError('Give a log or an archive, as in archive.add(ea.load("logs/")).')
@@ -87,7 +88,7 @@ class Archive:
         `details` are Recorder folders, whose detail files follow the same tiers. With `cache`,
         our cache forgets the expired runs too.
         """
-        from episodic_analysis.archive.outside import prune_cache, prune_details
+        from episodic_analysis.archive.external_files import prune_cache, prune_details
 
         now = moment("now" if as_of is None else as_of, "UTC").to_pydatetime()
         given = [details] if isinstance(details, str | os.PathLike) else details
@@ -100,17 +101,17 @@ class Archive:
             catalog.tiers = catalog.tiers.changed(self._settings)
             policy = retention.Policy(catalog.tiers, now)
             plan = list(retention.expired(contents, policy))
-            losses = [loss for step in plan for loss in retention.losses(contents, *step)]
+            removals = [removal for step in plan for removal in retention.removals(contents, *step)]
             ledgers = [contents.read(segment, ["ledger"]) for segment in catalog.segments]
             entries = Batch.joined(*ledgers).entries()
             # These go first, while the ledger still knows every run.
             notes: list[str] = []
             for folder in folders:
-                losses += prune_details(folder, entries, policy, apply, notes)
-            losses += prune_cache(entries, policy, apply) if cache else []
+                removals += prune_details(folder, entries, policy, apply, notes)
+            removals += prune_cache(entries, policy, apply) if cache else []
             if isinstance(contents, Transaction):
                 retention.remove(contents, plan)
-        return retention.report(losses, policy, apply, notes)
+        return retention.report(removals, policy, apply, notes)
 
     def log(
         self,

@@ -7,13 +7,13 @@ from typing import Any
 import ibis
 import pandas as pd
 
-from episodic_analysis.archive.batches import DATED_BY, OF_FILES, SEALED, TEXT, Batch
-from episodic_analysis.archive.catalog import Contents, clues
-from episodic_analysis.archive.fingerprints import marks
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.prose import opened
-from episodic_analysis.archive.tables import day_of, stored
-from episodic_analysis.archive.texts import opened_texts
+from episodic_analysis.archive.storage.batches import DATED_BY, OF_FILES, SEALED, TEXT, Batch
+from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
+from episodic_analysis.archive.storage.fingerprints import fingerprints
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.privacy import opened
+from episodic_analysis.archive.storage.texts import opened_texts
+from episodic_analysis.archive.storage.views import day_of, stored
 from episodic_analysis.log import Log, Origin
 
 
@@ -54,10 +54,10 @@ def _with_prose(rows: ibis.Table, key: Key) -> ibis.Table:
 
 def _texts(contents: Contents, runs: set[str], key: Key) -> dict[tuple[str, int], dict[str, Any]]:
     found = {}
-    for segment in contents.hinted_at(clues(runs)):
+    for segment in contents.segments_with(lookup_hashes(runs)):
         if by_run := opened_texts(contents.read(segment, TEXT).only(runs), key):
             events = contents.read(segment, ["events"]).only(by_run)["events"]
             steps = zip(events["run_id"].to_pylist(), events["step"].to_pylist(), strict=True)
-            for (run, step), mark in zip(steps, marks(events).tolist(), strict=True):
-                found[run, step] = by_run[run].get(str(mark), {})
+            for (run, step), fingerprint in zip(steps, fingerprints(events).tolist(), strict=True):
+                found[run, step] = by_run[run].get(str(fingerprint), {})
     return found

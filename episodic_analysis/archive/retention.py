@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from episodic_analysis.archive.batches import ROLLED, SKELETON, TEXT, Batch, replaced
-from episodic_analysis.archive.catalog import Contents, Segment
-from episodic_analysis.archive.tiers import Tiers
-from episodic_analysis.archive.transaction import Transaction
+from episodic_analysis.archive.storage.batches import ROLLED, SKELETON, TEXT, Batch, replaced
+from episodic_analysis.archive.storage.catalog import Contents, Segment
+from episodic_analysis.archive.storage.tiers import Tiers
+from episodic_analysis.archive.storage.transaction import Transaction
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, when
 
@@ -40,7 +40,7 @@ class Policy:
         return (days := self.days(tier)) is not None and age / timedelta(days=1) - 1 >= days
 
 
-class Loss(NamedTuple):
+class Removal(NamedTuple):
     """Something that goes, from the archive or from outside it."""
 
     what: str
@@ -71,12 +71,14 @@ def expired(contents: Contents, policy: Policy) -> Iterator[tuple[Segment, dict[
             yield segment, goes
 
 
-def losses(contents: Contents, segment: Segment, goes: Mapping[str, set[str]]) -> Iterator[Loss]:
+def removals(
+    contents: Contents, segment: Segment, goes: Mapping[str, set[str]]
+) -> Iterator[Removal]:
     # Reading the roll-ups proves them whole, before the events that they stand for go.
     runs = contents.read(segment, ["rollups"]).ids("rollups")
     for tier, what in _NAMES.items():
         if number := len(goes[tier] & runs):
-            yield Loss(what, number, "run", segment.day)
+            yield Removal(what, number, "run", segment.day)
 
 
 def remove(archive: Transaction, plan: list[tuple[Segment, dict[str, set[str]]]]) -> None:
@@ -103,8 +105,8 @@ def _finalised(batch: Batch, ids: set[str]) -> Batch:
     return Batch(batch | Batch.of(entries.values()) | Batch.joined(rollups.without(ids), final))
 
 
-def report(found: list[Loss], policy: Policy, applied: bool, notes: list[str]) -> Report:
-    rows = pd.DataFrame(found, columns=list(Loss._fields)).astype({"day": "datetime64[us]"})
+def report(found: list[Removal], policy: Policy, applied: bool, notes: list[str]) -> Report:
+    rows = pd.DataFrame(found, columns=list(Removal._fields)).astype({"day": "datetime64[us]"})
     table = rows.groupby(["what", "unit"], as_index=False).agg(
         number=("number", "sum"), first_day=("day", "min"), last_day=("day", "max")
     )
@@ -125,8 +127,8 @@ def report(found: list[Loss], policy: Policy, applied: bool, notes: list[str]) -
     ]
     notes = [f"As of {when(policy.as_of)} UTC, keeping {listing(spans)}.", *notes]
     if any(
-        loss.what == _NAMES[tier] and loss.day and not policy.has_expired(tier, loss.day)
-        for loss in found
+        removal.what == _NAMES[tier] and removal.day and not policy.has_expired(tier, removal.day)
+        for removal in found
         for tier in TEXT
     ):
         notes.append(

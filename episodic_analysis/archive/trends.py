@@ -13,9 +13,9 @@ from episodic_analysis.analyses.frames import TIMES, fetch, largest_first, top
 from episodic_analysis.analyses.grouping import group_name, with_names
 from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
-from episodic_analysis.archive.batches import COUNTS
-from episodic_analysis.archive.catalog import Contents
-from episodic_analysis.archive.tables import day_of, stored
+from episodic_analysis.archive.storage.batches import COUNTS
+from episodic_analysis.archive.storage.catalog import Contents
+from episodic_analysis.archive.storage.views import day_of, stored
 from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell
 from episodic_analysis.display.report import Report
@@ -94,7 +94,7 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
     judged = table["judged"] if {*keys} <= {*TIMES} else np.nan
     table["failure_rate"] = (judged - table["won"]) / judged
     table["tokens"] = table[list(TOKENS)].sum(axis=1, min_count=1)
-    # Some logs mark only their failures, which would give a rate of 100%.
+    # Some logs fingerprint only their failures, which would give a rate of 100%.
     rated = table["failed"] + table["worked"]
     has_rate = (table["worked"] > 0) | (rated + table["refused"] == table["tool_calls"])
     table["error_rate"] = (table["failed"] / rated).where(has_rate)

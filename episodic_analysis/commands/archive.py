@@ -56,7 +56,7 @@ def add(folder: str, paths: tuple[str, ...], **given: Any) -> None:
     archive remembers the tiers that it is given.
     """
     from episodic_analysis.archive.archive import Archive
-    from episodic_analysis.archive.catalog import is_archive
+    from episodic_analysis.archive.storage.catalog import is_archive
     from episodic_analysis.study import Study
 
     key = given.pop("key")

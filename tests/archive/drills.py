@@ -19,11 +19,15 @@ import duckdb  # noqa: F401
 import ibis.backends.duckdb  # noqa: F401
 
 import episodic_analysis as ea
-from episodic_analysis.archive import adding, archive, outside  # noqa: F401
-from episodic_analysis.archive.batches import SEALED, TEXT, TYPES, Batch
-from episodic_analysis.archive.catalog import Contents
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.texts import opened_texts
+import episodic_analysis.archive.adding.add
+from episodic_analysis.archive import (
+    archive,  # noqa: F401
+    external_files,  # noqa: F401
+)
+from episodic_analysis.archive.storage.batches import SEALED, TEXT, TYPES, Batch
+from episodic_analysis.archive.storage.catalog import Contents
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.texts import opened_texts
 from episodic_analysis.loading import load
 from tests.archive.archives import KEY, run
 from tests.logs import write

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from episodic_analysis.archive import ingest
-from episodic_analysis.archive.batches import OF_RUNS
-from episodic_analysis.archive.catalog import Contents
+from episodic_analysis.archive.adding import ingest
+from episodic_analysis.archive.storage.batches import OF_RUNS
+from episodic_analysis.archive.storage.catalog import Contents
 from tests import claude_logs as claude
 from tests.archive.archives import KEY, assert_same_trends, files_of, logged, run, totals
 from tests.formats.test_codex import count, meta, timed
@@ -30,7 +30,7 @@ def archive(tmp_path):
 
 
 def test_with_its_key_an_archive_has_the_tables_of_the_log(archive, monkeypatch):
-    monkeypatch.setattr(ingest, "EVENTS_A_BATCH", 900)
+    monkeypatch.setattr(ingest, "EVENTS_PER_BATCH", 900)
     log = ea.sample().last("7d")
     assert archive.add(log).table.runs.tolist() == [70, 0, 0]
     assert_same_tables(archive.log(as_of=log.as_of), log, OF_RUNS, without=["uid"])

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.archive import transaction
+from episodic_analysis.archive.storage import transaction
 from tests.archive.archives import KEY, files_of, logged, run, totals
 from tests.logs import rows
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.archive.keys import Key
+from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.cache import bundles, entries
 from episodic_analysis.recording.sampling import is_sampled
 from tests import claude_logs as claude

@@ -8,10 +8,10 @@ import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
 import pyarrow.dataset as ds
 
-from episodic_analysis.archive import spark
-from episodic_analysis.archive.batches import schema_of
-from episodic_analysis.archive.catalog import Contents
-from episodic_analysis.archive.older_formats import with_fallbacks
+from episodic_analysis.archive.storage import spark
+from episodic_analysis.archive.storage.batches import schema_of
+from episodic_analysis.archive.storage.catalog import Contents
+from episodic_analysis.archive.storage.older_formats import with_fallbacks
 
 _UTC = dt.Timestamp(timezone="UTC")
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from episodic_analysis.archive.batches import TEXT, Batch, runs_of, schema_of
-from episodic_analysis.archive.fingerprints import marks
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.privacy import Texts
+from episodic_analysis.archive.storage.batches import TEXT, Batch, runs_of, schema_of
+from episodic_analysis.archive.storage.fingerprints import fingerprints
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.signatures import Texts
 from episodic_analysis.columnar import changes
 from episodic_analysis.text.masking import mask_value
 
 _EVENTS_AT_ONCE = 20_000
 
-RunText = dict[str, dict[str, Any]]  # by each event's mark
+RunText = dict[str, dict[str, Any]]  # by each event's fingerprint
 
 
 def tier_of(field: str) -> str:
@@ -24,16 +24,16 @@ def tier_of(field: str) -> str:
 
 def sealed_texts(events: pa.Table, stored: pa.Table, texts: Texts, key: Key) -> Batch:
     """Read the text of some whole runs. `stored` has the same events as they will be kept."""
-    marked, starts = marks(stored), runs_of(events).starts
+    keys, starts = fingerprints(stored), runs_of(events).starts
     bounds = [*starts[changes(starts // _EVENTS_AT_ONCE)].tolist(), len(events)]
     batches = []
     for start, end in pairwise(bounds):
         part = events[start:end]
         found: dict[str, dict[str, RunText]] = {tier: defaultdict(dict) for tier in TEXT}
-        places = zip(part["run_id"].to_pylist(), marked[start:end].tolist(), strict=True)
-        for (run, mark), text in zip(places, texts(part), strict=True):
+        places = zip(part["run_id"].to_pylist(), keys[start:end].tolist(), strict=True)
+        for (run, fingerprint), text in zip(places, texts(part), strict=True):
             for name, value in text.items():
-                found[tier_of(name)][run].setdefault(str(mark), {})[name] = mask_value(value)
+                found[tier_of(name)][run].setdefault(str(fingerprint), {})[name] = mask_value(value)
         batches.append(Batch({tier: _sealed(tier, runs, key) for tier, runs in found.items()}))
     return Batch.joined(*batches)
 
@@ -43,8 +43,8 @@ def opened_texts(batch: Batch, key: Key) -> dict[str, RunText]:
     found: dict[str, RunText] = defaultdict(dict)
     for tier, table in batch.kinds(*TEXT).items():
         for row in table.to_pylist():
-            for mark, text in key.open(row["sealed"], _place(tier, row["run_id"])).items():
-                found[row["run_id"]].setdefault(mark, {}).update(text)
+            for fingerprint, text in key.open(row["sealed"], _place(tier, row["run_id"])).items():
+                found[row["run_id"]].setdefault(fingerprint, {}).update(text)
     return found
 
 

@@ -8,13 +8,13 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.archive.batches import Batch, conformed
+from episodic_analysis.archive.storage.batches import Batch, conformed
 from episodic_analysis.readers.values import each_distinct
 
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4")
 
 
-class Shelf:
+class Spill:
     """Rows wait in `file` until their batch's turn. `numbers` gives each run's batch."""
 
     def __init__(self, file: IO[bytes], numbers: Mapping[str, int]) -> None:

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.archive.batches import (
+from episodic_analysis.archive.storage.batches import (
     Batch,
     conformed,
     event_rows,
@@ -13,8 +13,8 @@ from episodic_analysis.archive.batches import (
     replaced,
     runs_of,
 )
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.prose import with_prose, without_prose
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.privacy import with_prose, without_prose
 from episodic_analysis.columnar import EVENT_TYPES, Rows, spread, typed
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.tables.derive import derive
@@ -51,7 +51,7 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
     )
 
 
-def pieced(events: pa.Table, key: Key | None) -> Batch:
+def rederived(events: pa.Table, key: Key | None) -> Batch:
     """`events` are from `as_logged`, and hold nothing twice. Labels are left to the caller."""
     events = events.sort_by([("clock", "ascending"), ("view_start", "ascending")])
     numbered = pc.is_in(events["run_id"], events.filter(events["numbers_turns"])["run_id"].unique())

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from episodic_analysis.archive.batches import (
+from episodic_analysis.archive.adding.rederive import as_logged, rederived
+from episodic_analysis.archive.adding.rollups import rolled_up
+from episodic_analysis.archive.storage.batches import (
     OF_FILES,
     OF_RUNS,
     SEALED,
@@ -22,12 +24,10 @@ from episodic_analysis.archive.batches import (
     replaced,
     schema_of,
 )
-from episodic_analysis.archive.fingerprints import event_ids, found_in
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.piecing import as_logged, pieced
-from episodic_analysis.archive.prose import with_prose, without_prose
-from episodic_analysis.archive.rollups import rolled_up
-from episodic_analysis.archive.texts import combined
+from episodic_analysis.archive.storage.fingerprints import event_ids, found_in
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.privacy import with_prose, without_prose
+from episodic_analysis.archive.storage.texts import combined
 
 Row = dict[str, Any]
 Side = tuple[Entry, Row]  # the row of `runs` is empty if the run's events have expired
@@ -58,7 +58,7 @@ def merged(old: Batch, new: Batch, history: pa.Table, key: Key | None) -> Batch:
             as_logged(view.only(redone), key).filter(kept[_among(view["events"], redone)])
             for view, kept in views
         ]
-        parts.append(pieced(pa.concat_tables(pieces), key))
+        parts.append(rederived(pa.concat_tables(pieces), key))
     batch = Batch.joined(*(part.kinds(*OF_RUNS, *OF_FILES) for part in parts))
     chosen = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
     settled = [

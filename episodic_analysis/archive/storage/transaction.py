@@ -19,15 +19,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from episodic_analysis.archive.batches import TYPES, Batch, conformed, runs_of
-from episodic_analysis.archive.catalog import (
+from episodic_analysis.archive.storage.batches import TYPES, Batch, conformed, runs_of
+from episodic_analysis.archive.storage.catalog import (
     FORMAT,
     Catalog,
     Contents,
     Segment,
     checksum,
-    clues,
     is_archive,
+    lookup_hashes,
     read_catalog,
 )
 from episodic_analysis.exceptions import EpisodicError
@@ -37,7 +37,7 @@ from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 _LOCK, _JOURNAL, _DRAFT = ".lock", ".journal", ".draft"
 _OURS = re.compile(r"\w+/ended_on=[\d-]+/\w+\.parquet")
 _SMALL_SEGMENT = 50_000  # events
-_SHARED_CLUES = 3
+_INDEXED_EVENTS = 3
 
 
 class Transaction(Contents):
@@ -50,7 +50,7 @@ class Transaction(Contents):
                 batch = Batch.joined(self.read(small), batch)
                 self.retire(small)
         ledger, history = batch["ledger"], batch["history"]
-        firsts = history["event_id"].to_numpy()[runs_of(history).position() < _SHARED_CLUES]
+        firsts = history["event_id"].to_numpy()[runs_of(history).position() < _INDEXED_EVENTS]
         segment = Segment(
             name=uuid.uuid4().hex,
             day=day,
@@ -59,7 +59,7 @@ class Transaction(Contents):
             labels=[name for name in batch["runs"].column_names if name not in TYPES["runs"]],
             first_at=pc.min(ledger["started_at"]).as_py(),
             last_at=pc.max(ledger["ended_at"]).as_py(),
-            clues=clues(ledger["id"].to_pylist(), firsts).tobytes(),
+            clues=lookup_hashes(ledger["id"].to_pylist(), firsts).tobytes(),
         )
         kinds = [kind for kind in TYPES if len(batch[kind])]
         self._note(map(segment.path, kinds))
@@ -90,7 +90,7 @@ def writing(folder: Path, create: bool = False) -> Iterator[Transaction]:
         with FileLock(folder / _LOCK, mode=0o600):
             if not is_archive(folder):
                 _commit(folder, Catalog(FORMAT))
-            _clear_up(folder)
+            _clean_up(folder)
             try:
                 transaction = Transaction(folder)
                 before = msgspec.json.encode(transaction.catalog)
@@ -99,7 +99,7 @@ def writing(folder: Path, create: bool = False) -> Iterator[Transaction]:
                 if msgspec.json.encode(transaction.catalog) != before:
                     _commit(folder, transaction.catalog)
             finally:
-                _clear_up(folder)
+                _clean_up(folder)
     except OSError as error:
         raise EpisodicError(
             f"Can't write to the archive in {folder}: {error.strerror or error}. "
@@ -121,7 +121,7 @@ def _commit(folder: Path, catalog: Catalog) -> None:
     _sync(folder)
 
 
-def _clear_up(folder: Path) -> None:
+def _clean_up(folder: Path) -> None:
     """Delete the files that the journal names and the catalog doesn't."""
     (folder / _DRAFT).unlink(missing_ok=True)
     if not (journal := folder / _JOURNAL).exists():

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.archive.batches import (
+from episodic_analysis.archive.storage.batches import (
     COUNTS,
     Batch,
     conformed,
@@ -19,7 +19,7 @@ from episodic_analysis.archive.batches import (
     replaced,
     runs_of,
 )
-from episodic_analysis.archive.fingerprints import QUARTER_HOUR
+from episodic_analysis.archive.storage.fingerprints import QUARTER_HOUR
 from episodic_analysis.columnar import TIME, Rows, typed
 from episodic_analysis.schema import TOKENS
 

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import xxhash
 from ibis import _
 
-from episodic_analysis.archive.batches import (
+from episodic_analysis.archive.adding.spill import Spill
+from episodic_analysis.archive.storage.batches import (
     DATED_BY,
     OF_FILES,
     OF_RUNS,
@@ -21,23 +22,22 @@ from episodic_analysis.archive.batches import (
     of_run,
     replaced,
 )
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.privacy import without_echoes
-from episodic_analysis.archive.prose import without_prose
-from episodic_analysis.archive.spill import Shelf
-from episodic_analysis.archive.texts import sealed_texts
-from episodic_analysis.archive.tiers import Tiers
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.privacy import without_prose
+from episodic_analysis.archive.storage.signatures import without_echoes
+from episodic_analysis.archive.storage.texts import sealed_texts
+from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.log import Log
 
-EVENTS_A_BATCH = 200_000
+EVENTS_PER_BATCH = 200_000
 _OF_STEPS = [kind for kind in OF_RUNS if kind != "runs"]
 _CONTENT = ("source", "started_at", "ended_at", "steps", "tool_calls", "tool_errors", "llm_calls")
 _PLACES = ("file", "line", "day")  # these change with how a log is loaded
 _FOR_TEXT = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part"]
 
 
-class Intake:
+class Ingest:
     """`entries` describes every run and file cheaply, so that only the changed ones are fetched."""
 
     def __init__(self, log: Log, key: Key | None, tiers: Tiers) -> None:
@@ -49,9 +49,9 @@ class Intake:
     def batches(self, entries: list[Entry], have_text: Collection[str]) -> Iterator[Batch]:
         """The text of the runs in `have_text` is not read again."""
         groups: list[list[Entry]] = []
-        size = EVENTS_A_BATCH
+        size = EVENTS_PER_BATCH
         for entry in sorted(entries, key=lambda entry: entry.day):
-            if size >= EVENTS_A_BATCH:
+            if size >= EVENTS_PER_BATCH:
                 groups.append([])
                 size = 0
             groups[-1].append(entry)
@@ -63,12 +63,12 @@ class Intake:
             return
         numbers = {entry.id: number for number, group in enumerate(groups) for entry in group}
         with TemporaryFile() as file:  # it has no name, so not even a kill leaves it behind
-            shelf = Shelf(file, numbers)
+            spill = Spill(file, numbers)
             for kind, table in self._queries(numbers):
-                for rows in table.to_pyarrow_batches(chunk_size=EVENTS_A_BATCH):
-                    shelf.put(kind, rows)
+                for rows in table.to_pyarrow_batches(chunk_size=EVENTS_PER_BATCH):
+                    spill.put(kind, rows)
             for number, group in enumerate(groups):
-                yield self._batch(group, shelf.take(number), have_text)
+                yield self._batch(group, spill.take(number), have_text)
 
     def _run_entries(self) -> Iterator[Entry]:
         sums = self._log.events.group_by("run_id").agg(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.archive.batches import Batch, replaced, runs_of
+from episodic_analysis.archive.storage.batches import Batch, replaced, runs_of
 
 Texts = Callable[[pa.Table], list[dict[str, Any]]]
 _CUT = "<prompt>"

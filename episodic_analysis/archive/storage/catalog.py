@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import ArrayLike
 
-from episodic_analysis.archive.batches import TYPES, Batch, conformed
-from episodic_analysis.archive.older_formats import upgraded
-from episodic_analysis.archive.tiers import Tiers
+from episodic_analysis.archive.storage.batches import TYPES, Batch, conformed
+from episodic_analysis.archive.storage.older_formats import upgraded
+from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 
@@ -78,7 +78,7 @@ class Contents:
     def having(self, kind: str) -> list[Segment]:
         return [segment for segment in self.catalog.segments if kind in segment.checksums]
 
-    def hinted_at(self, wanted: np.ndarray) -> list[Segment]:
+    def segments_with(self, wanted: np.ndarray) -> list[Segment]:
         """The segments that have one of these `clues`."""
         segments = self.catalog.segments
         held = np.frombuffer(b"".join(segment.clues for segment in segments), "<u4")
@@ -130,7 +130,7 @@ def read_catalog(folder: Path) -> Catalog:
         raise _damaged(folder / ARCHIVE_MARKER, error) from None
 
 
-def clues(ids: Iterable[str], event_ids: ArrayLike = ()) -> np.ndarray:
+def lookup_hashes(ids: Iterable[str], event_ids: ArrayLike = ()) -> np.ndarray:
     hashes = [xxhash.xxh32_intdigest(name.encode()) for name in ids]
     return np.append(np.array(hashes, np.int64), np.asarray(event_ids, np.int64)).astype("<u4")
 

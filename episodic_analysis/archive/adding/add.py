@@ -9,27 +9,27 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.archive.batches import Batch, Entry
-from episodic_analysis.archive.catalog import Contents, clues
-from episodic_analysis.archive.fingerprints import event_ids
-from episodic_analysis.archive.ingest import Intake
-from episodic_analysis.archive.keys import Key
-from episodic_analysis.archive.merge import merged
-from episodic_analysis.archive.transaction import Transaction
+from episodic_analysis.archive.adding.ingest import Ingest
+from episodic_analysis.archive.adding.merge import merged
+from episodic_analysis.archive.storage.batches import Batch, Entry
+from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
+from episodic_analysis.archive.storage.fingerprints import event_ids
+from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.transaction import Transaction
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, plural
 from episodic_analysis.log import Log
 
-_FATES = ("new", "grown", "already there")
+_STATES = ("new", "grown", "already there")
 
 
 def add_log(archive: Transaction, log: Log, key: Key | None) -> Report:
-    intake = Intake(log, key, archive.catalog.tiers)
-    held = _entries(archive, [entry.id for entry in intake.entries])
-    changed = [entry for entry in intake.entries if _differs(entry, held.get(entry.id))]
+    ingest = Ingest(log, key, archive.catalog.tiers)
+    held = _entries(archive, [entry.id for entry in ingest.entries])
+    changed = [entry for entry in ingest.entries if _differs(entry, held.get(entry.id))]
     have_text = {e.id for e in changed if e.id in held and e.text_digest == held[e.id].text_digest}
-    runs = sum(entry.is_run for entry in intake.entries)
-    return _add(archive, intake.batches(changed, have_text), runs, key)
+    runs = sum(entry.is_run for entry in ingest.entries)
+    return _add(archive, ingest.batches(changed, have_text), runs, key)
 
 
 def add_archive(archive: Transaction, other: Contents, key: Key | None) -> Report:
@@ -54,7 +54,9 @@ def _differs(entry: Entry, held: Entry | None) -> bool:
 
 
 def _entries(archive: Contents, ids: Collection[str]) -> dict[str, Entry]:
-    ledgers = [archive.read(segment, ["ledger"]) for segment in archive.hinted_at(clues(ids))]
+    ledgers = [
+        archive.read(segment, ["ledger"]) for segment in archive.segments_with(lookup_hashes(ids))
+    ]
     return Batch.joined(*ledgers).only(ids).entries()
 
 
@@ -63,24 +65,24 @@ def _store(archive: Transaction, key: Key | None, new: Batch) -> Counter[str]:
     history = _history(archive, new["events"])
     old = _taken_out(archive, new.ids("ledger"))
     batch, before = merged(old, new, history, key), old.entries()
-    fates: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     days: dict[date, list[str]] = defaultdict(list)
     for name, entry in batch.entries().items():
         days[entry.day].append(name)
         held = before[name].size if name in before else 0
         if entry.is_run and entry.size > held:
-            fates["grown" if held else "new"] += 1
+            counts["grown" if held else "new"] += 1
     for day, ids in days.items():
         archive.put(day, batch.only(ids))
-    return fates
+    return counts
 
 
 def _add(archive: Transaction, batches: Iterable[Batch], runs: int, key: Key | None) -> Report:
     # Unlike a loop, this lets go of each batch before it fetches the next.
-    fates = sum(map(partial(_store, archive, key), batches), Counter[str]())
-    fates["already there"] = runs - fates.total()
-    table = pd.DataFrame({"state": _FATES, "runs": [fates[fate] for fate in _FATES]})
-    found = ", ".join(f"{count(fates[fate])} {fate}" for fate in _FATES)
+    counts = sum(map(partial(_store, archive, key), batches), Counter[str]())
+    counts["already there"] = runs - counts.total()
+    table = pd.DataFrame({"state": _STATES, "runs": [counts[state] for state in _STATES]})
+    found = ", ".join(f"{count(counts[state])} {state}" for state in _STATES)
     notes = [] if key else ["With no key, no text is kept: these runs can't be read or replayed."]
     return Report("Added to the archive", table, f"Of {plural(runs, 'run')}: {found}.", notes)
 
@@ -88,7 +90,7 @@ def _add(archive: Transaction, batches: Iterable[Batch], runs: int, key: Key | N
 def _taken_out(archive: Transaction, ids: set[str]) -> Batch:
     """Remove and return all that is held of these runs and files."""
     found, rest = [], []
-    for segment in archive.hinted_at(clues(ids)):
+    for segment in archive.segments_with(lookup_hashes(ids)):
         if archive.read(segment, ["ledger"]).ids("ledger") & ids:
             found.append(archive.read(segment).only(ids))
             archive.retire(segment)
@@ -103,7 +105,7 @@ def _history(archive: Contents, events: pa.Table) -> pa.Table:
     ids = event_ids(events)
     if ids.null_count == len(ids):
         return Batch()["history"]
-    hinted = {s.name for s in archive.hinted_at(clues((), ids.drop_null().to_numpy()))}
+    hinted = {s.name for s in archive.segments_with(lookup_hashes((), ids.drop_null().to_numpy()))}
     first, last = pc.min_max(events["ts"].filter(ids.is_valid())).as_py().values()
     found = [
         archive.read(s, ["history"])["history"].filter(pc.field("event_id").isin(ids))

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from episodic_analysis.archive.batches import TEXT, Entry
-from episodic_analysis.archive.retention import Loss, Policy
-from episodic_analysis.archive.texts import tier_of
+from episodic_analysis.archive.retention import Policy, Removal
+from episodic_analysis.archive.storage.batches import TEXT, Entry
+from episodic_analysis.archive.storage.texts import tier_of
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache import entries as cache
 from episodic_analysis.display.words import plural
@@ -22,7 +22,7 @@ _ADDRESS = ("ts", "run_id", "step_index")
 
 def prune_details(
     folder: Path, entries: Mapping[str, Entry], policy: Policy, apply: bool, notes: list[str]
-) -> Iterator[Loss]:
+) -> Iterator[Removal]:
     """A file loses nothing until the archive has its run."""
     owners = {agent: entry for entry in entries.values() for agent in entry.agents} | {**entries}
     waiting = 0
@@ -37,17 +37,17 @@ def prune_details(
         elif over == {*TEXT}:
             if apply:
                 file.path.unlink(missing_ok=True)
-            yield Loss("recorded detail", 1, "file", day)
+            yield Removal("recorded detail", 1, "file", day)
         elif any(_without(line, over) != line for line in detail_lines(file.path)):
             if apply:
                 rewrite_detail(file.path, lambda line: _without(line, over))
-            yield Loss(f"recorded {over.pop()}", 1, "file", day)
+            yield Removal(f"recorded {over.pop()}", 1, "file", day)
     if waiting:
         kept = plural(waiting, "expired detail file")
         notes.append(f"Kept {kept} of runs that the archive lacks. Add their logs first.")
 
 
-def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> Iterator[Loss]:
+def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> Iterator[Removal]:
     """Empty the folders that remember an expired run, or an archived one whose file is gone."""
     for folder in cache.entries():
         with suppress(
@@ -62,7 +62,7 @@ def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> It
             if days and (policy.has_expired("skeleton", min(days)) or not whole):
                 if apply:
                     cache.discard(folder)
-                yield Loss("cached tables", 1, "load")
+                yield Removal("cached tables", 1, "load")
 
 
 def _without(line: Line, tiers: set[str]) -> Line:

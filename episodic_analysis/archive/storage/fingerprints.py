@@ -11,13 +11,13 @@ import xxhash
 
 from episodic_analysis.schema import Identity
 
-_TELLING = ("ts", "step_index", "agent", "tool", "call_id", "duration_ms")
+_WITHOUT_UID = ("ts", "step_index", "agent", "tool", "call_id", "duration_ms")
 QUARTER_HOUR = 900 * 10**6  # microseconds; every time zone is a whole number of them from UTC
 
 
-def marks(events: pa.Table) -> np.ndarray:
+def fingerprints(events: pa.Table) -> np.ndarray:
     """One for each stored event. Equal events of a run are told apart by their order."""
-    own = np.where(events["uid"].is_valid(), hashed(events, "uid"), hashed(events, *_TELLING))
+    own = np.where(events["uid"].is_valid(), hashed(events, "uid"), hashed(events, *_WITHOUT_UID))
     values = _mixed(own ^ hashed(events, "run_id", "event"))
     return _mixed(values + pd.Series(values).groupby(values).cumcount().to_numpy())
 
@@ -25,7 +25,7 @@ def marks(events: pa.Table) -> np.ndarray:
 def found_in(events: pa.Table, others: pa.Table) -> np.ndarray:
     """Whether `others` has each event, even if read with another `Format` or time zone."""
     (by_clock, by_file, timed), (clocks, files, others_timed) = map(_places, (events, others))
-    found: np.ndarray = np.isin(marks(events), marks(others))
+    found: np.ndarray = np.isin(fingerprints(events), fingerprints(others))
     found |= timed & np.isin(by_clock, clocks[others_timed])
     # Rotation gives one name to many files, so a name is trusted only where there is no time.
     found |= np.isin(by_file, files[~others_timed]) | (~timed & np.isin(by_file, files))

@@ -1,0 +1,1 @@
+"""How an archive is stored: its files, their encryption, and changes to them."""

@@ -1,6 +1,6 @@
 """Choosing runs, and giving their outcomes."""
 
-from datetime import UTC, date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from inspect import signature
 from zoneinfo import ZoneInfo
 
@@ -10,7 +10,9 @@ import pytest
 from ibis import _
 
 import episodic_analysis as ea
-from episodic_analysis.log import span_of
+from episodic_analysis.log import active_between
+from episodic_analysis.selection.times import span_of
+from episodic_analysis.selection.totals import totals
 from tests.logs import log_of, rows
 
 TIMES = {"a": ("05-01T06:59", "05-30T00:00"), "b": ("05-01T07:00",), "007": ("05-31T00:00",)}
@@ -187,3 +189,41 @@ def test_the_shortcut_to_a_run_gives_what_a_query_does(name):
     queried = table.filter(table.run_id == run_id).to_pyarrow()
     assert len(queried)
     assert log.origin.rows(name, run_id).sort_by("step").equals(queried.sort_by("step"))
+
+
+def test_a_span_costs_what_was_spent_inside_it(tmp_path):
+    def request(run_id, day, cost):
+        ts = {"ts": f"2026-05-{day:02}T00:00:00Z"} if day else {}
+        return {"event": "llm_call", "run_id": run_id, "cost_usd": cost} | ts
+
+    records = [request("long", 2, 100), request("long", 10, 8), request("long", 15, 4)]
+    records += [request("long", 22, 2), request("long", None, 1), request("old", 9, 16)]
+    log = log_of(tmp_path, *records, as_of="2026-05-22")
+    week = log.last("7d")
+    before = active_between(
+        log, datetime(2026, 5, 8, tzinfo=UTC), datetime(2026, 5, 15, tzinfo=UTC)
+    )
+    assert week.spend.cost_usd.sum().execute() == 115
+    assert [totals(each).cost_usd for each in (log, week, before)] == [131, 7, 24]
+    assert totals(week.where(run_id="long").last("30d")).cost_usd == 7
+    assert repr(week).startswith("1 run · $7.00")
+    assert "only what was spent since 2026-05-15 00:00" in repr(week)
+
+
+def test_a_label_does_not_hide_a_model_of_the_same_name(tmp_path):
+    log = log_of(
+        tmp_path,
+        {"event": "run_start", "run_id": "a", "model": "big"},
+        {"event": "llm_call", "run_id": "a", "model": "small"},
+        {"event": "llm_call", "run_id": "b", "model": "big"},
+    ).with_outcomes([{"run_id": "a", "success": True, "tool": "mine"}])
+    assert sorted(log.where(model="big").runs.run_id.to_list()) == ["a", "b"]
+    assert log.where(model="small").runs.run_id.to_list() == ["a"]
+    assert log.where(tool="mine").runs.run_id.to_list() == ["a"]
+
+
+def test_outcomes_reach_the_runs_outside_a_selection(tmp_path):
+    log = log_of(tmp_path, *({"event": "run_start", "run_id": name} for name in "ab"))
+    selected = log.where(run_id="a").with_outcomes([{"run_id": "b", "success": True}])
+    assert selected.runs.run_id.to_list() == ["a"]
+    assert selected._all_runs.filter(_.status == "succeeded").run_id.to_list() == ["b"]

@@ -6,12 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from episodic_analysis.display import words
+from episodic_analysis.display import markup, words
 from episodic_analysis.display.cells import cell, heading, unit_of
-from episodic_analysis.display.markup import MUTED, RULE, tag
 
 ROWS = 15
-# Its first 48 bits, which `Log.run` takes, name it. Those of version 7 are only a millisecond.
+# The first 48 bits of a random UUID are enough for `Log.run`. In version 7 they are only a time.
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f-]{21}")
 
 
@@ -36,23 +35,7 @@ def table_text(table: pd.DataFrame) -> str:
 
 def table_html(table: pd.DataFrame) -> str:
     columns, more = _columns(table, limit=160)
-
-    def box(name: str, column: _Column, text: str) -> str:
-        style = f"text-align:{'right' if column.is_number else 'left'};padding:4px 8px;"
-        if name == "th":
-            style += f"vertical-align:bottom;border-bottom:{RULE}"
-            return tag(name, "number" * column.is_number, style, text, title=column.name)
-        short = _shortened(column.name, text)
-        style += "white-space:nowrap" if len(short) <= 38 else "min-width:260px"
-        return tag(name, "number" * column.is_number, style, short, title=text * (short != text))
-
-    head = tag("tr", "", "", *(box("th", column, column.heading) for column in columns))
-    rows = zip(*([box("td", c, text) for text in c.cells] for c in columns), strict=True)
-    body = tag("tbody", "", "", *(tag("tr", "", "", *row) for row in rows))
-    style = "border-collapse:collapse;font-size:13px;margin:4px 0;table-layout:auto"
-    whole = tag("table", "table", style, tag("thead", "", "", head), body)
-    rest = tag("div", "more", f"font-size:12px;padding:2px 8px;{MUTED}", more) if more else ""
-    return tag("div", "scroll", "overflow-x:auto", whole, rest)
+    return markup.render("table.html", columns=columns, more=more, shorten=_shortened)
 
 
 def _shortened(column: str, text: str) -> str:

@@ -1,14 +1,12 @@
-"""The few numbers that head a page. One that the logs don't give is left out."""
+"""The few numbers at the top of a page. A number that the logs don't give is left out."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd, when
+from episodic_analysis.log import Log
 from episodic_analysis.schema import TOTAL
-
-if TYPE_CHECKING:
-    from episodic_analysis.log import Log
+from episodic_analysis.selection.totals import Totals, totals
 
 
 class Figure(NamedTuple):
@@ -24,45 +22,20 @@ class Figures(NamedTuple):
     misread: str
 
 
-def figures(log: "Log") -> Figures:
-    runs, spend, calls = log.runs, log.spend, log.tool_calls
-    events = log.events
-    rated = calls.is_error.notnull() & ~calls.refused.fill_null(False)
-    totals = [
-        runs.aggregate(
-            runs=runs.count(where=runs.counted),
-            tickets=runs.ticket.nunique(),
-            succeeded=runs.count(where=runs.counted & (runs.status == "succeeded")),
-            judged=runs.count(where=runs.counted & ~runs.status.isin(["running", "unknown"])),
-            incomplete=runs.count(where=~runs.cost_complete),
-            first=runs.started_at.min(),
-            last=runs.ended_at.max(),
-        ),
-        spend.aggregate(
-            cost=spend.cost_usd.sum(),
-            estimated=spend.cost_usd.sum(where=spend.basis == "estimated"),
-            unpriced=spend.count(where=spend.unpriced),
-        ),
-        events.aggregate(totals=events.cost_usd.count(where=events.event.isin(list(TOTAL)))),
-        calls.aggregate(
-            calls=calls.count(),
-            rated=calls.count(where=rated),
-            failed=calls.count(where=rated & calls.is_error),
-        ),
-    ]
-    n = {k: v for table in totals for k, v in table.to_pyarrow().to_pylist()[0].items()}
-    ends = dict.fromkeys(when(n[end], log.tz)[:10] for end in ("first", "last") if n[end])
+def figures(log: Log) -> Figures:
+    total = totals(log)
+    days = dict.fromkeys(when(t, log.tz)[:10] for t in (total.started_at, total.ended_at) if t)
     problems = log.problems.count().execute()
     return Figures(
-        f"{' to '.join(ends)} ({log.tz})" * bool(ends),
-        list(_tiles(n)),
-        f"{plural(problems, 'problem')} in the input" * bool(problems),
-        _misread(log),
+        period=f"{' to '.join(days)} ({log.tz})" if days else "",
+        tiles=[*_run_tiles(total), *_cost_tiles(log, total), *_tool_tiles(log)],
+        problems=f"{plural(problems, 'problem')} in the input" if problems else "",
+        misread=_misread(log),
     )
 
 
-def _misread(log: "Log") -> str:
-    """Logs in another vocabulary load, and would then seem to have no calls and no costs."""
+def _misread(log: Log) -> str:
+    """Warn of logs with other event names. They load, but seem to have no calls and no costs."""
     unknown = log.origin.tallies.get("event", Counter())
     if not unknown or 2 * unknown.total() <= log.origin.table("runs").steps.sum().execute():
         return ""
@@ -73,24 +46,50 @@ def _misread(log: "Log") -> str:
     )
 
 
-def _tiles(n: dict[str, Any]) -> Iterator[Figure]:
-    # Some logs tell only of failures, so a rate over a few known outcomes would mislead.
-    has_rate = 0 < n["runs"] <= 2 * n["judged"]
-    tickets = f"on {plural(n['tickets'], 'ticket')}" * bool(n["tickets"])
-    unknown = f"{count(n['runs'] - n['judged'])} of unknown outcome"
-    yield Figure("Runs", count(n["runs"]), tickets if has_rate or not n["runs"] else unknown)
-    if has_rate:
-        known = " with a known outcome" * (n["judged"] < n["runs"])
-        record = f"{count(n['succeeded'])} of {plural(n['judged'], 'run')}{known}"
-        yield Figure("Succeeded", percent(n["succeeded"] / n["judged"]), record)
-    if n["cost"] is not None:
-        basis = "partly " * ((n["estimated"] or 0) < n["cost"] * 0.99) + "at list prices"
-        basis = "as logged, else at list prices" if n["totals"] else basis
-        basis = basis if n["estimated"] else "as logged"
-        basis += f"; {plural(n['unpriced'], 'call')} with no price" * bool(n["unpriced"])
-        yield Figure("Cost, at least" if n["incomplete"] else "Cost", usd(n["cost"]), basis)
-    if n["calls"]:
-        unrated = n["calls"] - n["rated"]
-        failed = f"{count(n['failed'])} failed"
-        failed += f"; {count(unrated)} refused or unknown" * bool(unrated)
-        yield Figure("Tool calls", count(n["calls"]), failed if n["rated"] else "outcomes unknown")
+def _run_tiles(total: Totals) -> list[Figure]:
+    # Some logs record only failures, so a rate over a few known outcomes would mislead.
+    if total.runs > 2 * total.judged:
+        unknown = f"{count(total.runs - total.judged)} of unknown outcome"
+        return [Figure("Runs", count(total.runs), unknown)]
+    tickets = f"on {plural(total.tickets, 'ticket')}" if total.tickets else ""
+    tiles = [Figure("Runs", count(total.runs), tickets)]
+    if total.judged:
+        detail = f"{count(total.succeeded)} of {plural(total.judged, 'run')}"
+        if total.judged < total.runs:
+            detail += " with a known outcome"
+        tiles.append(Figure("Succeeded", percent(total.succeeded / total.judged), detail))
+    return tiles
+
+
+def _cost_tiles(log: Log, total: Totals) -> list[Figure]:
+    if total.cost_usd is None:
+        return []
+    events = log.events
+    if not total.estimated_usd:
+        detail = "as logged"
+    elif events.cost_usd.count(where=events.event.isin(list(TOTAL))).execute():
+        detail = "as logged, else at list prices"
+    elif total.estimated_usd < total.cost_usd * 0.99:
+        detail = "partly at list prices"
+    else:
+        detail = "at list prices"
+    if log._span:
+        detail = f"spent since {when(log._span[0], log.tz)}, {detail}"
+    if unpriced := total.unpriced_calls + total.tokenless_calls:
+        detail += f"; {plural(unpriced, 'call')} with no price"
+    name = "Cost" if total.cost_complete else "Cost, at least"
+    return [Figure(name, usd(total.cost_usd), detail)]
+
+
+def _tool_tiles(log: Log) -> list[Figure]:
+    rows = log.tool_calls.group_by("outcome").count().to_pyarrow().to_pydict()
+    outcomes = Counter(dict(zip(*rows.values(), strict=True)))
+    if not outcomes:
+        return []
+    if outcomes[None] == outcomes.total():
+        return [Figure("Tool calls", count(outcomes.total()), "outcomes unknown")]
+    parts = [f"{count(outcomes['failed'])} failed"]
+    for outcome in ("refused", "cancelled", None):
+        if outcomes[outcome]:
+            parts.append(f"{count(outcomes[outcome])} {outcome or 'unknown'}")
+    return [Figure("Tool calls", count(outcomes.total()), ", ".join(parts))]

@@ -3,18 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import jinja2
+from typing import Any, NamedTuple
 
 from episodic_analysis import __version__
+from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
+from episodic_analysis.log import Log
 from episodic_analysis.report.figures import figures
 from episodic_analysis.report.outputs import Block, block, prose
-
-if TYPE_CHECKING:
-    from episodic_analysis.log import Log
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
 _SUMMARY_LETTERS = 340
@@ -43,7 +39,7 @@ class _Section:
         return first if sum(len(b.headline) for b in first) <= _SUMMARY_LETTERS else first[:1]
 
 
-def page(cells: Sequence[Cell], log: "Log | None", about: str) -> str:
+def page(cells: Sequence[Cell], log: Log | None, about: str) -> str:
     """The whole page. It runs no script and loads nothing. `about` names the logs."""
     title, sections, alarms = "", [_Section("")], []
     for cell in _without_repeats(cells):
@@ -61,9 +57,8 @@ def page(cells: Sequence[Cell], log: "Log | None", about: str) -> str:
         shown = [found for output in cell.outputs if (found := block(output))]
         alarms += [b for b in shown if b.kind == "finding" and "alarms" in cell.tags]
         blocks += shown
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    return template.render(
+    html = markup.render(
+        "page.html",
         title=title or "Report",
         about=about,
         alarms=alarms,
@@ -72,6 +67,7 @@ def page(cells: Sequence[Cell], log: "Log | None", about: str) -> str:
         sections=[section for section in sections if section.blocks],
         version=__version__,
     )
+    return str(html)
 
 
 def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:

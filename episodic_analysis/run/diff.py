@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,10 +14,8 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.replay.matching import contrast, key_of
 from episodic_analysis.run.outline import Step, outline
 from episodic_analysis.run.pairing import paired
+from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.masking import mask_value
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
 
 Texts = dict[int, dict[str, Any]]
 _WITH_TEXT = 5000  # steps whose results are read back from the logs
@@ -35,7 +33,7 @@ class _Diff(Report):
         return super()._visible()[self.table["change"] != "same"]
 
 
-def diff(run: "Run", other: "Run") -> Report:
+def diff(run: RunRows, other: RunRows) -> Report:
     """Where did two runs part, and what did it cost?
 
     A row is a step of either run, or one of each: `change` is same, changed, removed (only in
@@ -88,7 +86,7 @@ def diff(run: "Run", other: "Run") -> Report:
     return _Diff(title, table, headline, notes, lambda: _chart(table, first), shown)
 
 
-def _outline(run: "Run", name: str, notes: list[str]) -> list[Step]:
+def _outline(run: RunRows, name: str, notes: list[str]) -> list[Step]:
     """A run's steps, with notes on how far their times and costs can be trusted."""
     steps, about = outline(run), run.about
     if (whole := about["active_ms"]) and all(step.duration_ms is None for step in steps):
@@ -102,7 +100,7 @@ def _outline(run: "Run", name: str, notes: list[str]) -> list[Step]:
     return steps
 
 
-def _texts(run: "Run", steps: list[Step | None], notes: list[str]) -> Texts:
+def _texts(run: RunRows, steps: list[Step | None], notes: list[str]) -> Texts:
     wanted = sorted({n for s in steps[:_WITH_TEXT] if s for n in (s.step, s.text_step)})
     events = run.rows("events").take(pa.array([n - 1 for n in wanted], pa.int64())).to_pylist()
     try:

@@ -1,14 +1,10 @@
 """What ended a run that did not go well: a ceiling, an error, or being cut off."""
 
-from typing import TYPE_CHECKING
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault, name_of
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.selection.run_rows import RunRows
 
 _LAST_ACTS = {
     **{"llm_call": "a model call", "user_message": "a user's message"},
@@ -17,7 +13,7 @@ _LAST_ACTS = {
 }
 
 
-def ending_of(run: "Run") -> Finding | None:
+def ending_of(run: RunRows) -> Finding | None:
     about = run.about
     stopped = about["ending"] in ("api_error", "cut_off") and not about["failed_phase"]
     if about["status"] == "succeeded" or (about["status"] == "unknown" and not stopped):
@@ -42,7 +38,7 @@ def ending_of(run: "Run") -> Finding | None:
     return Finding.at(end, "ending", said, end["message"])
 
 
-def _fatal_ceiling(run: "Run", phase: str | None) -> Row:
+def _fatal_ceiling(run: RunRows, phase: str | None) -> Row:
     """One in a phase that the run got past, or in an attempt that it made again, didn't end it."""
     if not run.about["hit_ceiling"]:
         return {}
@@ -58,7 +54,7 @@ def _fatal_ceiling(run: "Run", phase: str | None) -> Row:
     return _last(ceilings.filter(pc.field("phase").isin(fatal))) if fatal else {}
 
 
-def _fatal_error(run: "Run", phase: str | None, stopped: bool) -> Row:
+def _fatal_error(run: RunRows, phase: str | None, stopped: bool) -> Row:
     def holds(column: str, value: object) -> pc.Expression:
         return pc.coalesce(pc.field(column) == value, False)
 

@@ -1,7 +1,7 @@
 """What is worth knowing about one run: its flags, the trouble on the way, and its last reply."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -9,9 +9,7 @@ import pyarrow.compute as pc
 
 from episodic_analysis.display.words import compact, count, listing, plain, usd
 from episodic_analysis.run.steps import texts_of
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.selection.run_rows import RunRows
 
 Row = dict[str, Any]
 
@@ -38,7 +36,7 @@ class Finding(NamedTuple):
         return cls(row["step"], phase, row["turn"], kind, plain(finding), said, file, row["line"])
 
 
-def findings(run: "Run", ending: Finding | None) -> list[Finding]:
+def findings(run: RunRows, ending: Finding | None) -> list[Finding]:
     """The ending, then flags, then all other trouble in step order, then the last reply."""
     others = pc.field("step") != (ending.step if ending else 0)
     trouble = [
@@ -51,7 +49,7 @@ def findings(run: "Run", ending: Finding | None) -> list[Finding]:
     return [*([ending] if ending else []), *_flags(run), *trouble, *_reply(run)]
 
 
-def events_of(run: "Run", *kinds: str) -> pa.Table:
+def events_of(run: RunRows, *kinds: str) -> pa.Table:
     return run.rows("events").filter(pc.field("event").isin(kinds))
 
 
@@ -83,7 +81,7 @@ def _again(times: int, last_step: int) -> str:
     return f" ({count(times)} times, up to step {last_step})" * (times > 1)
 
 
-def _flags(run: "Run") -> Iterator[Finding]:
+def _flags(run: RunRows) -> Iterator[Finding]:
     changes = run.rows("flags")
     calls = run.rows("tool_calls").select([*_PLACE, "tool", "command"])
     causes = calls.filter(pc.is_in(calls["step"], changes["trigger_step"])).to_pylist()
@@ -156,7 +154,7 @@ def _repeats(calls: pa.Table) -> Iterator[Finding]:
         yield Finding.at(call, "repeat", said + _again(times, calls["step"][last].as_py()))
 
 
-def _setbacks(run: "Run", wanted: pc.Expression) -> Iterator[Finding]:
+def _setbacks(run: RunRows, wanted: pc.Expression) -> Iterator[Finding]:
     event, failed = pc.field("event"), ~pc.field("success")
     of_subagent = pc.field("agent").is_valid()
     events = events_of(run, "cost_ceiling", "evaluation", "completion").filter(wanted)
@@ -171,7 +169,7 @@ def _setbacks(run: "Run", wanted: pc.Expression) -> Iterator[Finding]:
             yield Finding.at(first, kind, said, first["message"])
 
 
-def _compactions(run: "Run") -> Iterator[Finding]:
+def _compactions(run: RunRows) -> Iterator[Finding]:
     if len(found := events_of(run, "compaction")):
         said, saved = "context compacted", found["tokens_saved"]
         said += f" at steps {listing(found['step'].to_pylist(), 4)}" * (len(found) > 1)
@@ -180,7 +178,7 @@ def _compactions(run: "Run") -> Iterator[Finding]:
         yield Finding.at(found.slice(0, 1).to_pylist()[0], "compaction", said)
 
 
-def _reply(run: "Run") -> Iterator[Finding]:
+def _reply(run: RunRows) -> Iterator[Finding]:
     if run.about["status"] == "succeeded":
         return
     events = run.rows("events")

@@ -3,7 +3,7 @@
 Marks that would fall on the same few pixels, a `slot`, become one, so the chart has a bounded size.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,10 @@ import pandas as pd
 from episodic_analysis.display.palette import BLUE, GREY, colors
 from episodic_analysis.display.specs import Spec
 from episodic_analysis.display.words import UNKNOWN, count, duration, plain, plural, usd
+from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.clock import Clock
 from episodic_analysis.run.findings import name_of
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.selection.run_rows import RunRows
 
 SLOTS = 170  # four pixels each
 _TOOL_LANES, _COMMAND_LANES = 9, 5
@@ -27,12 +26,12 @@ LEGEND = {"error": "error, not recovered", "ceiling": "cost ceiling", "flag": "f
 LEGEND |= {"recovered": "error, recovered", "compaction": "compaction", "message": "user's message"}
 
 
-def frame_of(run: "Run", table: str, *columns: str) -> pd.DataFrame:
+def frame_of(run: RunRows, table: str, *columns: str) -> pd.DataFrame:
     frame: pd.DataFrame = run.rows(table).select(columns).to_pandas()
     return frame
 
 
-def calls_of(run: "Run", events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
+def calls_of(run: RunRows, events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
     """One row a call to a model or a tool: its lane, and where it starts and ends."""
     tools = frame_of(run, "tool_calls", "step", "tool", "command", "duration_ms", "response_step")
     tools["label"] = _lanes(tools)
@@ -48,7 +47,7 @@ def calls_of(run: "Run", events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
         return calls.assign(x=at - 0.4, x2=at + 0.4)
     # A span has the time of its start. Any other call with its own duration was logged at its end.
     length = calls["duration_ms"].astype(float).fillna(0)
-    is_start = run.about["source"] == "otlp"
+    is_start = traits_of(run.about["source"]).timed_from_start
     answered = calls["response_step"].notna()
     replied = clock.at[calls["response_step"].fillna(1).to_numpy(int) - 1]
     x = np.where(answered | is_start, at, np.maximum(at - length, -clock.at.max()))
@@ -93,7 +92,7 @@ def spans_of(calls: pd.DataFrame, slot: float) -> list[Spec]:
 
 
 def marks_of(
-    run: "Run", events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float
+    run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float
 ) -> list[Spec]:
     """Failed calls stand in their tool's lane, and everything else in the lane of events."""
     errors = frame_of(run, "errors", "step", "message", "recovered", "refused")
@@ -152,7 +151,7 @@ def phases_of(events: pd.DataFrame, clock: Clock, slot: float) -> list[Spec]:
     ]
 
 
-def cost_of(run: "Run", clock: Clock, slot: float, end: float) -> list[Spec]:
+def cost_of(run: RunRows, clock: Clock, slot: float, end: float) -> list[Spec]:
     charges = frame_of(run, "spend", "step", "cost_usd").dropna()
     if not charges["cost_usd"].any():
         return []

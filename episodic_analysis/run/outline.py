@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.formats.registry import traits_of
+from episodic_analysis.selection.run_rows import RunRows
 
 # Events that come and go between two runs that did the same, or that a call stands for.
 _SKIPPED = ("run_start", "phase_start", "tool_response", "usage_total", "policy_flags_reset")
@@ -31,7 +31,7 @@ class Step:
     cost_usd: float | None = None
 
 
-def outline(run: "Run") -> list[Step]:
+def outline(run: RunRows) -> list[Step]:
     """The main agent's steps, then each subagent's. A request counts with the call it led to."""
     calls = {
         row[0]: row[1:]
@@ -42,7 +42,7 @@ def outline(run: "Run") -> list[Step]:
     costs = dict(_rows(run, "spend", "step cost_usd"))
     lanes: dict[str | None, list[tuple[Any, ...]]] = defaultdict(list, {None: []})
     columns = "agent step phase turn event flag action error_type success duration_ms ts"
-    timed_from_start, clock, explained = run.about["source"] == "otlp", None, 0
+    timed_from_start, clock, explained = traits_of(run.about["source"]).timed_from_start, None, 0
     for agent, *row, own_ms, ts in _rows(run, "events", columns):
         step, event = row[0], row[3]
         own_ms = calls[step][-1] if step in calls else own_ms if event == "llm_call" else None
@@ -106,7 +106,7 @@ def _charge(step: Step, ms: float | None, usd: float | None) -> None:
     step.duration_ms, step.cost_usd = _plus(step.duration_ms, ms), _plus(step.cost_usd, usd)
 
 
-def _rows(run: "Run", table: str, names: str) -> Iterator[Any]:
+def _rows(run: RunRows, table: str, names: str) -> Iterator[Any]:
     columns = (run.rows(table)[name] for name in names.split())
     plain = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in columns)
     return zip(*(column.to_pylist() for column in plain), strict=True)

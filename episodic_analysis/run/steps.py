@@ -1,7 +1,7 @@
 """A run's steps with their text, which is read from the log when it is asked for."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -9,10 +9,8 @@ import pyarrow as pa
 from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.schema import TEXT_FIELDS
+from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.masking import mask, mask_value
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
 
 _NEIGHBOURS = 5
 _ROWS_AT_ONCE = 50_000  # as Python objects, a row of events takes 2 kB
@@ -21,7 +19,7 @@ _SKELETON += ["duration_ms", "cost_usd", "is_error", "message", "flag", "reason"
 _ALWAYS = {"step", "ts", "phase", "turn", "event", "tool", "args", "result", "reasoning"}
 
 
-def steps(run: "Run", around: int | None) -> pd.DataFrame:
+def steps(run: RunRows, around: int | None) -> pd.DataFrame:
     """Columns outside `_ALWAYS` are there only if some step has a value."""
     events = run.rows("events")
     if around is not None:
@@ -44,7 +42,7 @@ def steps(run: "Run", around: int | None) -> pd.DataFrame:
     return table[[name for name in order if name in _ALWAYS or table[name].notna().any()]]
 
 
-def texts_of(run: "Run", events: pa.Table) -> list[dict[str, Any]]:
+def texts_of(run: RunRows, events: pa.Table) -> list[dict[str, Any]]:
     """Each event's text fields, masked; or a `note` that says why its file can't be read."""
     rows = events.to_pylist()
     by_file: dict[str, list[dict[str, Any]]] = defaultdict(list)

@@ -4,32 +4,36 @@ from collections import Counter
 from functools import cached_property
 from itertools import groupby
 from textwrap import wrap
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from episodic_analysis.display import markup
 from episodic_analysis.display.flags import EFFECTS, flag_cause
-from episodic_analysis.display.markup import MUTED, RULE, dot, tag
 from episodic_analysis.display.palette import FIXED, GREY, MARKS
 from episodic_analysis.display.words import count, duration, file_name, plain, plural, usd, when
 from episodic_analysis.run.ending import ending_of
 from episodic_analysis.run.findings import Finding, Row, findings
+from episodic_analysis.selection.run_rows import RunRows
 
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
-
-# Without times, the later run is the one that stands later in the logs.
+# Without times, the later run is the one that comes later in the logs.
 LATEST_FIRST = [(name, "descending") for name in ("started_at", "file", "line", "run_id")]
 _SHOWN = 12
 _PHASES_SHOWN = 12
-# Of too many findings, the latest few of each kind are shown, and these kinds before others.
-_OF_A_KIND = 2
+# When there are too many findings, show the latest few of each kind, and these kinds first.
+_PER_KIND = 2
 _PRIORITY = ("ending", "reply", "flag", "trigger", "ceiling", "repeat", "error", "compaction")
 _PHASE_WORDS = {"succeeded": "ok", "failed": "FAILED", "unfinished": "unfinished", "unknown": ""}
 _VERBS = {"failed": "Failed", "abandoned": "Abandoned", "running": "Still running"}
 
 
+class _Phase(NamedTuple):
+    name: str
+    result: str = ""  # one word for the text display
+    color: str = GREY
+    details: tuple[str, ...] = ()
+
+
 class Story:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: RunRows) -> None:
         self._run, self._about = run, run.about
 
     @cached_property
@@ -40,8 +44,9 @@ class Story:
     def headline(self) -> str:
         about = self._about
         if ending := self._ending:
-            where = f" in {ending.phase}" * bool(ending.phase)
-            where += f" at turn {ending.turn}" * (ending.turn is not None)
+            where = f" in {ending.phase}" if ending.phase else ""
+            if ending.turn is not None:
+                where += f" at turn {ending.turn}"
             return f"{_VERBS.get(about['status'], 'Unfinished')}{where}: {ending.finding}."
         if self._effect:
             return self._effect
@@ -58,39 +63,36 @@ class Story:
     def text(self) -> str:
         shown, notes = self._shown()
         lines = [self.summary]
-        lines += [" > ".join(f"{name} {word}".strip() for name, word, _ in self._phases())]
+        lines.append(" > ".join(f"{p.name} {p.result}".strip() for p in self._phases()))
         lines += _wrapped(self._effect, "")
         steps = max((len(str(f.step)) for f in shown), default=0)
         width = max((len(_place(f)) for f in shown), default=0)
         for finding in shown:
             cells = [f"step {finding.step:<{steps}}", _place(finding).ljust(width)]
             lines.append("  ".join(filter(None, [*cells, finding.finding, _source(finding)])))
-            lines += _wrapped(f'"{finding.quote}"', " " * (steps + 7)) if finding.quote else []
+            if finding.quote:
+                lines += _wrapped(f'"{finding.quote}"', " " * (steps + 7))
         return "\n".join(filter(None, [*lines, *notes]))
 
     def html(self) -> str:
-        about, (shown, notes) = self._about, self._shown()
-        facts = [*self._totals(), *self._sizes()]
-        status = tag("b", "", "", dot(FIXED[about["status"]]), self._status())
-        chips = [
-            tag(
-                "span",
-                "phase",
-                f"display:inline-block;margin:0 4px 4px 0;padding:2px 10px;border:{RULE};"
-                "border-radius:12px;font-size:12px",
-                dot(FIXED.get(attempt.get("status", ""), GREY)),
-                name,
-                tag("span", "", MUTED, *(f" · {x}" for x in _details(word, attempt))),
-            )
-            for name, word, attempt in self._phases()
+        shown, notes = self._shown()
+        rows = [
+            f._asdict()
+            | {"place": _place(f), "source": _source(f), "color": MARKS.get(f.kind, GREY)}
+            for f in shown
         ]
-        return markup.output(
-            markup.lead(self._name, self.headline),
-            tag("div", "facts", "font-size:13px", status, *(f" · {fact}" for fact in facts)),
-            tag("div", "phases", "margin:10px 0 0", *chips) if chips else "",
-            tag("div", "findings", "margin:8px 0;max-width:960px", *map(_finding_html, shown)),
-            markup.notes(notes) if notes else "",
+        story = markup.render(
+            "story.html",
+            title=self._name,
+            headline=self.headline,
+            status=self._status(),
+            status_color=FIXED[self._about["status"]],
+            facts=[*self._totals(), *self._sizes()],
+            phases=self._phases(),
+            findings=rows,
+            notes=notes,
         )
+        return markup.output(story)
 
     @cached_property
     def _ending(self) -> Finding | None:
@@ -115,7 +117,8 @@ class Story:
         same = runs.filter(runs.ticket == ticket).to_pyarrow().sort_by(LATEST_FIRST)
         later = same["run_id"].to_pylist().index(self._run.id)
         which = f"{count(len(same) - later) if later else 'latest'} of {count(len(same))}"
-        return f"{name} · {plain(ticket, 80)}" + f" ({which})" * (len(same) > 1)
+        name += f" · {plain(ticket, 80)}"
+        return f"{name} ({which})" if len(same) > 1 else name
 
     def _status(self) -> str:
         status = self._about["status"].replace("unknown", "outcome unknown")
@@ -125,7 +128,8 @@ class Story:
         about = self._about
         totals = [] if about["active_ms"] is None else [duration(about["active_ms"])]
         if about["cost_usd"] is not None:
-            totals.append("at least " * (not about["cost_complete"]) + usd(about["cost_usd"]))
+            cost = usd(about["cost_usd"])
+            totals.append(cost if about["cost_complete"] else f"at least {cost}")
         if about["unpriced_calls"]:
             totals.append(f"{plural(about['unpriced_calls'], 'call')} with no price")
         if not about["counted"]:
@@ -138,20 +142,20 @@ class Story:
         if about["tool_calls"]:
             failed = f", {count(about['tool_errors'])} failed" if about["tool_errors"] else ""
             sizes.append(plural(about["tool_calls"], "tool call") + failed)
-        sizes += [plain(about["main_model"], 60)] if about["main_model"] else []
-        return sizes + ([f"{when(about['started_at'], tz)} {tz}"] if about["started_at"] else [])
+        if about["main_model"]:
+            sizes.append(plain(about["main_model"], 60))
+        if about["started_at"]:
+            sizes.append(f"{when(about['started_at'], tz)} {tz}")
+        return sizes
 
-    def _phases(self) -> list[tuple[str, str, Row]]:
-        """Each attempt's name, a word for its end, and its row. Like attempts in a row are one."""
+    def _phases(self) -> list[_Phase]:
+        """The attempts at phases. Consecutive ones with the same name and status are merged."""
         attempts = self._run.rows("phases").to_pylist() if self._about["last_phase"] else []
-        found = []
-        for (name, status), alike in groupby(attempts, lambda a: (a["phase"], a["status"])):
-            first, *rest = alike
-            word = f"{_PHASE_WORDS[status]} {f'{1 + len(rest)} times' if rest else ''}".strip()
-            found.append((plain(name, 40), word, {"status": status} if rest else first))
-        if (extra := len(found) - _PHASES_SHOWN) > 1:
-            found[3 : 3 + extra] = [(f"{count(extra)} more", "", {})]
-        return found
+        groups = groupby(attempts, lambda attempt: (attempt["phase"], attempt["status"]))
+        phases = [_phase(list(group)) for _, group in groups]
+        if (extra := len(phases) - _PHASES_SHOWN) > 1:
+            phases[3 : 3 + extra] = [_Phase(f"{count(extra)} more")]
+        return phases
 
     def _shown(self) -> tuple[list[Finding], list[str]]:
         """The findings that matter most, and the notes that go below them."""
@@ -160,11 +164,16 @@ class Story:
         for index, finding in reversed(list(enumerate(self.findings))):
             seen[kind := finding.kind] += 1
             priority = _PRIORITY.index(kind) if kind in _PRIORITY else len(_PRIORITY)
-            ranks.append((max(seen[kind], _OF_A_KIND), priority, -index))
+            ranks.append((max(seen[kind], _PER_KIND), priority, -index))
         kept = sorted(-rank[-1] for rank in sorted(ranks)[:_SHOWN])
         shown, left = [self.findings[i] for i in kept], len(self.findings) - len(kept)
-        notes = [f"{count(left)} more in .findings"] * (left > 0)
-        notes += ["The log shows no errors, flags or other trouble."] * (not shown)
+        notes = []
+        if left:
+            notes.append(f"{count(left)} more in .findings")
+        if not shown:
+            notes.append("The log shows no errors, flags or other trouble.")
+        if gap := self._about["cost_gap"]:
+            notes.append(f"The cost is incomplete: {plain(gap, 200)}.")
         file = plain(self._about["file"])
         if not any(_source(finding).startswith(f"{file}:") for finding in shown):
             notes.append(f"The run starts at {file}:{self._about['line']}")
@@ -184,34 +193,16 @@ def _source(finding: Finding) -> str:
     return f"{file_name(finding.file)}:{finding.line}"
 
 
-def _details(word: str, attempt: Row) -> list[str]:
-    shown = [word.lower()] if word not in ("", "ok") else []
-    shown += [] if attempt.get("duration_ms") is None else [duration(attempt["duration_ms"])]
-    return shown + ([] if attempt.get("cost_usd") is None else [usd(attempt["cost_usd"])])
-
-
-def _finding_html(finding: Finding) -> str:
-    small = f"font-size:12px;{MUTED}"
-    where = ", ".join(filter(None, [f"step {finding.step}", _place(finding)]))
-    quote = "font-family:monospace;font-size:12px;margin:3px 0 0 18px;word-wrap:break-word"
-    weight = "font-weight:600" if finding.kind in ("ending", "flag") else ""
-    return tag(
-        "div",
-        "finding",
-        f"display:flex;padding:6px 0;border-top:{RULE};font-size:13px;line-height:18px",
-        tag("div", "", f"width:190px;min-width:190px;{small}", where),
-        tag(
-            "div",
-            "",
-            "width:100%;min-width:0;padding:0 12px",
-            tag("div", "", weight, dot(MARKS.get(finding.kind, GREY)), finding.finding),
-            tag("div", "quote", f"{quote};{MUTED}", finding.quote) if finding.quote else "",
-        ),
-        tag(
-            "div",
-            "source",
-            f"white-space:nowrap;{small}",
-            _source(finding),
-            title=f"{finding.file}:{finding.line}",
-        ),
-    )
+def _phase(attempts: list[Row]) -> _Phase:
+    first = attempts[0]
+    result = _PHASE_WORDS[first["status"]]
+    details = []
+    if len(attempts) > 1:
+        result = f"{result} {len(attempts)} times".strip()
+    if result not in ("", "ok"):
+        details.append(result.lower())
+    if len(attempts) == 1 and first["duration_ms"] is not None:
+        details.append(duration(first["duration_ms"]))
+    if len(attempts) == 1 and first["cost_usd"] is not None:
+        details.append(usd(first["cost_usd"]))
+    return _Phase(plain(first["phase"], 40), result, FIXED[first["status"]], tuple(details))

@@ -1,6 +1,6 @@
 """A run as a picture: lanes of phases, calls and events, above its cumulative cost."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import altair as alt
 
@@ -19,9 +19,7 @@ from episodic_analysis.display.words import UNKNOWN, duration
 from episodic_analysis.run import lanes
 from episodic_analysis.run.clock import Clock
 from episodic_analysis.run.lanes import EVENTS, LEGEND, MODEL, PHASE, SLOTS, SUBAGENTS
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.selection.run_rows import RunRows
 
 _LANE_HEIGHT = 22
 _X = "M-1-.6L-.6-1L0-.4L.6-1L1-.6L.4 0L1 .6L.6 1L0 .4L-.6 1L-1 .6L-.4 0Z"
@@ -32,7 +30,7 @@ _SHAPES = {
 _TIPS = tooltips(["what", "step", "detail"])
 
 
-def timeline(run: "Run", title: str, subtitle: str) -> Any:
+def timeline(run: RunRows, title: str, subtitle: str) -> Any:
     events = lanes.frame_of(run, "events", "step", "ts", "event", "phase", "agent", "duration_ms")
     clock = Clock.of(events["ts"], (events["event"] == "user_message").to_numpy())
     calls = lanes.calls_of(run, events, clock)

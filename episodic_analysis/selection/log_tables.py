@@ -1,0 +1,94 @@
+"""The tables of the selected runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import ibis
+import pandas as pd
+
+from episodic_analysis.selection.origin import Origin
+from episodic_analysis.tables.columns import COLUMNS
+
+
+def _table(name: str, about: str) -> Any:
+    def get(log: "LogTables") -> ibis.Table:
+        table = log.origin.table(name)
+        if log._tickets_given:
+            joined = table.drop("ticket").join(log.runs.select("run_id", "ticket"), "run_id")
+            return joined.select(table.columns)
+        return table.filter(table.run_id.isin(log.runs.run_id)) if log._is_filtered else table
+
+    get.__doc__ = about
+    return cached_property(get)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogTables:
+    """The data of a log. `Log` adds the methods that select runs, and the display."""
+
+    origin: Origin
+    runs: ibis.Table
+    _all_runs: ibis.Table  # every run that was loaded, with outcomes applied
+    judged: frozenset[str] = frozenset()  # the runs whose status `with_outcomes` gave
+    _span: tuple[datetime, datetime] | None = None  # set by `last`; the end is not included
+    _tickets_given: bool = False  # by `with_outcomes`
+    _outcome_problems: tuple[tuple[str, int, str, str, str], ...] = ()
+
+    events = _table("events", "One row per event.")
+    phases = _table("phases", "One row per attempt at a phase.")
+    tool_calls = _table("tool_calls", "One row per tool call, joined to its response.")
+    llm_calls = _table("llm_calls", "One row per model request.")
+    spend = _table("spend", "One row per charge. Charges never overlap, so sum this table.")
+    flags = _table("flags", "One row per change to a policy flag.")
+    errors = _table("errors", "One row per error event or failed call.")
+
+    @cached_property
+    def problems(self) -> ibis.Table:
+        """One row per fault in the input, whichever runs are selected."""
+        table = self.origin.table("problems")
+        if self._outcome_problems:
+            rows = pd.DataFrame(list(self._outcome_problems), columns=list(table.columns))
+            return table.union(ibis.memtable(rows, schema=table.schema()))
+        return table
+
+    @property
+    def files(self) -> ibis.Table:
+        """One row per file, with what became of its lines, whichever runs are selected."""
+        return self.origin.table("files")
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns of `runs` that came from the logs' own labels, or from outcomes."""
+        return [name for name in self.runs.columns if name not in COLUMNS["runs"]]
+
+    @property
+    def tz(self) -> str:
+        return self.origin.tz
+
+    @property
+    def as_of(self) -> pd.Timestamp:
+        return self.origin.as_of
+
+    @property
+    def _is_filtered(self) -> bool:
+        return self.runs is not self._all_runs
+
+
+def in_span(log: LogTables, table: ibis.Table) -> ibis.Table:
+    """Keep the rows of `table` whose `ts` is inside the log's span. Without a span, keep all.
+
+    A row without a time counts at the end of its run, so that it is in exactly one span.
+    """
+    if log._span is None:
+        return table
+    start, end = log._span
+    ended_inside = log.runs.filter(log.runs.ended_at >= start, log.runs.ended_at < end)
+    inside = (table.ts >= start) & (table.ts < end)
+    return table.filter(inside | (table.ts.isnull() & table.run_id.isin(ended_inside.run_id)))
+
+
+def charges(log: LogTables) -> ibis.Table:
+    """The rows of `spend` that a total cost sums: after `last`, those inside the span."""
+    return in_span(log, log.spend)

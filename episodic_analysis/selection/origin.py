@@ -1,0 +1,44 @@
+"""Where a log's rows and text come from, and the database that queries them."""
+
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ibis
+import pandas as pd
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a log's rows and text come from: files that were loaded, or an archive."""
+
+    table: Callable[[str], ibis.Table]
+    # Given rows of `events`, the text fields of each. They are not masked.
+    texts: Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
+    tz: str
+    as_of: pd.Timestamp
+    root: Path  # what the `file` columns are relative to
+    # How often each "unused" field, unknown "event", and event with an "uncharged" cost was seen.
+    tallies: Mapping[str, Counter[str]] = field(default_factory=dict)
+    # Reads one run's rows of a table faster than a query does, if the origin can.
+    shortcut: Callable[[str, str], pa.Table] | None = None
+
+    def rows(self, name: str, run_id: str) -> pa.Table:
+        """Read one run's rows of a table that has a `step` column."""
+        table = self.table(name)
+        if self.shortcut is None:
+            return table.filter(table.run_id == run_id).to_pyarrow()
+        return self.shortcut(name, run_id).cast(table.schema().to_pyarrow())
+
+
+def connect() -> Any:
+    """An in-memory DuckDB that downloads nothing, and writes nothing to the working folder."""
+    spill = Path(tempfile.gettempdir(), f"episodic-{uuid.uuid4().hex}")
+    backend = ibis.duckdb.connect(autoinstall_known_extensions=False, temp_directory=spill)
+    backend.raw_sql("PRAGMA disable_progress_bar")
+    return backend

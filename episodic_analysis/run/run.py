@@ -52,7 +52,7 @@ class Run(RunRows):
     def replay(
         self, turn: int | None = None, phase: str | None = None, step: int | None = None
     ) -> "Replay":
-        """The recording of everything before a turn, a phase or a step; by default, the whole run."""
+        """The recording of everything before a turn, a phase or a step, or of the whole run."""
         from episodic_analysis.replay.extract import extract
 
         return extract(self, turn=turn, phase=phase, step=step)

@@ -20,6 +20,7 @@ _ARROW = {str: NAME, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _MOSTLY_DISTINCT = (
     "call_id",
     "parent_call_id",
+    "response_id",
     "args_hash",
     "prompt_hash",
     "span_id",
@@ -31,7 +32,7 @@ EVENT_TYPES: dict[str, pa.DataType] = {
         name: _ARROW[PYTHON_TYPES[name]] if name in PYTHON_TYPES else pa.string() for name in FIELDS
     },
     **dict.fromkeys(_MOSTLY_DISTINCT, pa.string()),
-    **dict.fromkeys(("file", "source", "signature", "unused"), NAME),
+    **dict.fromkeys(("file", "run_file", "source", "signature", "unused"), NAME),
     **{"ts": TIME, "uid": pa.int64(), "identity": pa.int8(), "part": pa.int32()},
     **{"position": pa.int64(), "counts_line": pa.bool_(), "made_up_id": pa.bool_()},
 }

@@ -92,6 +92,7 @@ class Event(msgspec.Struct, gc=False):
     cache_write_1h_tokens: Annotated[Count, Field("count", "The part of the write that is kept for an hour.", "", MODEL)] = None
     output_tokens: Annotated[Count, Field("count", "Output, reasoning included.", "completion_tokens", MODEL)] = None
     prompt_hash: Annotated[Name, Field("name", "Equal for equal prompts.", "", MODEL)] = None
+    response_id: Annotated[Name, Field("name", "The provider's id of the response. Records that share one count once.", "", ("llm_call",))] = None
     provider: Annotated[Name, Field("name", "Who served the model, where that changes the price.", "", MODEL)] = None
     service_tier: Annotated[Name, Field("name", "The billing tier, such as batch, flex or priority.", "", ("llm_call",))] = None
     speed: Annotated[Name, Field("name", "The billed speed, such as fast.", "", ("llm_call",))] = None
@@ -102,6 +103,8 @@ class Event(msgspec.Struct, gc=False):
     fast: Annotated[Flag, Field("internal", "Billed at the fast-mode price.")] = None
     web_searches: Annotated[Count, Field("internal", "Searches billed with the request.")] = None
     output_is_lower_bound: Annotated[Flag, Field("flag", "Only an early output count was logged.", "", MODEL)] = None
+    output_chars: Annotated[Count, Field("internal", "Characters of output on this line, where the output count is an early one.")] = None
+    has_text: Annotated[Flag, Field("internal", "This record of a request holds its prompt or reply.")] = None
 
     spend_usd: Annotated[Amount, Field("amount", "Spent so far.", "spend current_spend", ("cost_ceiling",))] = None
     cap_usd: Annotated[Amount, Field("amount", "The configured cap.", "cap configured_cap", ("cost_ceiling",))] = None

@@ -1,4 +1,4 @@
-"""Error events and failed calls, and whether the run got over each."""
+"""Error events and failed calls, and whether the run recovered from each."""
 
 import re
 
@@ -6,69 +6,144 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, choose, pick, spread
-from episodic_analysis.tables.links import linked_rows
+from episodic_analysis.columnar import Groups, Rows, choose, find, pick, spread
 from episodic_analysis.tables.timeline import Timeline
+from episodic_analysis.text.messages import says_nothing
 
 _FROM_CALL = (
-    *("tool", "command", "refused", "level"),
-    *("error_type", "http_status", "message", "signature"),
+    "tool",
+    "command",
+    "refused",
+    "level",
+    "error_type",
+    "http_status",
+    "message",
+    "signature",
 )
 _EXCEPTION = re.compile(r"\w+(Error|Exception):")
+_NO_MESSAGE = "no message"
 
 
 def errors(timeline: Timeline, calls: Rows, call_rows: np.ndarray, attempts: Rows) -> Rows:
-    events, size = timeline.events, len(timeline.events)
-    failed = calls.is_true("is_error")
+    events = timeline.events
+    failed = calls.is_in("outcome", "failed")
     rows = np.sort(np.r_[call_rows[failed], np.flatnonzero(timeline.is_("error"))])
     found = events.take(rows)
     if not len(rows):
         return found
-    call_at = spread(np.arange(len(call_rows)), call_rows, size)
+    call_at = spread(np.arange(len(call_rows)), call_rows, len(events))
     is_call = call_at[rows] >= 0
-    trigger = np.where(is_call, rows, linked_rows(timeline, rows))
+    trigger = np.where(is_call, rows, timeline.linked_rows(rows))
     call = pick(call_at, trigger, -1)
     own, cause = calls.take(np.where(is_call, call, -1)), calls.take(call)
     for name in _FROM_CALL:
         found[name] = choose(is_call, own[name], found[name])
     for name in ("tool", "command"):
         found.fill(name, cause[name])
+    for name in ("args_hash", "target"):
+        found[name] = cause[name]
     found["trigger_step"] = events.take(trigger)["step"]
-    found["signature"] = _signatures(found)
-
-    # One shell tool runs everything, so a later `ls` says nothing about a failed `go test`.
-    works = np.flatnonzero(
-        ~failed & (calls.has("is_error") | calls.has("response_step") | calls.has("duration_ms"))
-    )
-    tools = pa.concat_arrays([calls["tool"], found["tool"]])
-    commands = pa.concat_arrays([calls["command"].cast(NAME), found["command"].cast(NAME)])
-    both = Rows({"tool": tools, "command": commands}, len(tools))
-    tool, command = both.codes("tool") + 1, both.codes("command") + 1
-    key = timeline.runs.ids[np.r_[call_rows, rows]] * (tool.max() + 1) + tool
-    key = key * (command.max() + 1) + command
-    recovered = found.has("tool") & _later(key[works], call_rows[works], key[len(calls) :], rows)
-
-    answers = np.flatnonzero(timeline.is_("llm_call"))
-    answered = _later(timeline.lane[answers], answers, timeline.lane[rows], rows)
-    recovered |= found.is_in("error_type", "api_error") & answered
-    last_tries = np.flatnonzero(attempts.is_true("is_last"))
-    succeeded = attempts.is_in("status", "succeeded")
-    succeeded |= succeeded[last_tries[np.searchsorted(last_tries, np.arange(len(attempts)))]]
-    recovered |= pick(succeeded, timeline.attempt[rows], False)
-    completed = events.take(timeline.runs.last(timeline.is_("completion") & timeline.main))
-    found["recovered"] = recovered | completed.is_true("success")[timeline.runs.ids[rows]]
+    found["signature"] = _full_signatures(found)
+    name_silent_errors(found)
+    mark_duplicates(found)
+    retried, tool_worked = _later_successes(timeline, found, rows, calls, call_rows)
+    found["retry_worked"] = retried
+    found["recovered"] = retried | _went_on(timeline, found, rows, attempts, tool_worked)
     return found
 
 
-def _later(keys: np.ndarray, rows: np.ndarray, wanted: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Whether each wanted key stands at a row past its own."""
+def name_silent_errors(found: Rows) -> None:
+    """Put the command or tool before a signature that says nothing, such as a bare exit code."""
+    distinct = found["signature"].dictionary_encode().dictionary.to_pylist()
+    silent = [text for text in distinct if text == _NO_MESSAGE or says_nothing(text)]
+    source = choose(found.has("command"), found["command"], found["tool"]).cast(pa.string())
+    both = pc.binary_join_element_wise(source, found["signature"].cast(pa.string()), ": ")
+    wanted = found.is_in("signature", *silent) & (found.has("command") | found.has("tool"))
+    found["signature"] = choose(wanted, both, found["signature"])
+
+
+def mark_duplicates(found: Rows) -> None:
+    """A failed call and the error events that link to it are one fault.
+
+    The call stands for them, unless it has no message.
+    """
+    step, trigger = found.numbers("step"), np.nan_to_num(found.numbers("trigger_step"))
+    offset = found.codes("run_id") * (max(step.max(initial=0), trigger.max(initial=0)) + 1)
+    is_event = found.is_in("event", "error")
+    call = find(np.where(is_event, -2, offset + step), offset + trigger)
+    call = np.where(is_event, call, -1)
+    has_event = np.bincount(call[call >= 0], minlength=len(found)) > 0
+    has_message = found.has("message")
+    found["is_duplicate"] = pick(has_message, call, False) | (has_event & ~has_message)
+
+
+def _later_successes(
+    timeline: Timeline, found: Rows, rows: np.ndarray, calls: Rows, call_rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the same call, command or target later worked, and whether its tool did at all."""
+    answered = calls.has("response_step") | calls.has("duration_ms")
+    answered &= ~calls.has("outcome") & ~calls.is_true("is_error")
+    works = calls.is_in("outcome", "ok", "no_match") | answered
+    run = timeline.runs.ids
+    works = np.flatnonzero(works & np.isin(run[call_rows], run[rows]))
+    worked, later = calls.take(works), call_rows[works]
+
+    def codes(name: str) -> np.ndarray:
+        both = pa.concat_arrays([worked[name].cast(pa.string()), found[name].cast(pa.string())])
+        return Rows({name: both}, len(both)).codes(name) + 1
+
+    def matches(key: np.ndarray) -> np.ndarray:
+        return _occurs_later(key[: len(later)], later, key[len(later) :], rows)
+
+    tool = codes("tool")
+    tool = run[np.r_[later, rows]] * (tool.max() + 1) + tool
+    # One shell tool runs everything, so a later `ls` says nothing about a failed `go test`.
+    tool_worked = found.has("tool") & ~found.has("command") & matches(tool)
+    result = np.zeros(len(rows), bool)
+    described = np.zeros(len(rows), bool)
+    for name in ("args_hash", "command", "target"):
+        if name in found:
+            detail = codes(name)
+            result |= found.has(name) & matches(tool * (detail.max() + 1) + detail)
+            described |= found.has(name)
+    # Where the log says nothing of a call but its tool, that tool is all there is to compare.
+    result |= tool_worked & ~described
+
+    requests = np.flatnonzero(timeline.is_("llm_call"))
+    answered = _occurs_later(timeline.lane[requests], requests, timeline.lane[rows], rows)
+    result |= found.is_in("error_type", "api_error") & answered
+    return result, tool_worked
+
+
+def _went_on(
+    timeline: Timeline, found: Rows, rows: np.ndarray, attempts: Rows, tool_worked: np.ndarray
+) -> np.ndarray:
+    """Whether the run, the phase or the tool succeeded. In a failed run, a call needs a retry."""
+    events, runs = timeline.events, timeline.runs
+    is_last = attempts.is_true("is_last")
+    tries = Groups(np.roll(is_last, 1))
+    succeeded = attempts.is_in("status", "succeeded")
+    succeeded |= succeeded[tries.ends - 1][tries.ids]
+    completion = events.take(runs.last(timeline.is_("completion") & timeline.main))
+    failed_phase = pick(is_last & attempts.is_in("status", "failed"), timeline.attempt, False)
+    run_failed = completion.is_true("success", False) | (runs.count(failed_phase) > 0)
+    needs_retry = run_failed[runs.ids[rows]] & found.has("tool")
+    went_on = (pick(succeeded, timeline.attempt[rows], False) | tool_worked) & ~needs_retry
+    result: np.ndarray = went_on | completion.is_true("success")[runs.ids[rows]]
+    return result
+
+
+def _occurs_later(
+    keys: np.ndarray, rows: np.ndarray, wanted: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    """Whether each wanted key is among `keys` at a row past its own."""
     order = np.argsort(keys, kind="stable")
     last = pick(order, np.searchsorted(keys[order], wanted, "right") - 1, -1)
     result: np.ndarray = (pick(keys, last, -1) == wanted) & (pick(rows, last, -1) > after)
     return result
 
 
-def _signatures(found: Rows) -> pa.Array:
+def _full_signatures(found: Rows) -> pa.Array:
     """The message's signature, with the exception and the HTTP status where it leaves them out."""
     parts = [
         found[name].cast(pa.string()).fill_null("")
@@ -79,5 +154,5 @@ def _signatures(found: Rows) -> pa.Array:
     for kind, status, text in (item.split("\0", 2) for item in combined.dictionary.to_pylist()):
         named = kind in text or _EXCEPTION.match(text)  # a wrapper's type adds nothing to that
         lead = ["" if named else kind, "" if status in text else f"HTTP {status}"]
-        signatures.append(": ".join(filter(None, [*lead, text])) or "no message")
+        signatures.append(": ".join(filter(None, [*lead, text])) or _NO_MESSAGE)
     return pa.array(signatures).dictionary_encode().take(combined.indices)

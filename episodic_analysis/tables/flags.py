@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from episodic_analysis.columnar import Rows, pick
 from episodic_analysis.schema import FLAG
-from episodic_analysis.tables.links import linked_rows
 from episodic_analysis.tables.timeline import Timeline
 
 
@@ -50,7 +49,7 @@ def flags(timeline: Timeline) -> tuple[Rows, np.ndarray]:
     changes = timeline.events.take(rows)
     for name in _Change._fields[1:]:
         changes[name] = details[name]
-    linked = linked_rows(timeline, rows)
+    linked = timeline.linked_rows(rows)
     nearest = timeline.runs.latest(timeline.is_("tool_call"))[rows] if len(rows) else rows
     caused = ~changes.is_true("leaked") & ~changes.is_in("action", "reset")
     trigger = np.where(caused, np.where(linked < 0, nearest, linked), -1)

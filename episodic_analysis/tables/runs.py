@@ -17,6 +17,7 @@ from episodic_analysis.columnar import (
     spread,
     total,
 )
+from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.schema import FLAG
 from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.phases import count_turns
@@ -44,7 +45,7 @@ def runs(
     found["success"], found["completed"] = events.take(completion)["success"], completion >= 0
     found["steps"] = groups.ends - groups.starts
     found["llm_calls"] = groups.count(timeline.is_("llm_call"))
-    requests = timeline.is_("llm_call") & timeline.main & events.has("model")
+    requests = timeline.is_("llm_call") & timeline.leading & events.has("model")
     found["main_model"] = events.take(groups.last(requests))["model"]
     found["hit_ceiling"] = groups.count(timeline.is_("cost_ceiling")) > 0
     _add_times(found, timeline)
@@ -57,7 +58,8 @@ def runs(
     costless = ~attempts[0].has("cost_usd") & attempts[0].is_in("status", "unfinished")
     idle = np.isnan(attempts[0].numbers("turns"))
     gaps[attempts[1][costless & (~idle | (found.numbers("llm_calls") == 0)[attempts[1]])]] = True
-    found["cost_complete"] = ~gaps & ~np.isnan(cost)
+    found["cost_gap"] = events.take(groups.first(events.has("cost_gap")))["cost_gap"]
+    found["cost_complete"] = ~gaps & ~found.has("cost_gap") & ~np.isnan(cost)
     return found
 
 
@@ -79,6 +81,10 @@ def labels(timeline: Timeline) -> pa.Table:
     return first.rename_columns(every.column_names)
 
 
+def _logs_run_events(found: Rows) -> np.ndarray:
+    return found.is_in("source", *formats_where(lambda traits: traits.logs_run_events))
+
+
 def _add_times(found: Rows, timeline: Timeline) -> None:
     events, groups = timeline.events, timeline.runs
     # A reset closes one run but is logged when the next begins.
@@ -89,11 +95,9 @@ def _add_times(found: Rows, timeline: Timeline) -> None:
     found["day"] = events.take(np.where(earliest < 0, groups.starts, earliest))["day"]
     active = np.where(groups.count(~np.isnan(time)) > 1, ended - started, np.nan)
     if "waited" in events:
-        timed = np.flatnonzero(~np.isnan(time))
-        timed = timed[np.lexsort((time[timed], groups.ids[timed]))]
-        run = groups.ids[timed]
-        waits = np.diff(time[timed], prepend=0) * (events.is_true("waited")[timed] & ~changes(run))
-        active -= np.bincount(run, waits, len(groups))
+        timed, elapsed = timeline.elapsed()
+        waits = np.where(events.is_true("waited")[timed], elapsed, 0)
+        active -= np.bincount(groups.ids[timed], waits, len(groups))
     completions = np.flatnonzero(timeline.is_("completion") & timeline.main)
     logged = events.take(completions).numbers("duration_ms")
     found["active_ms"] = either(total(groups.ids[completions], logged, len(groups)), active / 1000)
@@ -103,11 +107,12 @@ def _add_calls(found: Rows, timeline: Timeline, calls: Rows, rows: np.ndarray) -
     groups = timeline.runs
     run = groups.ids[rows]
     found["tool_calls"] = number = np.bincount(run, minlength=len(groups))
-    failures = total(run, calls.numbers("is_error"), len(groups))
+    failed = np.where(calls.has("outcome"), calls.is_in("outcome", "failed"), np.nan)
+    failures = total(run, failed, len(groups))
     found["tool_errors"] = np.where(number == 0, 0, failures)
     # A warm-up: no main agent and no tool call. Or nothing at all but a flag reset.
     acts = ~timeline.events.is_in("action", "reset")
-    transcript = ~found.is_in("source", "episodic")
+    transcript = ~_logs_run_events(found)
     acts &= timeline.is_(*_WORK, "error") | ~transcript[groups.ids]
     found["counted"] = (groups.count(timeline.main & acts) > 0) | (number > 0)
 
@@ -129,12 +134,13 @@ def _add_phases(
     )
     if np.isnan(turns).any():
         turns = either(turns, count_turns(timeline, groups, np.arange(len(events))))
-    found["turns"] = turns
+    # Without its parent's log, a run's turns are its subagents' requests.
+    requests = groups.count(timeline.is_("llm_call") & timeline.leading & ~timeline.main)
+    found["turns"] = either(turns, np.where(requests > 0, requests, np.nan))
 
     speaks = timeline.is_(*_WORK) | events.has("ending")
-    absent = groups.count(timeline.main) == 0
-    final = events.take(groups.last(speaks & (timeline.main | absent[groups.ids])))
-    episodic, phased = found.is_in("source", "episodic"), last >= 0
+    final = events.take(groups.last(speaks & timeline.leading))
+    episodic, phased = _logs_run_events(found), last >= 0
     ended = attempts.take(last).has("ended_at") | attempts.take(last).is_in(
         "status", "succeeded", "failed"
     )

@@ -4,7 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Groups, Rows, among, changes, either, order_by, pick, spread
+from episodic_analysis.columnar import (
+    Groups,
+    Rows,
+    among,
+    changes,
+    either,
+    find,
+    order_by,
+    pick,
+    spread,
+)
 from episodic_analysis.tables.ordering import lanes
 
 
@@ -16,6 +26,8 @@ class Timeline:
         self.runs = Groups(changes(events.codes("run_id")))
         self.lane = lanes(events)
         self.main = ~events.has("agent")
+        # The main agent's events, or its subagents' where its own log is absent.
+        self.leading = self.main | (self.runs.count(self.main) == 0)[self.runs.ids]
         self._kinds = events["event"].dictionary.to_pylist()
         self._kind = events.codes("event").astype(np.min_scalar_type(len(self._kinds)))
         events["step"] = self.runs.position() + 1
@@ -43,6 +55,54 @@ class Timeline:
         """Regroup some rows by run and agent, each agent's still in order."""
         rows = rows[order_by(self.lane[rows])]
         return rows, Groups(changes(self.lane[rows]))
+
+    def linked_rows(self, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the row that its `trigger_step`, or else its `call_id`, points to."""
+        events, linked = self.events, np.full(len(rows), -1)
+        asking = events.take(rows)
+        if asking.has("call_id").any():
+            calls = np.flatnonzero(self.is_("tool_call") & events.has("call_id"))
+            key = self.lane * (len(events) + 1) + events.codes("call_id") + 1
+            linked = pick(calls, find(key[calls], key[rows]), -1)
+        if asking.has("trigger_step").any():
+            index, wanted = events.numbers("step_index"), asking.numbers("trigger_step")
+            numbered = (self.runs.count(~np.isnan(index)) > 0)[self.runs.ids]
+            index = np.where(numbered, index, events.numbers("step"))
+            # Of the events that share an index, the call is the one meant.
+            order = np.argsort(~self.is_("tool_call"), kind="stable")
+            lane = np.unique(self.lane, return_inverse=True)[1] * 2.0**32
+            found = pick(order, find((lane + index)[order], lane[rows] + wanted), -1)
+            linked = np.where(found >= 0, found, linked)
+        return linked
+
+    def mark_waits(
+        self, starts: np.ndarray, ends: np.ndarray, busy_starts: np.ndarray, busy_ends: np.ndarray
+    ) -> np.ndarray:
+        """Set `waited` on the events in some spans of rows, except while a tool or model was busy.
+
+        Return the milliseconds of these waits up to each event.
+        """
+        timed, elapsed = self.elapsed()
+        place = spread(np.arange(len(timed)), timed, len(self.events))
+
+        def covered(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+            opened = np.bincount(place[first] + 1, minlength=len(timed) + 1)
+            closed = np.bincount(place[last] + 1, minlength=len(timed) + 1)
+            return np.cumsum(opened - closed)[:-1] > 0
+
+        idle = covered(starts, ends) & ~covered(busy_starts, busy_ends)
+        idle &= ~self.is_("llm_call")[timed]
+        waited = self.events.is_true("waited")
+        waited[timed[idle]] = True
+        self.events["waited"] = waited
+        return spread(np.cumsum(np.where(idle, elapsed, 0)) / 1000, timed, len(self.events), 0)
+
+    def elapsed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The timed rows in each run's order of time, and the microseconds before each."""
+        timed = np.flatnonzero(~np.isnan(self.time))
+        timed = timed[order_by(self.runs.ids[timed], self.time[timed])]
+        is_first = changes(self.runs.ids[timed])
+        return timed, np.where(is_first, 0, np.diff(self.time[timed], prepend=0))
 
     def _days(self, tz: str) -> pa.Array:
         time = self.runs.fill(self.time)

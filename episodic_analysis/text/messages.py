@@ -42,7 +42,13 @@ _FRAME = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _QUOTED_WHOLE = re.compile(r'error: "(.*)"')
-_EXIT = re.compile(r"(?:Exit code|Process exited with code):? -?\d+")
+_EXIT = re.compile(r"(?:Exit code|Process exited with code):? -?\d{1,10}")
+_SHELL_ERROR = re.compile(
+    r"""(?:fatal|error):|[^\s:]++:.*(?:[Nn]o[ ]such[ ]file|command[ ]not[ ]found|Permission[ ]denied
+    |[IN].{1,2}[ ]a[ ]directory|syntax[ ]error|parse[ ]error|no[ ]matches[ ]found)""",
+    re.VERBOSE,
+)
+_SAYS_NOTHING = re.compile(r"(?:Exit code|Process exited with code):? \S+")
 
 _MASKS = re.compile(
     rf"""(?P<keep>\b(?:{_CODE})\b|\b(?i:HTTP(?:/[\d.]{{1,3}}|\w{{0,12}})|status(?:[ _]code)?
@@ -82,6 +88,25 @@ def telling_line(text: str) -> str:
     else:
         rest = whole.lstrip()
     return _tidied(rest.partition("\n")[0])
+
+
+def exit_code_in(message: str) -> int | None:
+    """Return the exit status of a message that holds nothing else.
+
+    >>> exit_code_in("Exit code 2"), exit_code_in("KeyError: 'id'")
+    (2, None)
+    """
+    return int(message.rpartition(" ")[2]) if _EXIT.fullmatch(message) else None
+
+
+def is_shell_error(message: str) -> bool:
+    """Whether a shell or a program reports that it could not do its job."""
+    return bool(_SHELL_ERROR.match(message))
+
+
+def says_nothing(text: str) -> bool:
+    """Whether a message or its signature says only that something failed."""
+    return bool(_SAYS_NOTHING.fullmatch(text))
 
 
 def _best_sign(text: str) -> re.Match[str] | None:

@@ -1,8 +1,8 @@
-"""Reading, ageing and thinning the decision log: the private text of each step."""
+"""Reading and rewriting detail files, which hold the private text of each step."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -12,8 +12,15 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.files import replacing
-from episodic_analysis.recording.layout import DETAIL_SUFFIX, detail_path, file_stem, was_recorded
+from episodic_analysis.recording.files import codec_of, opened, replacing
+from episodic_analysis.recording.layout import (
+    COMPRESSED,
+    DETAIL_SUFFIX,
+    detail_path,
+    file_stem,
+    stored_forms,
+    was_recorded,
+)
 
 Line = dict[str, Any]
 _decode = msgspec.json.Decoder(Line).decode
@@ -42,16 +49,20 @@ def read_detail(log_file: Path, run_id: str) -> dict[int, dict[str, Any]]:
     for recording in count(1):
         if recording > own and not was_recorded(folder, run_id, recording):
             break
-        for line in detail_lines(detail_path(folder, run_id, recording)):
-            if line.pop("run_id", None) == run_id:
-                line.pop("ts", None)
-                steps[line.pop("step_index")] = line
+        for path in stored_forms(detail_path(folder, run_id, recording)):
+            for line in detail_lines(path):
+                if line.pop("run_id", None) == run_id:
+                    line.pop("ts", None)
+                    steps[line.pop("step_index")] = line
     return steps
 
 
 def detail_files(folder: Path) -> Iterator[DetailFile]:
-    """Find the detail files under a folder, each dated by its last step, which a copy keeps."""
-    for path in sorted(folder.rglob(f"*{DETAIL_SUFFIX}")):
+    """Find the detail files under a folder, dated by their last step, not their mtime."""
+    suffixes = tuple(DETAIL_SUFFIX + end for end in ("", *COMPRESSED))
+    for path in sorted(folder.rglob(f"*{DETAIL_SUFFIX}*")):
+        if not path.name.endswith(suffixes):
+            continue
         with suppress(FileNotFoundError):  # its run has just succeeded
             run_id, last_at = None, datetime.fromtimestamp(path.stat().st_mtime, UTC)
             for line in detail_lines(path):
@@ -63,22 +74,34 @@ def detail_files(folder: Path) -> Iterator[DetailFile]:
 def rewrite_detail(path: Path, change: Callable[[Line], Line | None]) -> None:
     """Pass each line of a finished run's file through `change`, which drops one by giving None."""
     # With this suffix, a draft that a kill leaves behind is never loaded, and is pruned in time.
-    with replacing(path, DETAIL_SUFFIX) as file:
+    codec = codec_of(path)
+    with (
+        replacing(path, DETAIL_SUFFIX) as draft,
+        codec.open(draft, "wb") if codec else nullcontext(draft) as file,
+    ):
         for line in filter(None, map(change, detail_lines(path))):
             file.write(msgspec.json.encode(line) + b"\n")
+
+
+def keep_only(path: Path, steps: Collection[int]) -> None:
+    """Delete the detail of all other steps, and the file if nothing is left."""
+    if steps and any(line["step_index"] in steps for line in detail_lines(path)):
+        rewrite_detail(path, lambda line: line if line["step_index"] in steps else None)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def detail_lines(path: Path) -> Iterator[Line]:
     """The whole lines of a detail file; none if it is gone."""
     try:
-        file = path.open("rb")
+        file = opened(path)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
         raise EpisodicError(
             f"{path}: {error.strerror}. Only the user who recorded a run can read its detail."
         ) from None
-    with file:
+    with file, suppress(EOFError):  # a compressed file that was cut short
         for raw in file:
             try:
                 line = _decode(raw)

@@ -1,6 +1,7 @@
 """Dividing an event's fields between the skeleton, which all may read, and the private detail."""
 
 import math
+import re
 import traceback
 from functools import lru_cache
 from typing import Any
@@ -9,7 +10,7 @@ from episodic_analysis.recording.values import describe_exception, to_json, to_m
 from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
-from episodic_analysis.text.masking import is_secret_key, mask_value
+from episodic_analysis.text.masking import mask_value
 from episodic_analysis.text.messages import telling_line
 
 Fields = dict[str, Any]
@@ -24,6 +25,18 @@ _NAMES = {
 _PUBLIC = (_NAMES.keys() | COMPOUND.keys()) - {k for k, v in _NAMES.items() if v in TEXT_FIELDS}
 # Another value for one of these would move the line to another run, or break the order.
 _RESERVED = {alias for alias, name in _NAMES.items() if name in ("event", "run_id", "step_index")}
+# On `run_start` a reader takes these for the line's own fields, never for labels.
+_NOT_LABELS = {"event", "run_id", "step_index", "ts"} | {
+    alias
+    for alias, name in _NAMES.items()
+    if not FIELDS[name].on and name not in ("event", "run_id", "ts", "ticket", *TEXT_FIELDS)
+}
+_PROMPT_NAME = re.compile(
+    "(task|query|input|goal|instructions?|message|prompt|question|description|request|text|content"
+    "|title|subject|summary|reason)$",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[!-~]{0,100}")
 _PLAIN = frozenset(k for k in _PUBLIC - _RESERVED if _NAMES.get(k) == k) - {"message"}
 _masked_name = lru_cache(maxsize=4096)(to_masked_json)
 
@@ -33,8 +46,10 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
     detail: Fields = {}
     for key, value in fields.items():
         kind = type(value)
+        if event == "run_start" and _is_label_name(key):
+            _place_label(key, value, skeleton, detail)
         # Most fields are numbers and names that recur, and this is the Recorder's hot path.
-        if key in _PLAIN and (
+        elif key in _PLAIN and (
             kind is bool
             or (kind is int and 0 <= value < 2**63)
             or (kind is float and math.isfinite(value))
@@ -56,16 +71,43 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
     return detail
 
 
+def label_name(name: str) -> str:
+    """Return the name that an argument of `Recorder.run` is recorded under.
+
+    >>> label_name("session_id"), label_name("level")
+    ('session_id', 'label_level')
+    """
+    return f"label_{name}" if name.lower() in _NOT_LABELS else name
+
+
+def _is_label_name(key: str) -> bool:
+    return key not in _NOT_LABELS and _NAMES.get(key, key) not in ("ticket", "detail", *TEXT_FIELDS)
+
+
+def _place_label(key: str, value: Any, skeleton: Fields, detail: Fields) -> None:
+    """A label is a number or a few words. A task's wording is a prompt, however short."""
+    (plain,) = mask_value({key: to_json(value)[0]}).values()
+    if isinstance(plain, str) and not _WORD.fullmatch(plain):
+        is_public = len(plain) <= 80 and len(plain.split()) <= 4 and not _PROMPT_NAME.search(key)
+    else:
+        is_public = not isinstance(plain, list | dict)
+    if not is_public:
+        _rest(detail)[key] = plain
+    elif plain is not None:
+        skeleton[key] = plain
+
+
 def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -> None:
     name = "reply" if (event, key) == ("llm_call", "response") else _NAMES.get(key, key)
     if name == "error" and isinstance(value, BaseException):
         return _place_exception(event, value, skeleton, detail)
     plain, faithful = to_json(value)
-    plain = mask_value({key: plain})[key] if is_secret_key(key) else mask_value(plain)
+    (plain,) = mask_value({key: plain}).values()
     if name in TEXT_FIELDS:
         detail[name] = plain
         if not faithful and name in ("result", "reply", "output"):
-            (skeleton if name == "result" else detail)["truncated"] = True
+            marked = skeleton if name == "result" else detail
+            marked["truncated"] = True
             kind = type(value)
             _rest(detail)["type"] = {"module": kind.__module__, "name": kind.__qualname__}
     elif name == "detail":
@@ -74,7 +116,7 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
         skeleton[name] = telling_line(plain)[:_SHORT]
         if skeleton[name] != plain:
             _rest(detail)["message"] = plain
-    elif key not in _RESERVED and (key in _PUBLIC or _is_short(plain, label=event == "run_start")):
+    elif key not in _RESERVED and (key in _PUBLIC or _is_short(plain)):
         skeleton[key] = plain[:_SHORT] if isinstance(plain, str) else plain
     else:
         _rest(detail)[key] = plain
@@ -98,8 +140,8 @@ def _rest(detail: Fields) -> Fields:
     return rest
 
 
-def _is_short(value: Any, label: bool) -> bool:
-    """An unknown field is public if it is a number or one word; a label may be several."""
+def _is_short(value: Any) -> bool:
+    """An unknown field is public if it is a number or one word."""
     if isinstance(value, str):
-        return len(value) <= 100 and (label or len(value.split()) <= 1)
+        return bool(_WORD.fullmatch(value))
     return not isinstance(value, list | dict)

@@ -1,19 +1,22 @@
 """Writing a recording's files, so that a kill loses nothing that was written."""
 
+import gzip
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
+from episodic_analysis.paths import owner_only
 from episodic_analysis.recording.layout import detail_path, log_path, was_recorded
 
 # Each recording of a run id numbers its steps in a range of its own, which needs no lock.
-_STEPS_A_RECORDING = 10**9
+_STEPS_PER_RECORDING = 10**9
 
 
 class Appender:
@@ -23,21 +26,20 @@ class Appender:
         self.path = path
         self._private = private
         self._file: FileIO | None = None
-        self._torn = False
+        self._ends_mid_line = False
 
     def open(self, mode: str = "a") -> FileIO:
         self.path.parent.mkdir(0o700 if self._private else 0o777, parents=True, exist_ok=True)
-        permissions = 0o600 if self._private else 0o666
-        self._file = FileIO(self.path, mode, opener=lambda p, flags: os.open(p, flags, permissions))
+        self._file = FileIO(self.path, mode, opener=owner_only if self._private else None)
         return self._file
 
     def write(self, line: bytes) -> None:
         file = self._file or self.open()
-        # What a full disk left of one line must not spoil the next.
-        rest = b"\n" + line if self._torn else line
+        # A full disk can cut a line short. The next line must not be joined to it.
+        rest = b"\n" + line if self._ends_mid_line else line
         while rest:
             rest = rest[file.write(rest) :]
-            self._torn = bool(rest)
+            self._ends_mid_line = bool(rest)
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -48,16 +50,17 @@ class Appender:
 class RunFiles:
     """The first pair of files that no other recording of the run id has taken."""
 
-    def __init__(self, folder: Path, run_id: str) -> None:
+    def __init__(self, folder: Path, run_id: str, after: int = 0) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        for recording in count(1):
+        for recording in count(after + 1):
             if not was_recorded(folder, run_id, recording):
                 self.skeleton = Appender(log_path(folder, run_id, recording))
                 with suppress(FileExistsError):  # another process was quicker
                     self.skeleton.open("x")
                     break
+        self.recording = recording
         self.detail = Appender(detail_path(folder, run_id, recording), private=True)
-        self.last_step = (recording - 1) * _STEPS_A_RECORDING
+        self.last_step = (recording - 1) * _STEPS_PER_RECORDING
         self.last_turn = _last_turn(log_path(folder, run_id, recording - 1)) if recording > 1 else 0
 
     def close(self) -> None:
@@ -75,6 +78,24 @@ def replacing(path: Path, draft_suffix: str = "") -> Iterator[BinaryIO]:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def opened(path: Path) -> IO[bytes]:
+    """Open a file to read it, whether or not it has been compressed."""
+    codec = codec_of(path)
+    file: IO[bytes] = codec.open(path) if codec else path.open("rb")
+    return file
+
+
+def codec_of(path: Path) -> Any:
+    """The module that compresses files with this suffix, or None."""
+    if path.suffix != ".zst":
+        return gzip if path.suffix == ".gz" else None
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
 
 
 def _last_turn(path: Path) -> int:

@@ -4,20 +4,25 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
-from episodic_analysis.recording.detail import rewrite_detail
+from episodic_analysis.recording.context import Scope, phases_of
 from episodic_analysis.recording.fields import Fields, divide
 from episodic_analysis.recording.files import RunFiles
-from episodic_analysis.schema import TOOL
+from episodic_analysis.recording.layout import log_path
+from episodic_analysis.recording.provisional import KeptSteps
+from episodic_analysis.recording.wrapping import current_call
+from episodic_analysis.schema import FLAG, TOOL, TOTAL
 
 _encode = msgspec.json.Encoder().encode
 _LEVELS = {"error": "ERROR", "cost_ceiling": "WARN", "compaction": "WARN"}
+# Inside a wrapped tool, these events name its step as their `trigger_step`.
+_LINKED = frozenset((*FLAG, "error", "tool_call", "llm_call"))
 _logger = logging.getLogger("episodic_analysis")
 
 
@@ -46,7 +51,7 @@ class Faults:
 
 
 class Journal:
-    """Detail is written ahead for every step, as any run may crash, and thinned on success."""
+    """Writes the detail of every step at once, since any run may yet crash."""
 
     def __init__(
         self,
@@ -56,73 +61,115 @@ class Journal:
         clock: Callable[[], float],
         faults: Faults,
     ) -> None:
-        self.run_id, self.faults = run_id, faults
-        self.phase: str | None = None
+        self.run_id = run_id
         self.turn = 0
+        self.open_phases: list[Scope] = []
+        # The exception of the latest failed call, and that call's step.
+        self.last_failure: tuple[BaseException, int | None] | None = None
         self._folder, self._parent_run_id, self._clock = folder, parent_run_id, clock
+        self._faults = faults
         self._closed = False
-        self._begin()
+        self._start_in_this_process()
 
-    def _begin(self) -> None:
+    def _start_in_this_process(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._files: RunFiles | None = None
-        self._thinned = False
-        self._error_steps: set[object] = set()
-        self._unrecovered: dict[object, list[object]] = {}  # each tool's latest failed steps
+        self._files: list[RunFiles] = []  # the last is the one in use
+        self._only_errors = False
+        self._error_steps: set[int] = set()
+        self._unrecovered: dict[object, list[int]] = {}  # each tool's latest failed steps
 
-    def write(self, event: str, fields: Fields, starts_call: bool = False) -> int | None:
+    @property
+    def continues_a_run(self) -> bool:
+        return bool(self._files) and self._files[0].recording > 1
+
+    def phases(self) -> list[Scope]:
+        """The phases that the caller is in, outermost first."""
+        return phases_of(self, self.open_phases)
+
+    def catching_faults(self) -> AbstractContextManager[None]:
+        return self._faults.caught(self.run_id)
+
+    def write(
+        self,
+        event: str,
+        fields: Fields,
+        phases: list[Scope] | None = None,
+        starts_call: bool = False,
+    ) -> int | None:
         """Return the step's index, or None if it could not be written."""
         try:
             line: Fields = {"ts": "", "run_id": self.run_id, "step_index": 0, "event": event}
             if self._parent_run_id:
                 line["parent_run_id"] = self._parent_run_id
-            if self.phase:
-                line["phase"] = self.phase
+            if phases is None:
+                phases = self.phases()
+            if phases:
+                line["phase"] = phases[-1].phase
+            call = current_call.get()
+            if call and call.owner is self and call.step and not call.is_over and event in _LINKED:
+                line["trigger_step"] = call.step
             detail = divide(event, fields, line)
             if self._pid != os.getpid():  # a forked child must not reuse its parent's numbers
-                if self._files:
-                    self._files.close()
-                self._begin()
+                for files in self._files:
+                    files.close()
+                self._start_in_this_process()
             with self._lock:
-                return self._append(event, line, detail, starts_call)
+                files = self._files_for(event)
+                self._number(event, line, files, phases)
+                if starts_call:
+                    line["call_id"] = f"c{files.last_step}"
+                else:
+                    self._set_level(event, line, files.last_step)
+                self._append(line, detail, files)
+                return files.last_step
         except Exception as error:
-            self.faults.report(self.run_id, error)
+            self._faults.report(self.run_id, error)
             return None
 
-    def _append(self, event: str, line: Fields, detail: Fields, starts_call: bool) -> int:
-        files = self._files
-        if files is None:
-            files = self._files = RunFiles(self._folder, self.run_id)
-            self.turn = self.turn or files.last_turn
-        step = line["step_index"] = files.last_step = files.last_step + 1
+    def _files_for(self, event: str) -> RunFiles:
+        """A total covers the steps before it, so it goes after those of any forked child."""
+        if self._files:
+            files = self._files[-1]
+            if event not in TOTAL:
+                return files
+            if not log_path(self._folder, self.run_id, files.recording + 1).exists():
+                return files
+            files.close()
+        after = self._files[-1].recording if self._files else 0
+        self._files.append(RunFiles(self._folder, self.run_id, after))
+        self.turn = max(self.turn, self._files[-1].last_turn)
+        return self._files[-1]
+
+    def _number(self, event: str, line: Fields, files: RunFiles, phases: list[Scope]) -> None:
+        line["step_index"] = files.last_step = files.last_step + 1
         second, millisecond = divmod(round(self._clock() * 1000), 1000)
         line["ts"] = line["ts"] or f"{_iso(second)}.{millisecond:03}Z"
-        if "turn" in line:
-            self.turn = line["turn"] if type(line["turn"]) is int else self.turn
-        elif event == "llm_call":
-            line["turn"] = self.turn = self.turn + 1
+        if "turn" not in line and event == "llm_call":
+            line["turn"] = self.turn + 1
         elif self.turn and event not in ("run_start", "phase_start", "phase_end"):
-            line["turn"] = self.turn
-        if starts_call:
-            line["call_id"] = f"c{step}"
-        else:
-            self._judge(event, line, step)
+            line.setdefault("turn", self.turn)
+        if type(line.get("turn")) is int and line["turn"] != self.turn:
+            self.turn = line["turn"]
+            for phase in phases:
+                phase.turns += 1
+
+    def _append(self, line: Fields, detail: Fields, files: RunFiles) -> None:
+        step = files.last_step
         # Detail goes first, so that no kill leaves a step without it.
-        if detail and (not self._thinned or step in self._error_steps):
+        if detail and (not self._only_errors or step in self._error_steps):
             try:
                 head = {"ts": line["ts"], "run_id": self.run_id, "step_index": step}
                 files.detail.write(_encode(head | detail) + b"\n")
             except OSError as error:
-                self.faults.report(self.run_id, error)
+                self._faults.report(self.run_id, error)
         try:
             files.skeleton.write(_encode(line) + b"\n")
         finally:
             if self._closed:  # a thread or a callback has outlived the run
                 files.close()
-        return step
 
-    def _judge(self, event: str, line: Fields, step: int) -> None:
+    def _set_level(self, event: str, line: Fields, step: int) -> None:
         """Give the line its level, and note the steps whose detail even a success keeps."""
         level = _LEVELS.get(event)
         if event in TOOL:
@@ -131,33 +178,34 @@ class Journal:
                 call = str(line.get("call_id", ""))[1:]
                 steps = [step, int(call)] if call.isdecimal() else [step]
                 self._unrecovered.setdefault(line.get("tool"), []).extend(steps)
-            elif self._unrecovered:
+            elif self._unrecovered and line.get("outcome") != "cancelled":
                 self._unrecovered.pop(line.get("tool"), None)
         elif line.get("success") is False:
             level = "ERROR" if event in ("phase_end", "completion") else "WARN"
         if level:
             line.setdefault("level", level)
         if line.get("level") == "ERROR":
-            self._error_steps |= {step, line.get("trigger_step")}
+            self._error_steps.add(step)
+            if type(line.get("trigger_step")) is int:
+                self._error_steps.add(line["trigger_step"])
 
     def close(self) -> None:
-        with self.faults.caught(self.run_id), self._lock:
+        self.last_failure = None
+        with self.catching_faults(), self._lock:
             self._closed = True
-            if self._files:
-                self._files.close()
+            for files in self._files:
+                files.close()
 
-    def thin(self) -> None:
-        """Remove the detail of all but the ERROR steps and the calls that never came good."""
-        with self.faults.caught(self.run_id), self._lock:
-            self._thinned = True
-            kept = self._error_steps.union(*self._unrecovered.values())
-            if self._files is None or self._pid != os.getpid():
-                return
-            path = self._files.detail.path
-            if kept and path.exists():
-                rewrite_detail(path, lambda line: line if line["step_index"] in kept else None)
-            if path.exists() and not (kept and path.stat().st_size):
-                path.unlink()
+    def release_detail(self) -> KeptSteps:
+        """List the detail files, with the ERROR steps and the failed calls that never recovered.
+
+        A success keeps only those steps. Nor does it get the detail of any other step from now on.
+        """
+        with self._lock:
+            self._only_errors = True
+            kept = sorted(self._error_steps.union(*self._unrecovered.values()))
+            own = self._files if self._pid == os.getpid() else []
+            return {files.detail.path.name: kept for files in own if files.detail.path.exists()}
 
 
 @lru_cache(maxsize=1)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import xxhash
 
-DETAIL_SUFFIX = ".detail.jsonl"
+DETAIL_FOLDER, DETAIL_SUFFIX = "detail", ".detail.jsonl"
+COMPRESSED = (".gz", ".zst")
 _SAFE = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
 
 
@@ -34,11 +35,15 @@ def log_path(folder: Path, run_id: str, recording: int = 1) -> Path:
 
 
 def detail_path(folder: Path, run_id: str, recording: int = 1) -> Path:
-    return folder / "detail" / f"{file_stem(run_id, recording)}{DETAIL_SUFFIX}"
+    return folder / DETAIL_FOLDER / f"{file_stem(run_id, recording)}{DETAIL_SUFFIX}"
 
 
 def was_recorded(folder: Path, run_id: str, recording: int) -> bool:
-    """Say whether a recording has left any file, compressed since or not."""
-    log = log_path(folder, run_id, recording)
-    paths = (str(log), f"{log}.gz", f"{log}.zst", str(detail_path(folder, run_id, recording)))
-    return any(map(os.path.lexists, paths))
+    """Say whether a recording has left any file."""
+    paths = log_path(folder, run_id, recording), detail_path(folder, run_id, recording)
+    return any(os.path.lexists(f"{path}{end}") for path in paths for end in ("", *COMPRESSED))
+
+
+def stored_forms(path: Path) -> list[Path]:
+    """The names that a file may have now: its own, or that of its compressed copy."""
+    return [path.with_name(path.name + end) for end in ("", *COMPRESSED)]

@@ -1,20 +1,27 @@
 """Recording runs into a folder, and deciding whose detail is kept."""
 
+import math
 import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import local_path
+from episodic_analysis.recording import provisional
+from episodic_analysis.recording.calls import interruption
+from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.episode import Episode
+from episodic_analysis.recording.fields import label_name
 from episodic_analysis.recording.journal import Faults, Journal
+from episodic_analysis.recording.layout import DETAIL_FOLDER
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.recording.values import to_json
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "ERROR")
+_MAX_DAYS = 36_500
 
 
 class Recorder:
@@ -22,7 +29,8 @@ class Recorder:
 
     Detail is kept for each run that is not known to have succeeded, and for the ERROR steps of
     any run. At level INFO it is also kept for `sample_successes` of the other runs, and at DEBUG
-    for all of them. `clock` gives seconds since the epoch.
+    for all of them. The rest of a success's detail is deleted: at INFO after `keep_days`, in case
+    the run is later judged a failure, and otherwise at once. `clock` gives seconds since the epoch.
 
     A fault in recording never reaches the agent: it is logged, and counted in `faults`.
     """
@@ -33,6 +41,7 @@ class Recorder:
         level: str = "INFO",
         sample_successes: float = 0.05,
         *,
+        keep_days: float = 7,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.level = str(level).upper().replace("WARNING", "WARN")
@@ -42,8 +51,12 @@ class Recorder:
             raise EpisodicError(
                 f"sample_successes is {sample_successes!r}. Use a share from 0 to 1."
             )
-        self.folder = Path(folder).expanduser().absolute()  # agents change directory
-        self.sample_successes = sample_successes
+        if not isinstance(keep_days, int | float) or not 0 <= keep_days <= _MAX_DAYS:
+            raise EpisodicError(f"keep_days is {keep_days!r}. Use 0 to {_MAX_DAYS:,} days.")
+        self.folder = local_path(folder).absolute()  # agents change directory
+        self.sample_successes, self.keep_days = sample_successes, keep_days
+        self._detail_folder = self.folder / DETAIL_FOLDER
+        self._swept_hour = -math.inf
         self._clock = clock
         self._faults = Faults(self.folder)
         self._debugged: set[str] = set()
@@ -57,7 +70,10 @@ class Recorder:
 
     def debug(self, run_id: str, on: bool = True) -> None:
         """Record one run at DEBUG. From outside, list its id in the folder's `.debug` file."""
-        (self._debugged.add if on else self._debugged.discard)(_as_id(run_id))
+        if on:
+            self._debugged.add(_as_id(run_id))
+        else:
+            self._debugged.discard(_as_id(run_id))
 
     @contextmanager
     def run(
@@ -77,26 +93,52 @@ class Recorder:
         journal = Journal(self.folder, run_id, parent, self._clock, self._faults)
         episode = Episode(journal, lambda: self._is_debugged(run_id, parent))
         family = self._subagents[run_id] = [journal]
-        episode.record("run_start", ticket=ticket, **labels)
+        self._delete_expired(run_id)
+        named = {label_name(name): value for name, value in labels.items()}
+        episode.record("run_start", ticket=ticket, **named)
+        earlier: provisional.KeptSteps = {}
+        if journal.continues_a_run:  # if this part fails, its replay needs the earlier ones
+            with journal.catching_faults():
+                earlier = provisional.unmark(self._detail_folder, run_id)
         try:
-            yield episode
+            with entered(Scope(journal)):
+                yield episode
         except BaseException as error:
-            episode.blame(error, episode)
+            if interruption(error) == "paused":
+                episode.set_outcome(success=None)
+            else:
+                episode.fail(episode, error)
             raise
         finally:
             succeeded = episode.complete()
             journal.close()
             self._subagents.pop(run_id, None)
             if succeeded and not self._is_debugged(run_id, None):
-                self._let_go(run_id, parent, family)
+                if parent is not None:
+                    # A parent that is recorded elsewhere may yet fail, so this detail stays.
+                    self._subagents.get(parent, []).extend(family)
+                elif self.level != "INFO" or not is_sampled(run_id, self.sample_successes):
+                    with journal.catching_faults():
+                        self._release_detail(run_id, family, earlier)
 
-    def _let_go(self, run_id: str, parent: str | None, family: list[Journal]) -> None:
-        if parent is not None:
-            # A parent that is recorded elsewhere may yet fail, so its subagent's detail stays.
-            self._subagents.get(parent, []).extend(family)
-        elif self.level != "INFO" or not is_sampled(run_id, self.sample_successes):
-            for journal in family:
-                journal.thin()
+    def _release_detail(
+        self, run_id: str, family: list[Journal], files: provisional.KeptSteps
+    ) -> None:
+        for journal in family:
+            files |= journal.release_detail()
+        if self.level != "INFO" or not self.keep_days:
+            provisional.delete_detail(self._detail_folder, files)
+        elif files:
+            expires_at = self._clock() + self.keep_days * 86_400
+            provisional.mark(self._detail_folder, run_id, files, expires_at)
+
+    def _delete_expired(self, run_id: str) -> None:
+        """Detail expires on the hour, so one look in each hour is enough."""
+        with self._faults.caught(run_id):
+            now = self._clock()
+            if now // 3600 != self._swept_hour:
+                self._swept_hour = now // 3600
+                provisional.delete_expired(self._detail_folder, now)
 
     def _is_debugged(self, run_id: str, parent: str | None) -> bool:
         listed: list[str] = []

@@ -29,7 +29,7 @@ def simulate(folder: Path, fleet: Fleet) -> list[Planted]:
     if folder.exists() and any(folder.iterdir()):
         raise EpisodicError(f"{folder} is not empty. Simulate into a new folder.")
     clock, planted = Clock(), []
-    recorder = Recorder(folder, clock=clock)
+    recorder = Recorder(folder, keep_days=0, clock=clock)
     places = {int(share * fleet.runs): story for share, story in _PLACES}
     draft = int(_PLACES[-1][0] * fleet.runs)
     places[draft + 1] = "leaked_flag"

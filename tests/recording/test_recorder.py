@@ -26,7 +26,9 @@ SECRET = "sk-ant-" + "a1B2c3D4e5F6g7H8i9J0"
 
 @pytest.fixture
 def recorder(tmp_path):
-    recorder = ea.Recorder(tmp_path, sample_successes=0, clock=lambda: 1_780_000_000.25)
+    recorder = ea.Recorder(
+        tmp_path, sample_successes=0, keep_days=0, clock=lambda: 1_780_000_000.25
+    )
     yield recorder
     assert recorder.faults == 0
 
@@ -121,7 +123,7 @@ def test_the_skeleton_has_every_step_and_the_detail_has_the_text(recorder):
     ],
 )
 def test_whose_detail_is_kept(tmp_path, level, share, success, kept):
-    recorder = ea.Recorder(tmp_path, level, share)
+    recorder = ea.Recorder(tmp_path, level, share, keep_days=0)
     with recorder.run("r1") as episode:
         episode.user_message("private")
         episode.set_outcome(success)
@@ -129,7 +131,7 @@ def test_whose_detail_is_kept(tmp_path, level, share, success, kept):
     assert len(list(detail_files(tmp_path))) == kept
 
 
-def test_a_success_keeps_errors_and_calls_that_never_came_good(recorder):
+def test_a_success_keeps_errors_and_calls_that_never_recovered(recorder):
     with recorder.run("r1") as episode:
         episode.tool_call("search", {"q": 1}, error="timed out")
         episode.tool_call("search", {"q": 1}, result="found")
@@ -335,7 +337,7 @@ def test_sampling_takes_its_share_and_is_nested():
     assert small < large
 
 
-@pytest.mark.parametrize("options", [{"level": "LOUD"}, {"sample_successes": 5}])
+@pytest.mark.parametrize("options", [{"level": "LOUD"}, {"sample_successes": 5}, {"keep_days": -1}])
 def test_a_bad_setting_is_refused_at_once(tmp_path, options):
     with pytest.raises(ea.EpisodicError, match=next(iter(options))):
         ea.Recorder(tmp_path, **options)

@@ -9,6 +9,13 @@ from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
+from episodic_analysis.text.json_text import decode_json
+from episodic_analysis.text.places import target
+
+# The Responses API's items for tools. The provider runs the hosted ones, which have no output item.
+CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
+HOSTED_ITEMS = ("web_search_call", "image_generation_call")
+OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 
@@ -34,14 +41,30 @@ def labels_of(**labels: object) -> str | None:
     return msgspec.json.encode(known).decode() if known else None
 
 
+def tool_name(name: str | None, namespace: str | None) -> str | None:
+    """Join a tool's name to its namespace, so that two servers' `search` tools stay apart.
+
+    >>> tool_name("search", "mcp__docs")
+    'mcp__docs__search'
+    """
+    if not name or not namespace or namespace == "functions":
+        return name
+    return f"{namespace.rstrip('_')}__{name.lstrip('_')}"
+
+
+def join_paragraphs(first: str | None, second: str | None) -> str | None:
+    return "\n\n".join(text for text in (first, second) if text) or None
+
+
 def tool_call(source: Source, tool: str | None, call_id: str | None, arguments: Any) -> Event:
     """Start the event for a call. `arguments` is None where the log leaves them out."""
     event = Event("tool_call", tool=tool, call_id=call_id)
-    args = {} if arguments == "" else parsed(arguments)
+    args = {} if arguments == "" else decode_json(arguments)
     if args is not None:
-        with suppress(RecursionError):  # nesting that only just decoded may not encode
+        with suppress(RecursionError):  # deep nesting can decode and still fail to encode
             event.args_hash = args_hash(args)
         event.command, event.piped = describe(tool or "", args)
+        event.target = target(tool or "", args)
         event.args = args if source.text else None
     return event
 
@@ -54,3 +77,11 @@ def set_tokens(
     # An input smaller than its cached part comes from a producer that leaves that part out.
     event.input_tokens = prompt - cached if prompt is not None and prompt >= cached else prompt
     event.cache_read_tokens, event.cache_write_tokens, event.output_tokens = read, write, output
+
+
+def add_hosted_fee(request: Event, kind: str, action: Any) -> None:
+    """Charge a hosted tool's call to its request. Opening a page that a search found is free."""
+    if kind != "web_search_call":
+        request.cost_gap = f"the fee for {kind.removesuffix('_call')}"
+    elif not isinstance(action, dict) or action.get("type") == "search":
+        request.web_searches = (request.web_searches or 0) + 1

@@ -1,4 +1,4 @@
-"""Telling a Codex thread's own lines from the history that it copied when it was forked."""
+"""A Codex thread's parent and ancestors, and which of its lines are copied from them."""
 
 import re
 from contextlib import suppress
@@ -7,6 +7,8 @@ from datetime import datetime
 from episodic_analysis.formats.codex.lines import Payload, at
 
 UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([0-9a-f])[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+# Codex starts these threads by itself. They are no one's task, even if they name no parent.
+_BACKGROUND_TYPES = ("guardian", "memory_consolidation", "compact")
 
 
 def _created(identifier: str | None) -> str | None:
@@ -15,19 +17,39 @@ def _created(identifier: str | None) -> str | None:
     return match[0][:13] if match and match[1] == "7" else None
 
 
+def _agent_type(meta: Payload) -> str | None:
+    subagent = at(meta.source, "subagent") or at(meta.source, "internal")
+    if at(subagent, "thread_spawn"):
+        name = at(subagent, "thread_spawn", "agent_role") or "default"
+    else:
+        name = at(subagent, "other") or subagent
+    return name if isinstance(name, str) else None
+
+
+def _parent(thread: str, meta: Payload, is_subagent: bool) -> str | None:
+    spawner = at(meta.source, "subagent", "thread_spawn", "parent_thread_id")
+    session = meta.session_id if is_subagent else None  # the id of the topmost thread
+    candidates = (spawner, meta.parent_thread_id, session)
+    return next((name for name in candidates if isinstance(name, str) and name != thread), None)
+
+
 class Lineage:
-    """Whose work the current line records. A fork opens with a copy of its ancestors' history."""
+    """Tracks which thread wrote the current line. A fork can open with its ancestors' lines."""
 
     def __init__(self, thread: str, meta: Payload) -> None:
-        spawner = at(meta.source, "subagent", "thread_spawn", "parent_thread_id")
+        agent_type = _agent_type(meta)
         self.thread = thread
-        self.parent = spawner if isinstance(spawner, str) else meta.parent_thread_id
-        self.first_own = meta.subagent_history_start_ordinal
+        self.parent = _parent(thread, meta, is_subagent=agent_type is not None)
+        self.is_unlinked = not self.parent and agent_type in _BACKGROUND_TYPES
+        self.agent_type = agent_type if self.parent or self.is_unlinked else None
         self.ancestors: list[str] = []  # nearest first
         self.copying = False
         self.turn_created: str | None = None
-        self.last_ts: str | None = None
-        self.inherit(meta.forked_from_id or (self.parent if self.first_own else None))
+        self._first_own_ordinal = meta.subagent_history_start_ordinal
+        self._last_ts: str | None = None
+        self.inherit(meta.forked_from_id or (self.parent if self._first_own_ordinal else None))
+        if meta.history_base and self._first_own_ordinal is None:
+            self.copying = False  # it refers to its parent's lines instead of copying them
 
     def inherit(self, *ancestors: str | None) -> None:
         for ancestor in ancestors:
@@ -36,30 +58,34 @@ class Lineage:
                 self.copying = True
 
     def start_turn(self, turn_id: str) -> None:
+        """End the copy at the first turn that is newer than the thread."""
         self.turn_created = _created(turn_id)
-        if self.turn_created and self.turn_created >= (_created(self.thread) or "z"):
+        thread_created = _created(self.thread)
+        if self.turn_created and thread_created and self.turn_created >= thread_created:
             self.copying = False
 
-    def advance(self, ordinal: int | None, ts: str | None, *, counted: bool) -> None:
-        """End the copy at its stated ordinal or, with nothing better, at the first pause."""
-        if self.first_own is not None and ordinal is not None:
-            self.copying = ordinal < self.first_own
-        elif counted and not (self.turn_created and _created(self.thread)):
+    def advance(self, ordinal: int | None, ts: str | None, *, has_usage: bool) -> None:
+        """End the copy at its stated ordinal or, if no id holds a time, at the first pause."""
+        if self._first_own_ordinal is not None and ordinal is not None:
+            self.copying = ordinal < self._first_own_ordinal
+        elif has_usage and not (self.turn_created and _created(self.thread)):
             with suppress(ValueError, TypeError):  # a line without a time shows no pause
-                gap = datetime.fromisoformat(ts or "") - datetime.fromisoformat(self.last_ts or "")
+                gap = datetime.fromisoformat(ts or "") - datetime.fromisoformat(self._last_ts or "")
                 self.copying = gap.total_seconds() < 1
-        self.last_ts = ts
+        self._last_ts = ts
 
     def author(self) -> str:
         """Return the thread that first wrote the current line."""
         if not self.copying:
             return self.thread
-        turn = self.turn_created or "z"
-        return next((a for a in self.ancestors if (_created(a) or "") <= turn), self.ancestors[-1])
+        for ancestor in self.ancestors:
+            if not self.turn_created or (_created(ancestor) or "") <= self.turn_created:
+                return ancestor
+        return self.ancestors[-1]
 
     def origin(self, content: str) -> str:
-        """Return a name for where the current line came from, the same in each of its copies."""
+        """Return a name for the current line that is the same in each of its copies."""
         if not self.turn_created:
-            # Without dated turns a fork of a fork can't tell the author, but it copies content.
+            # Without the turn's time, a fork of a fork can't know the author. Use the oldest.
             return f"{self.ancestors[-1] if self.ancestors else self.thread}:{content}"
         return f"{self.author()}:{content}"

@@ -1,77 +1,129 @@
-"""How a Codex tool call went: from the text of its output, and from the record of its end."""
+"""How a Codex tool call ended, from the text of its output and from the record of its end."""
 
 import re
 from typing import Any
 
-from episodic_analysis.formats.codex.lines import STATUSES, Payload, at
-from episodic_analysis.formats.openai_shapes import (
-    parsed,
-    text_of,
-)
+from episodic_analysis.formats.codex.lines import Payload, at
+from episodic_analysis.formats.openai_shapes import text_of
 from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import decode_json
 
-# Only the lines above "Output:" are Codex's own. Those below can say anything.
-_HEADED = ("Chunk ID: ", "Command: ", "Wall time", "Exit code: ", "Process ", "Script ")
+KILLED = -1  # the exit code of a process that ended by a signal
+
+# Only the header above "Output:" is written by Codex. The lines below it can say anything.
+_HEADER_STARTS = ("Chunk ID: ", "Command: ", "Wall time", "Exit code: ", "Process ", "Script ")
 _HEADER = re.compile(
-    r"^(?:(?:Process exited with code|Exit code:) (?P<exit>-?\d{1,12})"
-    r"|Process running with session ID (?P<session>\d+)"
+    r"^(?:(?:Process exited with code|Exit code:) (?P<exit_code>-?\d{1,12})"
+    r"|Process running with session ID (?P<process>\d+)"
     r"|Wall time:? (?P<seconds>\d{1,9}(?:\.\d+)?) seconds"
-    r"|Script (?P<script>completed|failed))",
+    r"|Script (?P<script>completed|failed|terminated))",
     re.MULTILINE,
 )
 _NOT_RUN = re.compile(
     r"(?:exec_command|write_stdin|apply_patch verification|collab spawn) failed\b"
-    r"|failed to parse function arguments|failed in sandbox|unsupported call: |execution error: "
+    r"|failed to parse function arguments|failed in sandbox|execution error: "
+    r"|unsupported (?:custom tool )?call: |unable to locate image "
+)
+_REASON_FOR_REFUSAL = (
+    r"(?:(?:exec command |patch )?rejected by user|patch rejected: |user (?:rejected|cancelled) MCP"
+    r"|This action was rejected |approval (?:request failed|policy is |required by policy)"
+    r"|MCP tool call requires approval|`.*` rejected: )"
 )
 _REFUSED = re.compile(
-    r"(?:exec command |patch )?rejected by user|aborted by user|user (?:rejected|cancelled) MCP"
-    r'|exec_command failed.*Rejected\(\\?"rejected by user',
-    re.DOTALL,
+    rf'{_REASON_FOR_REFUSAL}|exec_command failed.*?Rejected\(\\?"{_REASON_FOR_REFUSAL}', re.DOTALL
 )
+_INTERRUPTED = re.compile(r"(?:Wall time: [\d.]+ seconds\n)?aborted by user")
 _TRUNCATED = re.compile(r"…\d+ (?:tokens|chars) truncated…")
 
 
-def read_status(event: Event, text: str) -> str | None:
-    """Read a call's fate from its output. Return the id of a process that it left running."""
-    status: dict[str | None, Any] = {}
-    if text.startswith(_HEADED):
-        header, _, event.message = text.partition("\nOutput:\n")
-        status = {
-            match.lastgroup: match[match.lastindex or 0] for match in _HEADER.finditer(header)
-        }
-    elif text.startswith('{"output":') and isinstance(wrapped := parsed(text), dict):
-        event.message = text_of(wrapped.get("output"))
-        code, seconds = (at(wrapped, "metadata", key) for key in ("exit_code", "duration_seconds"))
-        status = {"exit": code} if isinstance(code, int) else {}
-        if isinstance(seconds, int | float) and 0 <= seconds < 1e9:
-            status["seconds"] = seconds
-    elif _REFUSED.match(text):
-        event.is_error = event.refused = True
+def is_refusal(text: str) -> bool:
+    """Whether an output says that a person or a permission rule did not let the call run."""
+    return _REFUSED.match(text[:10_000]) is not None
+
+
+def set_outcome(response: Event, outcome: str) -> None:
+    response.is_error, response.outcome = True, outcome
+    response.refused = True if outcome == "refused" else None
+
+
+def read_output(response: Event, text: str) -> str | None:
+    """Read a call's status from its output. Return the id of a process that it left running."""
+    status: dict[str, Any] = {}
+    body = text
+    if _INTERRUPTED.match(text):
+        set_outcome(response, "cancelled")
+    elif text.startswith(_HEADER_STARTS):
+        header, _, body = text.partition("\nOutput:\n")
+        for match in _HEADER.finditer(header):
+            name = str(match.lastgroup)
+            status[name] = match[name]
+    elif text.startswith('{"output":') and isinstance(wrapped := decode_json(text), dict):
+        body, status = text_of(wrapped.get("output")), _metadata(wrapped.get("metadata"))
+    elif is_refusal(text):
+        set_outcome(response, "refused")
     elif _NOT_RUN.match(text):
-        event.is_error = True
-    if "exit" in status:
-        event.is_error = int(status["exit"]) != 0
-        event.message = f"Exit code {status['exit']}\n{event.message}" if event.is_error else None
+        response.is_error = True
+
+    response.message = body or text
+    if "exit_code" in status:
+        response.exit_code = int(status["exit_code"])
+        response.is_error = response.exit_code != 0
+        response.message = f"Exit code {response.exit_code}\n{body}"
+    elif status.get("script") == "terminated":
+        set_outcome(response, "cancelled")
     elif "script" in status:
-        event.is_error = status["script"] == "failed"
+        response.is_error = status["script"] == "failed"
+        response.message = body.rpartition("Script error:\n")[2] or text
     if "seconds" in status:
-        event.duration_ms = float(status["seconds"]) * 1000
+        response.duration_ms = float(status["seconds"]) * 1000
     if ("…" in text and _TRUNCATED.search(text)) or "\n[... omitted " in text:
-        event.truncated = True
-    return status.get("session")
+        response.truncated = True
+    return status.get("process")
 
 
-def read_end(event: Event, end: Payload, result: Any) -> None:
-    """Read the record that some versions write when a call ends. It outranks the output's text."""
-    if end.status == "declined":
-        event.is_error = event.refused = True
+def _metadata(metadata: Any) -> dict[str, Any]:
+    """Early versions write an output as JSON, with its status under `metadata`."""
+    status: dict[str, Any] = {}
+    exit_code, seconds = at(metadata, "exit_code"), at(metadata, "duration_seconds")
+    if isinstance(exit_code, int) and abs(exit_code) < 10**12:
+        status["exit_code"] = exit_code
+    if isinstance(seconds, int | float) and 0 <= seconds < 1e9:
+        status["seconds"] = seconds
+    return status
+
+
+def read_end(response: Event, end: Payload, result: Any) -> None:
+    """Read the record that some versions write when a call ends. It overrides the output's text."""
+    if end.status == "declined" or is_refusal(error_of(end, result)):
+        set_outcome(response, "refused")
+    elif response.outcome:
+        pass  # only the output says that the call was refused or interrupted
+    elif end.status == "interrupted":
+        set_outcome(response, "cancelled")
     elif end.exit_code is not None:
-        event.is_error = end.exit_code != 0
+        response.exit_code, response.is_error = end.exit_code, end.exit_code != 0
     elif end.success is not None:
-        event.is_error = not end.success
+        response.is_error = not end.success
     elif isinstance(result, dict) and result.keys() & {"Ok", "Err"}:
-        event.is_error = "Err" in result or at(result, "Ok", "isError") is True
-    elif end.status in STATUSES:
-        event.is_error = end.status == "failed"
+        response.is_error = "Err" in result or at(result, "Ok", "isError") is True
+    elif end.status in ("completed", "failed"):
+        response.is_error = end.status == "failed"
+    elif end.status is None and response.is_error is None:
+        response.is_error = False  # such tools write their end record only if they worked
     if end.duration:
-        event.duration_ms = end.duration.secs * 1000 + end.duration.nanos / 1e6
+        response.duration_ms = end.duration.secs * 1000 + end.duration.nanos / 1e6
+
+
+def error_of(end: Payload, result: Any) -> str:
+    """Return why an MCP call gave no result, or an empty string."""
+    return text_of(at(end.error, "message") or end.error or at(result, "Err"))
+
+
+def api_error(message: str, info: Any) -> Event:
+    """Return the event for a failed request. Codex logs some errors as the API's whole JSON."""
+    message = text_of(at(decode_json(message), "error", "message")) or message
+    event = Event("error", level="WARN", error_type="api_error", message=message or None)
+    for detail in info.values() if isinstance(info, dict) else ():
+        if (status := at(detail, "http_status_code")) in range(100, 600):
+            event.http_status = int(status)
+    return event

@@ -79,9 +79,21 @@ def set_tokens(
     event.cache_read_tokens, event.cache_write_tokens, event.output_tokens = read, write, output
 
 
-def add_hosted_fee(request: Event, kind: str, action: Any) -> None:
-    """Charge a hosted tool's call to its request. Opening a page that a search found is free."""
-    if kind != "web_search_call":
-        request.cost_gap = f"the fee for {kind.removesuffix('_call')}"
-    elif not isinstance(action, dict) or action.get("type") == "search":
+def item_arguments(arguments: Any, free_text: Any, action: Any) -> Any:
+    """Return a call's arguments from whichever field holds them. A custom tool takes free text."""
+    if arguments is not None:
+        return decode_json(arguments)
+    if free_text is None:
+        return action
+    return free_text if isinstance(free_text, dict) else {"input": free_text}
+
+
+def finish_hosted_call(request: Event, call: Event, action: Any, status: Any) -> None:
+    """Mark a call that the provider ran, and charge its fee to the request."""
+    if status in ("completed", "failed"):
+        call.is_error = status == "failed"
+    call.untimed = call.truncated = True
+    if call.tool != "web_search":
+        request.cost_gap = f"the fee for {call.tool}"
+    elif not isinstance(action, dict) or action.get("type") == "search":  # opening a page is free
         request.web_searches = (request.web_searches or 0) + 1

@@ -13,10 +13,16 @@ from episodic_analysis.formats.codex.scripts import (
     inner_call,
     read_printed_commands,
 )
-from episodic_analysis.formats.openai_shapes import HOSTED_ITEMS, text_of, tool_call, tool_name
+from episodic_analysis.formats.openai_shapes import (
+    HOSTED_ITEMS,
+    finish_hosted_call,
+    item_arguments,
+    text_of,
+    tool_call,
+    tool_name,
+)
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
-from episodic_analysis.text.json_text import decode_json
 
 _OWN_NAMESPACES = ("collaboration", "multi_agent_v1")  # earlier versions name these tools without
 _QUICK_MS = 5_000
@@ -59,20 +65,15 @@ class Calls:
         self._script: _OpenCall | None = None  # the latest
         self.logs_commands = False  # whether this rollout has end records for a script's commands
 
-    def start(self, item: Payload) -> Event:
+    def start(self, item: Payload, request: Event) -> Event:
         """Return the event for a call that the model made."""
         kind = item.type or ""
-        if item.arguments is not None:
-            args = decode_json(item.arguments)
-        else:
-            args = item.action if item.input is None else {"input": item.input}
+        args = item_arguments(item.arguments, item.input, item.action)
         namespace = None if item.namespace in _OWN_NAMESPACES else item.namespace
         tool = tool_name(item.name, namespace) or kind.removesuffix("_call")
         call = tool_call(self._source, tool, item.call_id or item.id, args)
         if kind in HOSTED_ITEMS:
-            if item.status in ("completed", "failed"):
-                call.is_error = item.status == "failed"
-            call.untimed = call.truncated = True
+            finish_hosted_call(request, call, item.action, item.status)
             return call
         call.limit_ms = _limit_ms(tool, args)
         opened = self._open[call.call_id] = _OpenCall(call)

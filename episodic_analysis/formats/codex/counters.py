@@ -7,6 +7,8 @@ from typing import Any
 from msgspec.structs import astuple
 
 from episodic_analysis.formats.codex.lines import TokenCount
+from episodic_analysis.schema import Event
+from episodic_analysis.usage import read_usage
 
 Counts = tuple[int, ...]
 _NAMES = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
@@ -16,6 +18,7 @@ _NAMES = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "ou
 class Usage:
     logged: dict[str, Any]
     key: str  # the same in each copy of the request; archives store it
+    response_id: str | None = None
     is_repeat: bool = False  # the running total's form of the record before it
     may_be_earlier: bool = False  # a file's first total can repeat another file's last request
 
@@ -41,7 +44,7 @@ class UsageCounter:
             return None
         # A fork may copy only the running total, so the key is the total that this will lead to.
         total = tuple(map(add, self.total, counts)) if self.total else None
-        return Usage(logged, f"{total or response_id}{counts}")
+        return Usage(logged, f"{total or response_id}{counts}", response_id)
 
     def read_total(self, info: TokenCount) -> Usage | None:
         if info.total_token_usage is None:
@@ -62,6 +65,15 @@ class UsageCounter:
         matches = earlier is not None and earlier[0] != form and earlier[1] == counts
         self._unmatched = None if matches else (form, counts)
         return matches
+
+
+def set_usage(request: Event, logged: dict[str, Any], response_id: str | None) -> None:
+    """Fill in a request's counts. Its `service_tier` comes as the thread's setting."""
+    tier = request.service_tier
+    request.response_id, request.service_tier = response_id, None
+    request.cache_write_tokens = 0  # not logged before writes were billed
+    for name, value in read_usage({"service_tier": tier} | logged, cache_in_input=True).items():
+        setattr(request, name, value)
 
 
 def _counts(logged: dict[str, Any]) -> Counts:

@@ -67,6 +67,7 @@ class Payload(msgspec.Struct, gc=False):
     info: TokenCount | None = None
     usage: dict[str, Any] | None = None
     response_id: str | None = None
+    token_usage: dict[str, Any] | None = None
     guardian: Any = None
     error: Any = None
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
 from episodic_analysis.formats.codex.calls import Calls
-from episodic_analysis.formats.codex.counters import Usage, UsageCounter
+from episodic_analysis.formats.codex.counters import Usage, UsageCounter, set_usage
 from episodic_analysis.formats.codex.forks import UUID, Lineage
 from episodic_analysis.formats.codex.lines import Line, Payload, at
 from episodic_analysis.formats.codex.results import api_error
@@ -15,7 +16,6 @@ from episodic_analysis.formats.openai_shapes import (
     CALL_ITEMS,
     HOSTED_ITEMS,
     OUTPUT_ITEMS,
-    add_hosted_fee,
     join_paragraphs,
     text_of,
 )
@@ -24,7 +24,6 @@ from episodic_analysis.schema import Event, Identity
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.json_text import encode_labels
 from episodic_analysis.text.places import project
-from episodic_analysis.usage import read_usage
 
 _END_RECORDS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end", "item_completed")
 _TURN_STARTS = ("task_started", "turn_started")
@@ -184,6 +183,8 @@ class Thread:
                 self._add_inner_call(*events, notice.started_at_ms)
         elif kind == "thread_settings_applied" and notice.thread_settings:
             self._settings.service_tier = notice.thread_settings.service_tier
+        elif kind == "raw_response_completed" and notice.guardian and notice.token_usage:
+            self._add_guardian_request(notice, notice.token_usage)
         elif kind in _TURN_ENDS:
             self._end_turn(notice)
         elif kind in ("error", "stream_error"):
@@ -228,17 +229,23 @@ class Thread:
             self._flush()
         request, response = self._request(), self._response
         request.line, response.usage_key = self._source.line, usage.key
-        tier, request.service_tier = request.service_tier, None
-        request.cache_write_tokens = 0  # not logged before writes were billed
-        logged = {"service_tier": "priority" if tier == "fast" else tier} | usage.logged
-        for name, value in read_usage(logged, cache_in_input=True).items():
-            setattr(request, name, value)
+        set_usage(request, usage.logged, usage.response_id)
         # Early versions log the usage first, and what the model said after it.
         response.is_complete |= response.has_items
         if is_earlier:  # the last request of an earlier file: this thread's, or its parent's
             if self.lineage.ancestors and not self.lineage.copying:
                 response.origin = self.lineage.ancestors[0]
             self._flush()
+
+    def _add_guardian_request(self, notice: Payload, usage: dict[str, Any]) -> None:
+        """The review of an action. If the guardian's own rollout is loaded, the two are merged."""
+        if notice.response_id and not self.lineage.copying:
+            request = self._place(msgspec.structs.replace(self._settings), notice.response_id)
+            request.agent = request.agent_type = "guardian"
+            request.model = text_of(at(notice.guardian, "model")) or None
+            request.service_tier = None
+            set_usage(request, usage, notice.response_id)
+            self.ready.append(request)
 
     def _read_item(self, item: Payload) -> None:
         kind = item.type or ""
@@ -261,10 +268,8 @@ class Thread:
         self._is_idle = item.role == "assistant" and item.phase != "commentary"
         request.ending = "finished" if self._is_idle else None
         if is_call:
-            call = self._calls.start(item)
+            call = self._calls.start(item, request)
             response.tool_events.append(self._place(call, item.call_id or str(call.args_hash)))
-            if kind in HOSTED_ITEMS:
-                add_hosted_fee(request, kind, item.action)
         elif self._source.text and kind == "reasoning":
             thought = self._text(item.content) or self._text(item.summary)
             request.reasoning = join_paragraphs(request.reasoning, thought)

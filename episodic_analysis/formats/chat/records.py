@@ -1,0 +1,116 @@
+"""A record of chat messages as a run: its id, its system prompt, its totals and its outcome."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import xxhash
+
+from episodic_analysis.formats.chat.events import events_of
+from episodic_analysis.formats.chat.messages import Message, blocks_of
+from episodic_analysis.formats.chat.mini_swe_agent import standard_messages
+from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.readers.records import Reader, Source
+from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import encode_labels
+from episodic_analysis.usage import read_usage
+
+_FULL_REWARD = 1 - 1e-6
+
+
+class _Record(msgspec.Struct, gc=False):
+    messages: list[Message] | None = None
+    traj: list[Message] | None = None
+    system: Any = None
+    instructions: Any = None
+    run_id: str | int | None = None
+    task_id: str | int | None = None
+    instance_id: str | int | None = None
+    trial: str | int | None = None
+    model: str | None = None
+    usage: dict[str, Any] | None = None
+    reward: bool | float | None = None
+    success: bool | None = None
+    resolved: bool | None = None
+    trajectory_format: str | None = None
+    info: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _Stats(msgspec.Struct, gc=False):
+    instance_cost: float | None = None
+
+
+class _Info(msgspec.Struct, gc=False):
+    exit_status: str | None = None
+    model_stats: _Stats | None = None
+    resolved: bool | None = None
+
+
+def _recognises(record: dict[str, Any]) -> bool:
+    # An event of a home-grown log may carry the conversation so far.
+    is_event = any(key.lower().replace("_", "") in ("type", "event", "eventtype") for key in record)
+    messages = record.get("traj") or (None if is_event else record.get("messages"))
+    return any("role" in m or m.get("type") in ("human", "ai") for m in blocks_of(messages))
+
+
+def _read(source: Source) -> Iterator[Event]:
+    seen: Counter[str] = Counter()
+    for raw in source.records(msgspec.Raw):
+        record = source.decode(raw, _Record)
+        if record is None or (record.messages is None and record.traj is None):
+            continue
+        # An id made from the content stays the same when the file grows, moves or is reformatted.
+        digest = xxhash.xxh3_64_hexdigest(msgspec.json.format(raw, indent=-1))[:12]
+        ticket = record.instance_id if record.task_id is None else record.task_id
+        parts = [str(part) for part in (ticket, record.trial, digest) if part is not None]
+        name = "-".join(parts) if record.run_id is None else str(record.run_id)
+        seen[name] += 1
+        run_id = name if seen[name] == 1 else f"{name}~{seen[name]}"
+        for position, event in enumerate(_run(source, record)):
+            event.run_id, event.uid = run_id, f"{digest}:{position}"
+            if position == 0:
+                event.ticket = None if ticket is None else str(ticket)
+                event.labels = encode_labels(trial=record.trial)
+            yield event
+
+
+def _run(source: Source, record: _Record) -> Iterator[Event]:
+    messages, info = record.traj or record.messages or [], _Info()
+    if (record.trajectory_format or "").startswith("mini-swe-agent"):
+        messages = list(standard_messages(messages))
+        info = source.decode(record.info, _Info) or info
+    yield Event("run_start", prompt=_system_prompt(record, messages) if source.text else None)
+
+    events = list(events_of(source, messages, record.model))
+    for event in events:
+        if event.event == "tool_response":
+            # tau-bench words every failure this way. Elsewhere a result's wording proves nothing.
+            if event.is_error is None and record.traj:
+                event.is_error = (event.message or "").startswith("Error")
+            event.message = event.message if event.is_error else None
+    if events and info.exit_status == "Submitted":
+        events[-1].ending = "finished"
+    yield from events
+
+    total = read_usage({"cost": info.model_stats and info.model_stats.instance_cost})
+    if not any(message.usage or message.usage_metadata for message in messages):
+        total |= read_usage(record.usage)
+    if total:
+        yield Event("usage_total", model=record.model, **total)
+    flags = (record.success, record.resolved, info.resolved)
+    success = next((flag for flag in flags if flag is not None), None)
+    if success is None and record.reward is not None:
+        success = record.reward >= _FULL_REWARD
+    if success is not None:
+        yield Event("completion", success=success)
+
+
+def _system_prompt(record: _Record, messages: list[Message]) -> str | None:
+    given = [record.system, record.instructions]
+    given += [message.content for message in messages if message.role in ("system", "developer")]
+    texts = dict.fromkeys(map(text_of, given))
+    return "\n\n".join(filter(None, texts)) or None
+
+
+READER = Reader("chat", _recognises, _read)

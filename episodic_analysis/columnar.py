@@ -233,6 +233,13 @@ def choose(mask: np.ndarray, yes: pa.Array, no: pa.Array) -> pa.Array:
     return both.take(np.arange(len(mask)) + np.where(mask, 0, len(mask)))
 
 
+def equal(one: pa.Array, other: pa.Array) -> np.ndarray:
+    """Whether two columns of text are equal in each row. A null equals nothing."""
+    same = pc.equal(one.cast(pa.string()), other.cast(pa.string()))
+    result: np.ndarray = same.fill_null(False).to_numpy(zero_copy_only=False)
+    return result
+
+
 def named(conditions: Mapping[str, np.ndarray], default: str | None = None) -> pa.Array:
     """For each row, the name of the first condition that holds."""
     words = [*conditions, default] if default else list(conditions)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, choose, named, pick, spread, typed
+from episodic_analysis.columnar import NAME, Rows, choose, equal, named, pick, spread, typed
 from episodic_analysis.tables.columns import COLUMNS
 
 # The columns that `with_endings` reads.
@@ -44,7 +44,7 @@ def _fatal_ceilings(runs: Rows, attempts: Rows) -> tuple[np.ndarray, pa.Array]:
     hit = attempts.take(np.flatnonzero(attempts.is_true("hit_ceiling")))
     run = _run_rows(hit, runs)
     ended = runs.take(run)
-    in_end_phase = _equal(hit["phase"], ended["end_phase"])
+    in_end_phase = equal(hit["phase"], ended["end_phase"])
     fatal = np.where(ended.has("end_phase"), in_end_phase, ~hit.is_in("status", "succeeded"))
     fatal = np.flatnonzero(fatal & hit.is_true("is_last"))
     attempt = spread(fatal, run[fatal], len(runs))
@@ -64,7 +64,7 @@ def _fatal_errors(
     )
     fatal = ~pc.is_in(_phase_keys(errors), _phase_keys(passed), skip_nulls=True).to_numpy(False)
     both_known = errors.has("phase") & ended.has("end_phase")
-    fatal &= ~both_known | _equal(errors["phase"], ended["end_phase"])
+    fatal &= ~both_known | equal(errors["phase"], ended["end_phase"])
     # A run that was stopped while it worked was not ended by a call that failed earlier.
     raised = errors.is_in("event", "error") & ~errors.is_in("level", "WARN")
     fatal &= ~stopped[run] | raised | (step >= ended.numbers("steps") - 1)
@@ -82,9 +82,3 @@ def _run_rows(rows: Rows, runs: Rows) -> np.ndarray:
 def _phase_keys(rows: Rows) -> pa.Array:
     run, phase = rows["run_id"].cast(pa.string()), rows["phase"].cast(pa.string())
     return pc.binary_join_element_wise(run, phase, "\0")
-
-
-def _equal(one: pa.Array, other: pa.Array) -> np.ndarray:
-    equal = pc.equal(one.cast(pa.string()), other.cast(pa.string()))
-    result: np.ndarray = equal.fill_null(False).to_numpy(zero_copy_only=False)
-    return result

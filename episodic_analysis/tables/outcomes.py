@@ -13,6 +13,7 @@ import pandas as pd
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.flag_states import snake_case
+from episodic_analysis.paths import local_path
 from episodic_analysis.readers.values import flag
 from episodic_analysis.tables.status import label_name
 from episodic_analysis.text.masking import mask
@@ -34,9 +35,9 @@ def match_outcomes(
     if isinstance(outcomes, pd.DataFrame):
         name, rows = "outcomes", _frame_rows(outcomes)
     else:
-        name, rows = Path(outcomes).name, _file_rows(Path(outcomes).expanduser())
+        name, rows = Path(outcomes).name, _file_rows(local_path(outcomes))
     known: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for run in runs:
+    for run in sorted(runs, key=_recency):
         for key in _KEYS:
             known[key, run[key]].append(run["run_id"])
     given: dict[str, Row] = {}
@@ -59,11 +60,17 @@ def match_outcomes(
                     f"{name}:{line}: {key} {value} {status} here, but {earlier} on line {first}. "
                     "Give each run one row, with its run_id."
                 )
-            facts["status"] = status
         for run_id in known[key, value]:
             given.setdefault(run_id, {"run_id": run_id}).update(facts)
+        if status:  # a ticket that was solved in the end says nothing about its earlier runs
+            given[known[key, value][-1]]["status"] = status
     frame = pd.DataFrame(list(given.values()) or {"run_id": []}, dtype="string")
     return frame, sorted(problems)
+
+
+def _recency(run: dict[str, Any]) -> tuple[bool, float, str, int]:
+    started = run["started_at"].timestamp() if run.get("started_at") else 0
+    return run.get("counted", True), started, run.get("file", ""), run.get("line", 0)
 
 
 def _status(word: str, where: str) -> str | None:
@@ -88,7 +95,13 @@ def _file_rows(path: Path) -> list[tuple[int, Row]]:
         raise EpisodicError(f"Can't read the outcomes in {path}: {error.strerror}.") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise EpisodicError(f"{path} is a workbook. Save its sheet as CSV.")
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise EpisodicError(
+            f'{path}:{line}: the file is not in UTF-8. In Excel, save it as "CSV UTF-8".'
+        ) from None
     for delimiter in ",;\t|":
         reader = csv.reader(
             io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True

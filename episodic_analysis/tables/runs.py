@@ -12,6 +12,7 @@ from episodic_analysis.columnar import (
     changes,
     choose,
     either,
+    equal,
     named,
     pick,
     spread,
@@ -114,7 +115,12 @@ def _add_calls(found: Rows, timeline: Timeline, calls: Rows, rows: np.ndarray) -
     acts = ~timeline.events.is_in("action", "reset")
     transcript = ~_logs_run_events(found)
     acts &= timeline.is_(*_WORK, "error") | ~transcript[groups.ids]
-    found["counted"] = (groups.count(timeline.main & acts) > 0) | (number > 0)
+    # A background helper with no parent has its run's id as its `agent`.
+    by_helper = calls.has("agent")
+    if by_helper.any():
+        by_helper = equal(calls["agent"], calls["run_id"])
+    has_calls = np.bincount(run[~by_helper], minlength=len(groups)) > 0
+    found["counted"] = (groups.count(timeline.main & acts) > 0) | has_calls
 
 
 def _add_phases(

@@ -1,39 +1,51 @@
-"""The line of a failure's output that tells what went wrong, and what its recurrences share."""
+"""Find the key line of a failure's output: the one that says what went wrong."""
 
 import re
-from functools import lru_cache
-
-_MAX_LINE = 1000
-_MAX_SIGNATURE = 160
 
 _DECORATION = re.compile(
     r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b\n]*+(?:\x07|\x1b\\)?"
     r"|</?(?:tool_use_error|error)>|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 )
-_CODE = r"""ERR_[A-Z][A-Z\d_]++|(?:TS|CS)\d{4,5}|E\d{4}|E(?:NOENT|ACCES|PERM|EXIST|NOTDIR|ISDIR
+ERROR_CODE = r"""ERR_[A-Z][A-Z\d_]++|(?:TS|CS)\d{4,5}|E\d{4}|E(?:NOENT|ACCES|PERM|EXIST|NOTDIR|ISDIR
     |NOTEMPTY|NOSPC|NOMEM|MFILE|PIPE|BUSY|INVAL|ROFS|ADDRINUSE|CONN[A-Z]++|TIMEDOUT|NOTFOUND
     |AI_AGAIN|HOSTUNREACH|NETUNREACH|RESOLVE)"""
-# What a telling line holds, the most telling first.
-_SIGNS = tuple(
-    re.compile(sign, re.VERBOSE | re.MULTILINE)
-    for sign in (
-        rf"\b(?:{_CODE})\b",
+
+
+class _Sign:
+    """What a key line holds. It is slow to search for, so a quick `clue` says where to begin."""
+
+    def __init__(self, pattern: str, clue: str = "") -> None:
+        self._pattern = re.compile(pattern, re.VERBOSE | re.MULTILINE)
+        self._clue = re.compile(clue)
+
+    def first_line(self, text: str) -> str | None:
+        near = self._clue.search(text)
+        found = near and self._pattern.search(text, text.rfind("\n", 0, near.start()) + 1)
+        if not found:
+            return None
+        return text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+
+
+_ERROR_CLUE = "rror|RROR|atal|ATAL"
+_STRONG_SIGNS = (
+    _Sign(rf"\b(?:{ERROR_CODE})\b", r"E[A-Z\d]|S\d"),
+    _Sign(
         r"""\w(?:Error|Exception)(?::[ ]|[ ]\[)|^[\w.]++(?<=Error)$|^[\w.]++(?<=Exception)$
             |^panic:|\bpanicked[ ]at\b|^E[ ]{3,}+assert\b""",
-        r"(?i:(?<![\w/.-])(?:error|fatal)(?::|\[|\]))|\bERROR\b",
-        r"(?i:(?<![\w/.-])error(?![\w/)-]|\.\w|[ ]\{))",
-        r"\bFAIL(?:ED)?\b",
-        r"""(?i:\b(?:not[ ]found|no[ ]such|denied|timed[ ]out|cannot|could[ ]not|unable[ ]to
-            |invalid|unknown|undefined|fail(?:ed|s)?)\b)""",
-        r"^[a-z./][\w./-]*+(?::\d++)++:[ ]",
-    )
+        "Error|Exception|panic|assert",
+    ),
+    _Sign(r"(?i:(?<![\w/.-])(?:error|fatal)(?::|\[|\]))|\bERROR\b", _ERROR_CLUE),
+    _Sign(r"(?i:(?<![\w/.-])error(?![\w/)-]|\.\w|[ ]\{))", _ERROR_CLUE),
+    _Sign(r"\bFAIL(?:ED)?\b", "FAIL"),
 )
-# A sign is slow to search for, so each search begins on the first line that has a part of it.
-_ERROR = "rror|RROR|atal|ATAL"
-_CLUES = tuple(
-    re.compile(clue)
-    for clue in (r"E[A-Z\d]|S\d", "Error|Exception|panic|assert", _ERROR, _ERROR, "FAIL", "", "")
+_FAILURE_WORD = _Sign(
+    r"""(?i:\b(?:not[ ]found|no[ ]such|denied|timed[ ]out|cannot|could[ ]not|unable[ ]to|invalid
+        |(?<!-)unknown|undefined|fail(?:ed|s)?|no[ ]matches[ ]found|is[ ]a[ ]directory)\b)"""
 )
+_LINT_FINDING = _Sign(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]")
+# Best first. Above a task runner's last line, a linter's finding wins over the code that it quotes.
+_SIGNS = (*_STRONG_SIGNS, _FAILURE_WORD, _LINT_FINDING)
+_SIGNS_UNDER_A_RUNNER = (*_STRONG_SIGNS[:3], _LINT_FINDING, *_STRONG_SIGNS[3:], _FAILURE_WORD)
 # Lines that shells and runners put around any output, and lines about what passed.
 _FRAME = re.compile(
     r"""^[^\S\n]*+(?:(?:Error:[ ])?(?:Exit[ ]code|Process[ ]exited[ ]with[ ]code):?[ ]-?\d++$
@@ -48,41 +60,48 @@ _SHELL_ERROR = re.compile(
     |[IN].{1,2}[ ]a[ ]directory|syntax[ ]error|parse[ ]error|no[ ]matches[ ]found)""",
     re.VERBOSE,
 )
-_SAYS_NOTHING = re.compile(r"(?:Exit code|Process exited with code):? \S+")
-
-_MASKS = re.compile(
-    rf"""(?P<keep>\b(?:{_CODE})\b|\b(?i:HTTP(?:/[\d.]{{1,3}}|\w{{0,12}})|status(?:[ _]code)?
-            |code|error|errno|signal|exit(?:[ ]status)?)"?[ :=]{{1,3}}\d{{1,3}}\b(?![.:-]\d)
-        |(?<![\w.:\#])[45]\d\d(?=[ ](?:[A-Z][a-z]|\{{|\([A-Z]))
-        |^[45]\d\d(?=:|[ ](?:from|for|on|at)\b)
-        |"[a-z_]{{1,30}}_error"|"(?:type|error|message|code|status|detail)":)
-    |(?P<url>\b[a-z][a-z\d+]{{1,15}}://\S++)
-    |(?P<value>"(?:[^"\\]++|\\.)*+"?|(?<!\w)'(?:[^']|(?<=\w)'(?=\w))*+'?|`[^`]*+`?
-        |[\u2018\u201c][^\u2019\u201d]*+.?|(?<=\w=)[^\s"'`]++)
-    |(?P<word>[\w~.@%+\\/-]++)""",
-    re.VERBOSE,
+# A task runner's last line, as it is written or as its signature has it.
+_SAYS_NOTHING = re.compile(
+    r"""^[^\S\n]*+(?:\[[^\]\n]{1,60}\][ ])?(?:error:?[ ]++)?(?:
+        (?:(?:command|process|script)[ ](?:\S++[ ])?(?:failed[ ]|exited[ ]|completed[ ])with[ ])?
+            (?:exit[ ])?(?:code|status):?[ ](?:-?\d++|<n>)
+        |(?:(?:command|task|build|job[ ]\S++|tests?)[ ])?fail(?:ed|ure)?|error
+        |g?make(?:\[?[^\s:]*+):[ ]\*\*\*[ ].*Error[ ]\S++
+        |npm[ ](?:ERR!|error)[ ](?:code[ ](?:ELIFECYCLE|\d++)|Lifecycle[ ]script[ ].*|command[ ].*)
+        |ELIFECYCLE[^\S\n].*|recipe[ ]\S++[ ]failed[ ].*|task:[ ]Failed[ ]to[ ]run[ ]task[ ].*
+        |run[ ]failed:[ ]command[ ].*|could[ ]not[ ]compile[ ].*|found[ ]\S++[ ]errors?\b.*
+        |FAIL[^\S\n]++\S++[^\S\n]++(?:\[(?:build|setup)[ ]failed\]|[\d.]++s|<n>)
+    )\.?[^\S\n]*+$""",
+    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
-_PATH_OR_HOST = re.compile(r"^/\w|\w/$|(?:^|\w)\.[a-z][a-z\d]*+$")
-_NUMBER = re.compile(r"[-+v]?\d[\d.]*+(?:[hm]\d++)*+(?:[a-zA-Zµ]{1,2}|%)?")
-_LIST = re.compile(r"\[(?:[\[\], …]|<\w++>|\(<n>\)){0,200}\]")
-_REPEATS = re.compile(r"(<\w++>)(?:[ ,:]{1,3}\1)++")
+_ASSERTION = re.compile(r"(?:E )?(?:assert\b|AssertionError\b|Error: expect\()")
+# How pytest, unittest, Vitest and Jest name a failing test.
+_FAILED_TEST = re.compile(
+    r"""^FAILED[ ][^\s:]++::(\S++)|^FAIL:[ ](test\w*+)|^[ ]?FAIL[ ]++\S++[ ]>[ ](.++)
+    |^[ ]*+●[ ](?!Console)(.++)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_MAX_TEST_NAME = 100
 
 
-def telling_line(text: str) -> str:
+def key_error_line(text: str) -> str:
     r"""Pick the line with an error code, else an exception or panic, else "error", else `FAIL`.
 
-    >>> telling_line("Exit code 1\nbuilding\n\x1b[31mKeyError: 'id'\x1b[0m\n1 error")
+    >>> key_error_line("Exit code 1\nbuilding\n\x1b[31mKeyError: 'id'\x1b[0m\n1 error")
     "KeyError: 'id'"
     """
     whole = _DECORATION.sub("", text).replace("\r", "\n")
     if "\n" not in whole and not _FRAME.match(whole) and not _EXIT.search(whole):
         return _tidied(whole)
-    # A tool's own complaint comes first, and what follows it quotes the arguments.
+    # A tool's own error comes first, and what follows it quotes the arguments.
     body = "" if text.startswith("<tool_use_error>") else _FRAME.sub("", whole)
-    if found := _best_sign(body):
-        rest = body[body.rfind("\n", 0, found.start()) + 1 :]
-    elif status := _EXIT.search(whole):
-        rest = status[0]  # ordinary output says nothing of the failure, and can be anybody's prose
+    line = _best_line(body, _SIGNS)
+    if line and says_nothing(line):
+        line = _best_line(_SAYS_NOTHING.sub("", body), _SIGNS_UNDER_A_RUNNER) or line
+    if line:
+        return _with_test_name(line, body)
+    if status := _EXIT.search(whole):
+        rest = status[0]  # ordinary output says nothing about the failure, and may be private
     elif whole.startswith("==="):
         rest = whole.rstrip("=\n ").rpartition("\n")[2].lstrip("=")  # a test runner's summary
     else:
@@ -109,13 +128,19 @@ def says_nothing(text: str) -> bool:
     return bool(_SAYS_NOTHING.fullmatch(text))
 
 
-def _best_sign(text: str) -> re.Match[str] | None:
-    for clue, sign in zip(_CLUES, _SIGNS, strict=True):
-        if (near := clue.search(text)) and (
-            found := sign.search(text, text.rfind("\n", 0, near.start()) + 1)
-        ):
-            return found
+def _best_line(text: str, signs: tuple[_Sign, ...]) -> str | None:
+    for sign in signs:
+        if line := sign.first_line(text):
+            return _tidied(line)
     return None
+
+
+def _with_test_name(line: str, output: str) -> str:
+    """Any test can fail with `assert 1 == 2`, so say which one did."""
+    if _ASSERTION.match(line) and (test := _FAILED_TEST.search(output)):
+        name = _tidied(test[test.lastindex or 0])[:_MAX_TEST_NAME]
+        return f"FAILED {name}: {line}"
+    return line
 
 
 def _tidied(text: str) -> str:
@@ -124,33 +149,10 @@ def _tidied(text: str) -> str:
     return "error: " + quoted[1].replace('\\"', '"') if quoted else line
 
 
+telling_line = key_error_line
+
+
 def signature(message: str) -> str:
-    """Mask what varies between two cases of one fault, and keep what tells faults apart.
+    from episodic_analysis.text import signatures
 
-    >>> signature("HTTP 429 from https://example.com/v1 for 'ann' after 3.5s, see /tmp/a.log")
-    'HTTP 429 from <url> for <value> after <n>, see <path>'
-    """
-    masked = _MASKS.sub(_mask, " ".join(message[:_MAX_LINE].split()))
-    return _REPEATS.sub(r"\1", _LIST.sub("<value>", masked))[:_MAX_SIGNATURE]
-
-
-def _mask(match: re.Match[str]) -> str:
-    if match.lastgroup == "keep":
-        return match[0]
-    if match.lastgroup != "word":
-        return f"<{match.lastgroup}>"
-    word = match[0].rstrip(".")
-    return _masked_word(word) + match[0][len(word) :]
-
-
-@lru_cache(maxsize=4096)
-def _masked_word(word: str) -> str:
-    if _NUMBER.fullmatch(word):
-        return "<n>"
-    if "@" in word:
-        return "<id>"
-    if "/" in word.strip("/") or "\\" in word or _PATH_OR_HOST.search(word):
-        return "<path>"
-    if word.endswith(("Error", "Exception")):
-        return word
-    return "<id>" if len(word) > 30 or any(map(str.isdigit, word)) else word
+    return signatures.signature(message)

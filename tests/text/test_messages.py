@@ -1,6 +1,7 @@
 import pytest
 
-from episodic_analysis.text.messages import signature, telling_line
+from episodic_analysis.text.messages import key_error_line, says_nothing
+from episodic_analysis.text.signatures import signature
 
 LADDER = [
     "src/a.ts(3,1): TS2304 Cannot find name",
@@ -12,10 +13,10 @@ LADDER = [
 
 
 @pytest.mark.parametrize("rung", range(len(LADDER)))
-def test_the_most_telling_line_wins_wherever_it_stands(rung):
+def test_the_best_line_wins_wherever_it_stands(rung):
     lines = LADDER[rung:]
     for order in (lines, lines[::-1]):
-        assert telling_line("\n".join(["Exit code 1", "starting", *order])) == LADDER[rung]
+        assert key_error_line("\n".join(["Exit code 1", "starting", *order])) == LADDER[rung]
 
 
 @pytest.mark.parametrize(
@@ -38,8 +39,8 @@ def test_the_most_telling_line_wins_wherever_it_stands(rung):
         ("", ""),
     ],
 )
-def test_telling_line(text, line):
-    assert telling_line(text) == line
+def test_key_error_line(text, line):
+    assert key_error_line(text) == line
 
 
 @pytest.mark.parametrize(
@@ -90,9 +91,61 @@ def test_signature_keeps_the_kind_of_an_api_error_and_not_its_words():
 
 @pytest.mark.parametrize("piece", ["a", " ", "\n", "'", "[", "\x1b]", "1.", "=", "a:1"])
 def test_a_huge_output_gives_a_short_signature(piece):
-    assert len(signature(telling_line(piece * 100_000))) <= 160
+    assert len(signature(key_error_line(piece * 100_000))) <= 160
 
 
 @pytest.mark.parametrize("message", ["{} from upstream", "HTTPError: {} while fetching"])
 def test_a_status_tells_two_faults_apart(message):
     assert signature(message.format(500)) != signature(message.format(503))
+
+
+@pytest.mark.parametrize(
+    ("message", "names"),
+    [
+        ("--- FAIL: {} (0.01s)", ["TestListsSessionsWithoutShadowBranch_Case2", "TestSync/http_2"]),
+        ("FAILED tests/a.py::Suite::{}", ["test_utf8", "test_a_very_long_name_for_a_single_test"]),
+        ("thread '{}' panicked at src/a.rs:3:9:", ["tests::adds", "tests::parses"]),
+        ("a.py:1:8: {} `os` is wrong", ["F401", "PLR0913"]),
+        ("{} [*] `os` is wrong", ["F401", "F811"]),
+        ("3:7 error 'x' is wrong {}", ["@typescript-eslint/no-unused-vars", "jsx-a11y/alt-text"]),
+        ("a.go:4:2: " + "very " * 40 + "wrong ({})", ["errcheck", "gosec"]),
+    ],
+)
+def test_signature_keeps_the_name_of_a_test_or_rule(message, names):
+    for name in names:
+        assert name in signature(message.format(name))
+
+
+def test_a_test_file_is_still_a_path():
+    assert signature("no test_a1.py or tests/test_b.py") == "no <path> or <path>"
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "[lint] ERROR task failed",
+        "make: *** [Makefile:4: lint] Error 1",
+        "make[1]: *** [lint] Error 2",
+        "npm error Lifecycle script `lint` failed with error:",
+        " ELIFECYCLE  Command failed with exit code 1.",
+        "error Command failed with exit code 1.",
+        "error: Recipe `lint` failed on line 2 with exit code 1",
+        "FAIL\texample.com/a [build failed]",
+    ],
+)
+def test_a_task_runners_last_line_gives_way_to_a_better_one(last):
+    better = "a.go:4:2: result is never used (ineffassign)"
+    assert key_error_line(f"Exit code 1\n{better}\n{last}") == better
+    assert says_nothing(signature(key_error_line(f"Exit code 1\nworking\n{last}")))
+
+
+@pytest.mark.parametrize(
+    ("output", "line"),
+    [
+        ("E   assert 1 == 2\nFAILED t.py::test_a - assert", "FAILED test_a: E assert 1 == 2"),
+        (" FAIL  a.ts > cart > adds\nAssertionError: no", "FAILED cart > adds: AssertionError: no"),
+        ("E   ImportError: x\nFAILED t.py::test_a", "E ImportError: x"),
+    ],
+)
+def test_an_assertion_names_its_test(output, line):
+    assert key_error_line(output) == line == key_error_line(line)

@@ -1,7 +1,7 @@
 """The charts that analyses share. Each takes a data frame and the names of its columns.
 
-A column's name gives its unit. Values are copied into fields of our own, so log text is never a
-field's name or part of an expression. A builder gives None when there is nothing to draw.
+A column's name gives its unit, and names its field in the chart. Each function returns None when
+there is nothing to draw.
 """
 
 from collections.abc import Sequence
@@ -14,29 +14,33 @@ import pandas as pd
 from episodic_analysis.display import words
 from episodic_analysis.display.cells import cell, unit_of
 from episodic_analysis.display.chart_rows import (
-    COLORS,
-    finite,
-    label_of,
+    MAX_COLORS,
+    Row,
+    as_fields,
+    field_name,
+    largest_first,
+    limit_colors,
     merged,
+    position,
     rows_to_draw,
-    stacked,
-    tips,
-    with_tips,
+    totals_by,
 )
-from episodic_analysis.display.palette import BLUE, GREY, RED
+from episodic_analysis.display.palette import BLUE, GREY, OTHER, RED
 from episodic_analysis.display.specs import (
     INK,
     TEXT,
+    WIDTH,
     Spec,
     categories,
     colored,
     figure,
     layer,
     measure,
-    wall_clock,
+    tooltips,
 )
 
 _ROW_HEIGHT = 24
+_DAY_MS = 86_400_000
 
 
 def bars(
@@ -58,50 +62,81 @@ def bars(
     Labels past `top` become one bar, or are left out if not `other`, as for values that don't add
     up. `baseline` is a column of earlier values, drawn as a mark across each bar.
     """
-    rows = rows_to_draw(frame, [label, color, value, baseline, *tooltip], value, color)
-    totals: dict[str, float] = {}
-    for row in rows:
-        row["label"] = label_of(label, row["source"][label])
-        totals[row["label"]] = totals.get(row["label"], 0) + row["value"]
+    rows = rows_to_draw(frame, value, [label, color], [baseline, *tooltip])
+    totals = totals_by(rows, label, value)
     if not any(totals.values()):
         return None
-    order = sorted(totals, key=lambda name: -float(f"{totals[name]:.9g}")) if sort else [*totals]
-    rest = set(order[top:] if len(order) > top + other else ())
-    order = [name for name in order if name not in rest]
-    for row in rows:
-        row["before"] = finite(row["source"][baseline]) if baseline else None
-    if rest and other:
-        order.append(name := f"{words.count(len(rest))} others")
-        folded = [{**row, "label": name} for row in rows if row["label"] in rest]
-        totals[name] = sum(row["value"] for row in folded)
-        rows += merged(folded, "label", value)
-    rows = [row for row in rows if row["label"] not in rest]
-    ends = []
-    for name in order:
-        earlier = [r["before"] for r in rows if r["label"] == name and r["before"] is not None]
-        before = sum(earlier) if earlier else None
-        end = max(totals[name], before or 0, 0)
-        text = cell(value, totals[name]) + (f" (was {cell(value, before)})" if earlier else "")
-        ends.append({"label": name, "end": end, "before": before, "text": text})
-    x, y = measure("value", value, axis, rows), categories(order)
-    marks: Spec = {
-        "x": x,
-        "y": y,
-        "tooltip": tips(frame, [label, color, value, baseline, *tooltip]),
-    }
-    shape = {"type": "bar", "color": BLUE, "height": {"band": 0.72}}
-    beside = {"x": {**x, "field": "end"}, "y": y, "text": {"field": "text"}}
-    stacks = stacked(rows, color, marks)
+    order = largest_first(totals) if sort else list(totals)
+    if color and color != label:
+        rows = limit_colors(rows, color, value)
+        small = merged([r for r in rows if r[color] == OTHER], [label, color], [value, baseline])
+        rows = [row for row in rows if row[color] != OTHER] + small
+    if len(order) > (top + 1 if other else top):
+        order, rest = order[:top], set(order[top:])
+        name = f"{words.count(len(rest))} others"
+        renamed = [row | {label: name} for row in rows if row[label] in rest]
+        rows = [row for row in rows if row[label] not in rest]
+        if other:
+            order.append(name)
+            rows += merged(renamed, [label, color], [value, baseline])
+
+    ends = _bar_ends(rows, label, value, baseline)
+    x = measure(value, axis, [end["text position"] for end in ends] + [row[value] for row in rows])
+    y = categories(label, order)
+    data, encoding = _stacked(rows, value, color)
     if color == label:
-        marks["color"]["legend"] = None
+        encoding["color"]["legend"] = None
+    bar = {"type": "bar", "color": BLUE, "height": {"band": 0.72}}
+    beside = {"x": x | {"field": "text position"}, "y": y, "text": {"field": "total text"}}
+    ends.sort(key=lambda end: order.index(end[y["field"]]))
     layers = [
-        layer(stacks, shape, marks),
-        layer(ends, {**TEXT, "align": "left", "dx": 6}, beside),
+        layer(data, bar, encoding | {"x": x, "y": y}),
+        layer(ends, TEXT | {"align": "left", "dx": 6}, beside),
     ]
-    if marked := [end for end in ends if end["before"] is not None]:
+    if baseline and (marked := [end for end in ends if field_name(baseline) in end]):
         tick = {"type": "tick", "thickness": 2, "size": 22, "color": INK}
-        layers.append(layer(marked, tick, {"x": {**x, "field": "before"}, "y": y}))
+        layers.append(layer(marked, tick, {"x": x | {"field": field_name(baseline)}, "y": y}))
     return figure(layers, title, height=_ROW_HEIGHT * len(order), width=480)
+
+
+def _bar_ends(rows: list[Row], label: str, value: str, baseline: str | None) -> list[Row]:
+    """One row per bar, with the text that follows it and its baseline."""
+    earlier = totals_by(rows, label, baseline) if baseline else {}
+    ends = []
+    for name, total in totals_by(rows, label, value).items():
+        end = {
+            field_name(label): name,
+            "text position": max(total, earlier.get(name, 0), 0),
+            "total text": cell(value, total),
+        }
+        if baseline and name in earlier:
+            end[field_name(baseline)] = earlier[name]
+            end["total text"] += f" (was {cell(value, earlier[name])})"
+        ends.append(end)
+    return ends
+
+
+def _stacked(rows: list[Row], value: str, color: str | None) -> tuple[list[Row], Spec]:
+    """The data and encoding for bars that stack in the order of the legend."""
+    if color:  # so that the legend names only what can be seen
+        rows = [row for row in rows if row[value]] or rows
+    data, encoding = _colored(rows, color)
+    if color:
+        order = encoding["color"]["scale"]["domain"]
+        for row in data:
+            row["stack order"] = order.index(row[field_name(color)])
+        data.sort(key=lambda row: row["stack order"])
+        encoding["order"] = {"field": "stack order"}
+    return data, encoding
+
+
+def _colored(rows: list[Row], color: str | None) -> tuple[list[Row], Spec]:
+    """The data, and the encoding of its tooltip and colour."""
+    data, fields = as_fields(rows)
+    encoding: Spec = {"tooltip": tooltips(fields)}
+    if color:
+        encoding["color"] = colored(color, [row[color] for row in rows])
+    return data, encoding
 
 
 def over_time(
@@ -119,56 +154,62 @@ def over_time(
 ) -> Any:
     """Bars that stack by `color`, or a `line` for each colour, along days, times or numbers.
 
-    Times read as on the clock of their own zone, whatever the browser's. `rules` are pairs of a
-    time and a label, drawn as upright lines.
+    Times are shown in their own zone, whatever the browser's zone is. `rules` are pairs of a
+    time and a label, drawn as vertical lines.
     """
-    shown = [time, color, value, *tooltip]
-    rows = rows_to_draw(frame[frame[time].notna()], shown, value, color, fold=not line)
+    rows = rows_to_draw(frame[frame[time].notna()], value, [color], [time, *tooltip])
     if not rows:
         return None
-    is_time = isinstance(rows[0]["source"][time], date)
-    place = wall_clock if is_time else float
-    for row in rows:
-        row["x"] = place(row["source"][time])
-    places = sorted({row["x"] for row in rows})
-    gaps = [b - a for a, b in pairwise(places)]
-    step = min(gaps, default=86_400_000 if is_time else 1)
-    x = measure("x", time, time_axis, rows)
+    rows = [{time: row[time]} | row for row in rows]  # the time leads the tooltip
+    places = sorted({position(row[time]) for row in rows})
+    is_time = isinstance(rows[0][time], date)
+    step = min((b - a for a, b in pairwise(places)), default=_DAY_MS if is_time else 1)
+    x = measure(time, time_axis, places)
     if is_time:
-        ticks: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 8, "tickCount": 8}
-        if step >= 86_400_000:
-            ticks |= {"format": "%b %-d" if places[-1] - places[0] < 3e10 else "%b %-d, %Y"}
-            ticks |= {"values": places} if len(places) <= 10 else {}
-        x |= {"type": "temporal", "scale": {"type": "utc"}, "axis": ticks}
+        x |= {"type": "temporal", "scale": {"type": "utc"}, "axis": _time_axis(places, step)}
     elif len(places) <= 10 and unit_of(time) in (None, "position"):
         x["axis"] = {"values": places, "format": ",~f", "labelOverlap": True}
-    marks = {"x": x, "y": measure("value", value, axis, rows), "tooltip": tips(frame, shown)}
+
     if line:
-        kept = list(dict.fromkeys(row["color"] for row in rows))[:COLORS]
-        rows = [row for row in rows if row["color"] in kept]
-        marks |= {"color": colored(kept)} if color else {}
+        if color:
+            kept = list(dict.fromkeys(row[color] for row in rows))[:MAX_COLORS]
+            rows = [row for row in rows if row[color] in kept]
+        data, encoding = _colored(rows, color)
+        y = measure(value, axis, [row[value] for row in rows])
         dot = {"type": "circle", "color": BLUE, "opacity": 1, "size": 36 if len(places) < 70 else 6}
-        layers = [layer(with_tips(rows), m, marks) for m in ({"type": "line", "color": BLUE}, dot)]
+        marks = [{"type": "line", "color": BLUE}, dot]
     else:
-        rows = stacked(merged(rows, "x", value), color, marks)
-        height: dict[float, float] = {}
-        for row in rows:
-            low = height.get(row["x"], 0)
-            height[row["x"]] = low + row["value"]
-            row |= {"low": low, "value": low + row["value"]}
-            row |= {"x": row["x"] - step * 0.42, "x2": row["x"] + step * 0.42}
-        marks |= {"x2": {"field": "x2"}, "y2": {"field": "low"}}
-        marks["y"] = measure("value", value, axis, rows)
-        layers = [layer(rows, {"type": "rect", "color": BLUE}, marks)]
+        if color:
+            rows = limit_colors(rows, color, value)
+        data, encoding = _stacked(merged(rows, [time, color], [value]), value, color)
+        y = measure(value, axis, list(totals_by(rows, time, value).values())) | {"stack": "zero"}
+        # A continuous axis keeps the gaps between days, but doesn't give bars a width.
+        covered = places + [position(at) for at, _ in rules]
+        start, end = min(covered) - step / 2, max(covered) + step / 2
+        x["scale"] = x.get("scale", {}) | {"domain": [start, end], "nice": False, "padding": 0}
+        size = max(0.84 * WIDTH * step / (end - start), 1)
+        marks = [{"type": "bar", "color": BLUE, "orient": "vertical", "size": size}]
+    layers = [layer(data, mark, encoding | {"x": x, "y": y}) for mark in marks]
+
     for index, (at, text) in enumerate(rules):
-        rule = [{"x": place(at), "text": words.plain(text, 40)}]
-        side = -1 if place(at) > (places[0] + places[-1]) / 2 else 1
-        note = {**TEXT, "align": "right" if side < 0 else "left", "dx": 5 * side}
+        rule = [{x["field"]: position(at), "rule text": words.plain(text, 40)}]
+        is_late = position(at) > (places[0] + places[-1]) / 2
+        side = {"align": "right", "dx": -5} if is_late else {"align": "left", "dx": 5}
+        note = TEXT | side | {"y": 8 + 14 * index}
         layers += [
             layer(rule, {"type": "rule", "color": RED, "strokeDash": [4, 3]}, {"x": x}),
-            layer(rule, {**note, "y": 8 + 14 * index}, {"x": x, "text": {"field": "text"}}),
+            layer(rule, note, {"x": x, "text": {"field": "rule text"}}),
         ]
     return figure(layers, title, height=220)
+
+
+def _time_axis(places: list[float], step: float) -> Spec:
+    axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 8, "tickCount": 8}
+    if step >= _DAY_MS:
+        axis["format"] = "%b %-d" if places[-1] - places[0] < 350 * _DAY_MS else "%b %-d, %Y"
+        if len(places) <= 10:
+            axis["values"] = places
+    return axis
 
 
 def intervals(
@@ -185,27 +226,23 @@ def intervals(
     tooltip: Sequence[str] = (),
 ) -> Any:
     """A point on a line from `low` to `high` for each row, and a `reference` line."""
-    shown = [label, color, value, low, high, *tooltip]
-    rows = rows_to_draw(frame, shown, value, color, fold=False)
+    rows = rows_to_draw(frame, value, [label, color], [low, high, *tooltip])
     if not rows:
         return None
-    for row in rows:
-        source = row["source"]
-        row |= {"low": finite(source[low]), "high": finite(source[high])}
-        row["label"] = label_of(label, source[label])
-    order = list(dict.fromkeys(row["label"] for row in rows))
-    x = measure("value", value, axis, rows)
-    marks = {"x": x, "y": categories(order), "tooltip": tips(frame, shown)}
-    marks |= {"color": colored([row["color"] for row in rows])} if color else {}
-    spans = [row for row in with_tips(rows) if None not in (row["low"], row["high"])]
-    ends = {"x": {**x, "field": "low"}, "x2": {"field": "high"}}
+    order = list(dict.fromkeys(row[label] for row in rows))
+    x = measure(value, axis, [row[value] for row in rows])
+    data, encoding = _colored(rows, color)
+    encoding |= {"x": x, "y": categories(label, order)}
+    low, high = field_name(low), field_name(high)
+    spans = [row for row in data if all(isinstance(row[end], float) for end in (low, high))]
+    ends = {"x": x | {"field": low}, "x2": {"field": high}}
     layers = [
-        layer(spans, {"type": "rule", "color": BLUE, "strokeWidth": 2.5}, marks | ends),
-        layer(with_tips(rows), {"type": "circle", "color": BLUE, "size": 90, "opacity": 1}, marks),
+        layer(spans, {"type": "rule", "color": BLUE, "strokeWidth": 2.5}, encoding | ends),
+        layer(data, {"type": "circle", "color": BLUE, "size": 90, "opacity": 1}, encoding),
     ]
     if reference is not None:
         dashed = {"type": "rule", "color": GREY, "strokeDash": [4, 3]}
-        layers.insert(0, layer([{"value": reference}], dashed, {"x": x}))
+        layers.insert(0, layer([{x["field"]: reference}], dashed, {"x": x}))
     return figure(layers, title, height=(_ROW_HEIGHT + 4) * len(order), width=480)
 
 

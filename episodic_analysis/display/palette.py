@@ -1,4 +1,4 @@
-"""One palette, after Okabe and Ito's for colour-blind readers, that shows on light and on dark."""
+"""One palette for light and dark themes, based on Okabe and Ito's for colour-blind readers."""
 
 from collections.abc import Iterable
 
@@ -8,23 +8,45 @@ GREY, PALE = "#8c8c8c", "#b8b8b8"
 OTHER = "other"
 
 _FREE = (BLUE, ORANGE, GREEN, PINK, SKY, INDIGO, SAND, RED)
-# In the order that legends and stacks take.
+# Legends and stacks follow this order.
 FIXED = {
-    **{"refine": SKY, "execute": BLUE, "validate": GREEN, "review": PINK, "learn": SAND},
-    **{"starting context": BLUE, "context growth": SKY, "output": ORANGE},
-    **{"succeeded": GREEN, "failed": RED, "abandoned": ORANGE, "unfinished": ORANGE},
-    **{"running": SKY, "better": GREEN, "worse": RED, "unclear": GREY},
-    **{"unattributed": GREY, "unknown": GREY, OTHER: PALE},
+    "refine": SKY,
+    "execute": BLUE,
+    "validate": GREEN,
+    "review": PINK,
+    "learn": SAND,
+    "starting context": BLUE,
+    "context growth": SKY,
+    "output": ORANGE,
+    "succeeded": GREEN,
+    "failed": RED,
+    "abandoned": ORANGE,
+    "unfinished": ORANGE,
+    "running": SKY,
+    "better": GREEN,
+    "worse": RED,
+    "unclear": GREY,
+    "unattributed": GREY,
+    "unknown": GREY,
+    OTHER: PALE,
 }
-# What a run's story and its timeline mark.
+# The colours of a run's findings, and of the marks on its timeline.
 MARKS = {
-    **{"ending": RED, "error": RED, "recovered": ORANGE, "ceiling": PINK, "repeat": SAND},
-    **{"flag": INDIGO, "trigger": INDIGO, "compaction": SKY, "message": GREEN, "reply": BLUE},
+    "ending": RED,
+    "error": RED,
+    "recovered": ORANGE,
+    "ceiling": PINK,
+    "repeat": SAND,
+    "flag": INDIGO,
+    "trigger": INDIGO,
+    "compaction": SKY,
+    "message": GREEN,
+    "reply": BLUE,
 }
 
 
 def colors(names: Iterable[str]) -> dict[str, str]:
-    """Give each name its fixed colour, else one that no other name here has, while they last.
+    """Give each name its fixed colour, or else an unused one. Colours repeat if they run out.
 
     >>> colors(["other", "plan", "execute"]) == {"execute": BLUE, "plan": ORANGE, "other": PALE}
     True

@@ -6,12 +6,11 @@ which takes longer than the analysis does.
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import pandas as pd
-
 from episodic_analysis.display.cells import heading, unit_of
+from episodic_analysis.display.chart_rows import field_name
 from episodic_analysis.display.palette import GREY, colors
 from episodic_analysis.display.words import plain
 
@@ -26,13 +25,18 @@ _CONFIG = {
     "view": {"stroke": None},
     "title": {"anchor": "start", "fontSize": 13, "offset": 10, "lineHeight": 17},
     "axis": {
-        **{"gridColor": GREY, "gridOpacity": 0.2, "domainColor": GREY, "tickColor": GREY},
-        **{"labelFontSize": 11, "titleFontSize": 11, "titleFontWeight": "normal"},
+        "gridColor": GREY,
+        "gridOpacity": 0.2,
+        "domainColor": GREY,
+        "tickColor": GREY,
+        "labelFontSize": 11,
+        "titleFontSize": 11,
+        "titleFontWeight": "normal",
         "titlePadding": 8,
     },
     "legend": {"orient": "bottom", "labelFontSize": 11, "labelLimit": 200, "symbolOpacity": 1},
 }
-_TITLE_LETTERS = 100
+_TITLE_WIDTH = 100
 _TIME_UNITS = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms"))
 
 
@@ -52,15 +56,14 @@ def figure(layers: Sequence[Any], title: str, height: int, width: int = WIDTH) -
 
 
 def titled(title: str, **more: Any) -> Spec:
-    """What only the outermost chart has. Vega wraps no text, so the title comes in lines."""
+    """The properties of the outermost chart. Vega doesn't wrap text, so the title is split."""
     text = plain(title, 400).removesuffix(".")
-    lines = textwrap.wrap(text, _TITLE_LETTERS, break_on_hyphens=False) or [""]
+    lines = textwrap.wrap(text, _TITLE_WIDTH, break_on_hyphens=False) or [""]
     return {"title": {"text": lines, **more}, "config": _CONFIG, "padding": 12}
 
 
-def measure(field: str, column: str, title: str | None, rows: list[Spec]) -> Spec:
-    """A quantity, with ticks in the unit of the `column` that it came from."""
-    numbers = [row[field] for row in rows]
+def measure(column: str, title: str | None, numbers: Sequence[float]) -> Spec:
+    """Encode a quantity, with ticks that suit these `numbers` and the column's unit."""
     largest = max(map(abs, numbers), default=0)
     axis: Spec = {"tickCount": 5, "labelOverlap": True, "labelFlush": False}
     match unit_of(column):
@@ -75,47 +78,46 @@ def measure(field: str, column: str, title: str | None, rows: list[Spec]) -> Spe
             axis["values"] = [n * size for n in _round_numbers(numbers, size)]
         case _:
             axis["format"] = "~s" if largest >= 10_000 else ",~f"
-            axis |= {"tickMinStep": 1} if all(n == int(n) for n in numbers) else {}
+            if all(n == int(n) for n in numbers):
+                axis["tickMinStep"] = 1
+    field = field_name(column)
     return {"field": field, "type": "quantitative", "title": _title(title), "axis": axis}
 
 
 def _round_numbers(numbers: Sequence[float], size: float) -> list[float]:
-    """Round steps, counted in `size`, that reach well past the numbers, in case they stack."""
+    """Round tick values, in units of `size`. Vega drops those that fall outside the axis."""
     largest = max(max(map(abs, numbers), default=0) / size, 1e-3)
     steps = sorted([30, *(m * 10.0**e for e in range(-4, 18) for m in (1, 2, 5))])
     step = next(step for step in steps if step * 6 >= largest)
-    return [i * step for i in range(-8 * (min(numbers, default=0) < 0), 25)]
+    first = -8 if min(numbers, default=0) < 0 else 0
+    return [i * step for i in range(first, 25)]
 
 
-def categories(order: list[str], widest: int = 300) -> Spec:
-    """The field `label`, down the side."""
+def categories(column: str, order: list[str], widest: int = 300) -> Spec:
+    """Encode names down the side, in this `order`."""
     axis = {"labelLimit": widest, "ticks": False, "domain": False, "labelPadding": 8}
     scale = {"domain": order}
-    return {"field": "label", "type": "nominal", "title": None, "scale": scale, "axis": axis}
+    field = field_name(column)
+    return {"field": field, "type": "nominal", "title": None, "scale": scale, "axis": axis}
 
 
-def colored(names: Iterable[str]) -> Spec:
+def colored(column: str, names: Iterable[str]) -> Spec:
     chosen = colors(names)
     scale = {"domain": list(chosen), "range": list(chosen.values())}
     legend = {"columns": 4} if sum(len(name) + 5 for name in chosen) > 90 else {}
-    return {"field": "color", "type": "nominal", "title": None, "scale": scale, "legend": legend}
+    field = field_name(column)
+    return {"field": field, "type": "nominal", "title": None, "scale": scale, "legend": legend}
 
 
-def tooltips(columns: Sequence[str]) -> list[Spec]:
-    """Show the fields tip0, tip1 and so on, under these columns' headings."""
-    # A tooltip fetches what it is given as "image", and makes a heading of "title".
-    titles = (
-        name.title() if name in ("image", "title") else name for name in map(heading, columns)
-    )
-    return [
-        {"field": f"tip{i}", "type": "nominal", "title": _title(title)}
-        for i, title in enumerate(titles)
-    ]
-
-
-def wall_clock(moment: Any) -> int:
-    """A date or a time as the milliseconds at which a UTC clock reads the same."""
-    return int(pd.Timestamp(moment).tz_localize(None).as_unit("ms").asm8.astype("int64"))
+def tooltips(fields: Mapping[str, str]) -> list[Spec]:
+    """Show each column's field under the column's heading."""
+    shown = []
+    for column, field in fields.items():
+        title = heading(column)
+        if title in ("image", "title"):  # a tooltip would fetch the one and enlarge the other
+            title = title.title()
+        shown.append({"field": field, "type": "nominal", "title": _title(title)})
+    return shown
 
 
 def _title(text: str | None) -> str | None:

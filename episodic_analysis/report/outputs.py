@@ -1,4 +1,4 @@
-"""One output of a notebook as a piece of a page: static, and with log text that stays text."""
+"""One output of a notebook as a static piece of a page, in which log text stays text."""
 
 import base64
 import hashlib
@@ -50,10 +50,10 @@ def prose(markdown: str) -> Markup:
 def _report(report: Report) -> Block:
     table = report._visible()
     chart = report.draw() if report.draw and len(table) else None
-    # One row under an unknown name is a grouping that the logs lack, as the headline says.
+    # A single row without a name means that the logs lack this grouping. The headline says so.
     if table.empty or (len(table) == 1 and chart is None and table.iloc[0, :1].isna().all()):
         return Block("nothing", " ".join(report.notes), report.title, report.headline)
-    if len(table) == 1 and _is_bars(chart):  # there is nothing to hold one bar against
+    if len(table) == 1 and _is_bars(chart):  # a single bar compares nothing
         chart = None
     parts = [] if chart is None else [_chart(chart, titled=False)]
     if chart is None or table.columns[0] not in ("day", "week"):  # only the first days would fit
@@ -81,20 +81,26 @@ def _chart(chart: Any, titled: bool = True) -> Markup:
 
 
 def _describe(spec: dict[str, Any]) -> None:
-    """Have Vega label each mark with its tooltip, where it would list every channel."""
+    """Make Vega label each mark with its tooltip. By default it lists every channel."""
     for name in ("layer", "vconcat", "hconcat"):
         for inner in spec.get(name, ()):
             _describe(inner)
     tips = spec.get("encoding", {}).get("tooltip")
-    if isinstance(tips, list) and all(re.fullmatch(r"tip\d+", t.get("field", "")) for t in tips):
-        lines = [f"{tip['title'] + ': '!r} + datum.{tip['field']}" for tip in tips]
+    if isinstance(tips, list) and all(map(_is_plain_text, tips)):
+        lines = [f"{tip['title'] + ': '!r} + datum[{tip['field']!r}]" for tip in tips]
         spec["encoding"]["description"] = {"value": {"expr": " + '\\n' + ".join(lines)}}
     elif isinstance(spec.get("mark"), dict) and not tips:
         spec["mark"]["aria"] = False
 
 
+def _is_plain_text(tip: dict[str, Any]) -> bool:
+    """Whether a tooltip shows a field as it is, as ours do. A user's own may format or sum it."""
+    is_plain = tip.keys() == {"field", "type", "title"} and tip["type"] == "nominal"
+    return is_plain and bool(tip["title"] and re.fullmatch(r"[\w ]+", tip["field"]))
+
+
 def _bundle(data: Mapping[str, Any]) -> str:
-    """The richest form that needs no script. Only HTML is trusted to have escaped its text."""
+    """Pick the richest form that needs no script. Only HTML is trusted to be escaped already."""
     if "text/html" in data:
         return Markup(mask(data["text/html"]))
     if "image/svg+xml" in data:

@@ -1,6 +1,7 @@
 """The rows that a run's timeline draws.
 
-Marks that would fall on the same few pixels, a `slot`, become one, so the chart has a bounded size.
+Marks that would fall on the same few pixels (a `slot`) are merged, which bounds the chart's size.
+`start` and `end` are positions on the `Clock`. `what`, `steps` and `detail` make up the tooltip.
 """
 
 from typing import Any
@@ -21,9 +22,15 @@ _TOOL_LANES, _COMMAND_LANES = 9, 5
 _OWN_LANES = ("phase", "model", "subagents' model", "other tools", "events")
 PHASE, MODEL, SUBAGENTS, _OTHERS, EVENTS = _OWN_LANES
 _EVENT_KINDS = {"user_message": "message", "compaction": "compaction", "cost_ceiling": "ceiling"}
-# The gravest first.
-LEGEND = {"error": "error, not recovered", "ceiling": "cost ceiling", "flag": "flag change"}
-LEGEND |= {"recovered": "error, recovered", "compaction": "compaction", "message": "user's message"}
+# The most serious kind comes first.
+LEGEND = {
+    "error": "error, not recovered",
+    "ceiling": "cost ceiling",
+    "flag": "flag change",
+    "recovered": "error, recovered",
+    "compaction": "compaction",
+    "message": "user's message",
+}
 
 
 def frame_of(run: RunRows, table: str, *columns: str) -> pd.DataFrame:
@@ -32,30 +39,34 @@ def frame_of(run: RunRows, table: str, *columns: str) -> pd.DataFrame:
 
 
 def calls_of(run: RunRows, events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
-    """One row a call to a model or a tool: its lane, and where it starts and ends."""
+    """One row per call to a model or a tool: its lane, and where it starts and ends."""
     tools = frame_of(run, "tool_calls", "step", "tool", "command", "duration_ms", "response_step")
-    tools["label"] = _lanes(tools)
+    tools["lane"] = _lanes(tools)
     models = events[events["event"] == "llm_call"]
-    models = models.assign(label=np.where(models["agent"].isna(), MODEL, SUBAGENTS))
-    kept = ["step", "label", "duration_ms"]
+    models = models.assign(lane=np.where(models["agent"].isna(), MODEL, SUBAGENTS))
+    kept = ["step", "lane", "duration_ms"]
     calls = pd.concat([models[kept], tools[[*kept, "response_step"]]], ignore_index=True)
-    busiest = tools["label"].value_counts(sort=False).items()
+    busiest = tools["lane"].value_counts(sort=False).items()
     order = [name for name, _ in sorted(busiest, key=lambda p: (p[0] == _OTHERS, -p[1], p[0]))]
-    calls["label"] = pd.Categorical(calls["label"], [MODEL, SUBAGENTS, *order])
+    calls["lane"] = pd.Categorical(calls["lane"], [MODEL, SUBAGENTS, *order])
     at = clock.at[calls["step"].to_numpy(int) - 1]
     if not clock.timed:
-        return calls.assign(x=at - 0.4, x2=at + 0.4)
-    # A span has the time of its start. Any other call with its own duration was logged at its end.
-    length = calls["duration_ms"].astype(float).fillna(0)
-    is_start = traits_of(run.about["source"]).timed_from_start
+        return calls.assign(start=at - 0.4, end=at + 0.4)
+    length = calls["duration_ms"].astype(float).fillna(0).to_numpy()
+    if traits_of(run.about["source"]).timed_from_start:
+        start, end = at, at + length
+    else:  # a call that has its own duration was logged at its end
+        start, end = np.maximum(at - length, -clock.at.max()), at
     answered = calls["response_step"].notna()
-    replied = clock.at[calls["response_step"].fillna(1).to_numpy(int) - 1]
-    x = np.where(answered | is_start, at, np.maximum(at - length, -clock.at.max()))
-    return calls.assign(x=x, x2=np.where(answered, np.maximum(replied, at), at + length * is_start))
+    response_at = clock.at[calls["response_step"].fillna(1).to_numpy(int) - 1]
+    return calls.assign(
+        start=np.where(answered, at, start),
+        end=np.where(answered, np.maximum(response_at, at), end),
+    )
 
 
 def _lanes(tools: pd.DataFrame) -> np.ndarray:
-    """The commonest commands get a lane, then the commonest tools; the rest share one."""
+    """The most used commands get a lane, then the most used tools. The rest share one."""
     groups = tools[["tool", "command"]].fillna("").groupby(["tool", "command"])
     kinds = groups.size().rename("calls").reset_index()
     commands = kinds[(kinds["command"] != "") & (kinds["calls"] > 1)]
@@ -71,9 +82,9 @@ def _lanes(tools: pd.DataFrame) -> np.ndarray:
 
 
 def spans_of(calls: pd.DataFrame, slot: float) -> list[Spec]:
-    merged = calls.groupby(["label", calls["x"] // slot], observed=True).agg(
-        x=("x", "min"),
-        x2=("x2", "max"),
+    merged = calls.groupby(["lane", calls["start"] // slot], observed=True).agg(
+        start=("start", "min"),
+        end=("end", "max"),
         calls=("step", "size"),
         first=("step", "min"),
         last=("step", "max"),
@@ -81,20 +92,30 @@ def spans_of(calls: pd.DataFrame, slot: float) -> list[Spec]:
         ms=("duration_ms", "sum"),
     )
     most = max(merged["calls"].max(), 1) if len(merged) else 1
-    return [
-        {"label": label, "x": row.x, "x2": max(row.x2, row.x + slot / 2)}
-        | {"color": GREY if label in (MODEL, SUBAGENTS) else BLUE}
-        | {"opacity": round(0.3 + 0.7 * (row.calls / most) ** 0.5, 2) if most > 4 else 0.9}
-        | {"tip0": label, "tip1": _steps(row.first, row.last)}
-        | {"tip2": plural(row.calls, "call") + f", {duration(row.ms)}" * (row.timed == row.calls)}
-        for (label, _), row in zip(merged.index, list[Any](merged.itertuples()), strict=True)
-    ]
+    spans = []
+    for (lane, _), row in zip(merged.index, _tuples(merged), strict=True):
+        detail = plural(row.calls, "call")
+        if row.timed == row.calls:
+            detail += f", {duration(row.ms)}"
+        spans.append(
+            {
+                "lane": lane,
+                "start": row.start,
+                "end": max(row.end, row.start + slot / 2),
+                "color": GREY if lane in (MODEL, SUBAGENTS) else BLUE,
+                "opacity": round(0.3 + 0.7 * (row.calls / most) ** 0.5, 2) if most > 4 else 0.9,
+                "what": lane,
+                "steps": _steps(row.first, row.last),
+                "detail": detail,
+            }
+        )
+    return spans
 
 
 def marks_of(
     run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float
 ) -> list[Spec]:
-    """Failed calls stand in their tool's lane, and everything else in the lane of events."""
+    """Failed calls go in their tool's lane, and everything else in the lane of events."""
     errors = frame_of(run, "errors", "step", "message", "recovered", "refused")
     errors = errors[~errors["refused"].eq(True)]
     flags = frame_of(run, "flags", "step", "flag", "action")
@@ -106,21 +127,25 @@ def marks_of(
         errors[["step"]].assign(kind=failures, text=errors["message"]),
     ]
     marks = pd.concat(found).sort_values("step", kind="stable", ignore_index=True)
-    marks = marks.merge(calls[["step", "label", "x2"]], how="left")
-    marks["label"] = marks["label"].astype(object).fillna(EVENTS)
-    marks["x"] = clock.at[marks["step"].to_numpy(int) - 1]
-    marks["x"] = marks["x2"].fillna(marks["x"]) if clock.timed else marks["x"]
-    groups = marks.groupby(["label", "kind", marks["x"] // (2 * slot)])["step"]
+    marks = marks.merge(calls[["step", "lane", "end"]], how="left")
+    marks["lane"] = marks["lane"].astype(object).fillna(EVENTS)
+    marks["start"] = clock.at[marks["step"].to_numpy(int) - 1]
+    marks["start"] = marks["end"].fillna(marks["start"]) if clock.timed else marks["start"]
+    groups = marks.groupby(["lane", "kind", marks["start"] // (2 * slot)])["step"]
     marks = marks.assign(times=groups.transform("size"), last=groups.transform("max"))
     firsts = marks[groups.cumcount() == 0]
-    gravest_on_top = firsts["kind"].map({kind: -rank for rank, kind in enumerate(LEGEND)})
-    firsts = firsts.iloc[gravest_on_top.argsort(kind="stable")]
+    serious_on_top = firsts["kind"].map({kind: -rank for rank, kind in enumerate(LEGEND)})
+    firsts = firsts.iloc[serious_on_top.argsort(kind="stable")]
     return [
-        {"label": row.label, "x": row.x, "kind": LEGEND[row.kind]}
-        | {"tip0": LEGEND[row.kind] + f" ({count(row.times)} times)" * (row.times > 1)}
-        | {"tip1": _steps(row.step, row.last)}
-        | {"tip2": plain(row.text, 120) if isinstance(row.text, str) else UNKNOWN}
-        for row in list[Any](firsts.itertuples())
+        {
+            "lane": row.lane,
+            "start": row.start,
+            "kind": LEGEND[row.kind],
+            "what": LEGEND[row.kind] + (f" ({count(row.times)} times)" if row.times > 1 else ""),
+            "steps": _steps(row.step, row.last),
+            "detail": plain(row.text, 120) if isinstance(row.text, str) else UNKNOWN,
+        }
+        for row in _tuples(firsts)
     ]
 
 
@@ -133,21 +158,26 @@ def phases_of(events: pd.DataFrame, clock: Clock, slot: float) -> list[Spec]:
     stretches = main.assign(at=at).groupby(begins.cumsum())
     found = stretches.agg(
         name=("phase", "first"),
-        x=("at", "min"),
-        x2=("at", "max"),
+        start=("at", "min"),
+        end=("at", "max"),
         first=("step", "min"),
         last=("step", "max"),
-        start=("ts", "min"),
-        end=("ts", "max"),
+        started_at=("ts", "min"),
+        ended_at=("ts", "max"),
     )
-    found["ms"] = pd.to_timedelta(found["end"] - found["start"]).dt.total_seconds() * 1000
+    found["ms"] = pd.to_timedelta(found["ended_at"] - found["started_at"]).dt.total_seconds() * 1000
     palette, edge = colors(found["name"]), 0 if clock.timed else 0.5
     return [
-        {"label": PHASE, "x": row.x - edge, "x2": max(row.x2 + edge - slot / 4, row.x + slot / 2)}
-        | {"color": palette[row.name], "tip0": plain(row.name, 40)}
-        | {"tip1": _steps(row.first, row.last)}
-        | {"tip2": duration(row.ms) if clock.timed else UNKNOWN}
-        for row in list[Any](found.itertuples())
+        {
+            "lane": PHASE,
+            "start": row.start - edge,
+            "end": max(row.end + edge - slot / 4, row.start + slot / 2),
+            "color": palette[row.name],
+            "what": plain(row.name, 40),
+            "steps": _steps(row.first, row.last),
+            "detail": duration(row.ms) if clock.timed else UNKNOWN,
+        }
+        for row in _tuples(found)
     ]
 
 
@@ -155,16 +185,22 @@ def cost_of(run: RunRows, clock: Clock, slot: float, end: float) -> list[Spec]:
     charges = frame_of(run, "spend", "step", "cost_usd").dropna()
     if not charges["cost_usd"].any():
         return []
-    charges = charges.assign(x=clock.at[charges["step"].to_numpy(int) - 1])
-    charges = charges.sort_values("x", kind="stable")
-    charges["value"] = charges["cost_usd"].cumsum()
-    points = [
-        {"x": row.x, "value": row.value}
-        | {"tip0": "cost so far", "tip1": str(row.step), "tip2": usd(row.value)}
-        for row in list[Any](charges.groupby(charges["x"] // slot).tail(1).itertuples())
+    charges = charges.assign(start=clock.at[charges["step"].to_numpy(int) - 1])
+    charges = charges.sort_values("start", kind="stable")
+    charges["cost_usd"] = charges["cost_usd"].cumsum()
+    lasts = charges.groupby(charges["start"] // slot).tail(1)
+    points = [(clock.at.min(), 1, 0.0)]
+    points += [(row.start, row.step, row.cost_usd) for row in _tuples(lasts)]
+    points.append((end, *points[-1][1:]))
+    what = "cost so far"
+    return [
+        {"start": at, "cost_usd": cost, "what": what, "steps": str(step), "detail": usd(cost)}
+        for at, step, cost in points
     ]
-    zero = {"x": clock.at.min(), "value": 0, "tip0": "cost so far", "tip1": "1", "tip2": usd(0)}
-    return [zero, *points, points[-1] | {"x": end}]
+
+
+def _tuples(frame: pd.DataFrame) -> list[Any]:
+    return list(frame.itertuples())
 
 
 def _steps(first: int, last: int) -> str:

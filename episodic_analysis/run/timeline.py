@@ -3,6 +3,7 @@
 from typing import Any
 
 import altair as alt
+import pandas as pd
 
 from episodic_analysis.display.palette import BLUE, GREY, MARKS
 from episodic_analysis.display.specs import (
@@ -24,67 +25,94 @@ from episodic_analysis.selection.run_rows import RunRows
 _LANE_HEIGHT = 22
 _X = "M-1-.6L-.6-1L0-.4L.6-1L1-.6L.4 0L1 .6L.6 1L0 .4L-.6 1L-1 .6L-.4 0Z"
 _SHAPES = {
-    **{"error": _X, "ceiling": "triangle-up", "flag": "diamond", "recovered": "triangle-down"},
-    **{"compaction": "square", "message": "circle"},
+    "error": _X,
+    "ceiling": "triangle-up",
+    "flag": "diamond",
+    "recovered": "triangle-down",
+    "compaction": "square",
+    "message": "circle",
 }
-_TIPS = tooltips(["what", "step", "detail"])
+_TOOLTIP = tooltips({"what": "what", "step": "steps", "detail": "detail"})
 
 
 def timeline(run: RunRows, title: str, subtitle: str) -> Any:
     events = lanes.frame_of(run, "events", "step", "ts", "event", "phase", "agent", "duration_ms")
     clock = Clock.of(events["ts"], (events["event"] == "user_message").to_numpy())
     calls = lanes.calls_of(run, events, clock)
-    start = min(calls["x"].min() if len(calls) else 1, 0 if clock.timed else 0.5)
-    end = max(clock.at.max() + 0.5 * (not clock.timed), calls["x2"].max() if len(calls) else 0)
+    start, end = (0, clock.at.max()) if clock.timed else (0.5, clock.at.max() + 0.5)
+    if len(calls):
+        start, end = min(start, calls["start"].min()), max(end, calls["end"].max())
     slot = (end - start) / SLOTS
-    spans, marks = lanes.spans_of(calls, slot), lanes.marks_of(run, events, calls, clock, slot)
-    phases = lanes.phases_of(events, clock, slot)
-    used = [row["label"] for row in (*phases, *spans, *marks)]
-    order = [PHASE, MODEL, SUBAGENTS, *calls["label"].cat.categories, EVENTS]
-    order = [lane for lane in dict.fromkeys(order) if lane in used] or [EVENTS]
 
-    axis = "time since the start" + ", with long pauses cut (dotted)" * bool(clock.cuts)
-    x = measure("x", *(("ms", axis) if clock.timed else ("steps", "step")), [{"x": round(end)}])
-    x["scale"] = {"domain": [start, end], "nice": False, "zero": False}
-    cost = lanes.cost_of(run, clock, slot, end)
-    top = {**x, "title": None, "axis": x["axis"] | {"labels": False, "ticks": False}} if cost else x
-    placed: Spec = {"x": top, "y": categories(order, 200), "tooltip": _TIPS}
-    placed["y"]["axis"] |= {"grid": True, "gridOpacity": 0.12}
-    ranged = {**placed, "x2": {"field": "x2"}}
-    own = {"color": {"field": "color", "type": "nominal", "scale": None}}
-    density = {"opacity": {"field": "opacity", "type": "quantitative", "scale": None}}
+    if clock.timed:
+        cuts = ", with long pauses cut (dotted)" if clock.cuts else ""
+        x = measure("ms", f"time since the start{cuts}", [round(end)])
+    else:
+        x = measure("steps", "step", [round(end)])
+    x |= {"field": "start", "scale": {"domain": [start, end], "nice": False, "zero": False}}
+
+    if cost := lanes.cost_of(run, clock, slot, end):
+        unlabelled = x | {"title": None, "axis": x["axis"] | {"labels": False, "ticks": False}}
+        panels = [
+            _lanes_panel(run, events, calls, clock, slot, unlabelled),
+            _cost_panel(cost, x, "cost so far" if run.about["cost_complete"] else "known cost"),
+        ]
+    else:
+        panels = [_lanes_panel(run, events, calls, clock, slot, x)]
+    heading = titled(title, subtitle=subtitle, subtitleFontSize=11, subtitlePadding=5)
+    return alt.VConcatChart(vconcat=panels, spacing=10, **heading)
+
+
+def _lanes_panel(
+    run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float, x: Spec
+) -> Any:
+    spans = lanes.spans_of(calls, slot)
+    marks = lanes.marks_of(run, events, calls, clock, slot)
+    phases = lanes.phases_of(events, clock, slot)
+    used = {row["lane"] for row in (*phases, *spans, *marks)}
+    order = [PHASE, MODEL, SUBAGENTS, *calls["lane"].cat.categories, EVENTS]
+    order = [lane for lane in dict.fromkeys(order) if lane in used] or [EVENTS]
     pauses = [
-        {"x": at, "tip0": "pause", "tip1": UNKNOWN, "tip2": duration(ms)}
+        {"start": at, "what": "pause", "steps": UNKNOWN, "detail": duration(ms)}
         for at, ms in clock.cuts[:: len(clock.cuts) // SLOTS + 1]
     ]
-    names = [{**p, "x": (p["x"] + p["x2"]) / 2} for p in phases if _fits(p, slot)]
+    names = [p | {"start": (p["start"] + p["end"]) / 2} for p in phases if _name_fits(p, slot)]
+
+    y = categories("lane", order, 200)
+    y["axis"] |= {"grid": True, "gridOpacity": 0.12}
+    point: Spec = {"x": x, "y": y, "tooltip": _TOOLTIP}
+    color = {"field": "color", "type": "nominal", "scale": None}
+    bar = point | {"x2": {"field": "end"}, "color": color}
+    density = {"opacity": {"field": "opacity", "type": "quantitative", "scale": None}}
+    dotted = {"type": "rule", "color": GREY, "strokeDash": [2, 3]}
     layers: list[tuple[list[Spec], Spec, Spec]] = [
+        (pauses, dotted, {"x": x, "tooltip": _TOOLTIP}),
+        (phases, {"type": "bar", "height": 18, "opacity": 0.55}, bar),
+        (names, TEXT, point | {"text": {"field": "what"}}),
+        (spans, {"type": "bar", "height": 10}, bar | density),
         (
-            pauses,
-            {"type": "rule", "color": GREY, "strokeDash": [2, 3]},
-            {"x": top, "tooltip": _TIPS},
+            marks,
+            {"type": "point", "filled": True, "size": 70, "opacity": 1},
+            point | _legend(marks),
         ),
-        (phases, {"type": "bar", "height": 18, "opacity": 0.55}, ranged | own),
-        (names, TEXT, placed | {"text": {"field": "tip0"}}),
-        (spans, {"type": "bar", "height": 10}, ranged | own | density),
-        (marks, {"type": "point", "filled": True, "size": 70, "opacity": 1}, placed | _key(marks)),
     ]
-    drawn = [layer(*parts) for parts in layers if parts[0]] or [layer([], {"type": "tick"}, placed)]
-    panels = [alt.LayerChart(layer=drawn, width=WIDTH, height=_LANE_HEIGHT * len(order))]
-    if cost:
-        marked: Spec = {"x": x, "y": measure("value", "usd", None, cost), "tooltip": _TIPS}
-        marked["y"] |= {"title": "cost so far" if run.about["cost_complete"] else "known cost"}
-        marked["y"] |= {"scale": {"nice": False, "zero": True}, "stack": None}
-        marked["y"]["axis"] |= {"tickCount": 3}
-        steps = {"interpolate": "step-after", "color": BLUE}
-        areas = ({"type": "area", "opacity": 0.15}, {"type": "line", "strokeWidth": 1.5})
-        drawn = [layer(cost, mark | steps, marked) for mark in areas]
-        panels.append(alt.LayerChart(layer=drawn, width=WIDTH, height=80))
-    below = {"subtitle": subtitle, "subtitleFontSize": 11, "subtitlePadding": 5}
-    return alt.VConcatChart(vconcat=panels, spacing=10, **titled(title, **below))
+    drawn = [layer(rows, mark, encoding) for rows, mark, encoding in layers if rows]
+    drawn = drawn or [layer([], {"type": "tick"}, point)]
+    return alt.LayerChart(layer=drawn, width=WIDTH, height=_LANE_HEIGHT * len(order))
 
 
-def _key(marks: list[Spec]) -> Spec:
+def _cost_panel(cost: list[Spec], x: Spec, title: str) -> Any:
+    y = measure("cost_usd", title, [row["cost_usd"] for row in cost])
+    y |= {"scale": {"nice": False, "zero": True}, "stack": None}
+    y["axis"]["tickCount"] = 3
+    encoding = {"x": x, "y": y, "tooltip": _TOOLTIP}
+    stepped = {"interpolate": "step-after", "color": BLUE}
+    area = layer(cost, {"type": "area", "opacity": 0.15} | stepped, encoding)
+    line = layer(cost, {"type": "line", "strokeWidth": 1.5} | stepped, encoding)
+    return alt.LayerChart(layer=[area, line], width=WIDTH, height=80)
+
+
+def _legend(marks: list[Spec]) -> Spec:
     """A colour and a shape for each kind of mark, in one legend."""
     present = {mark["kind"] for mark in marks}
     kinds = [kind for kind in _SHAPES if LEGEND[kind] in present]
@@ -96,5 +124,6 @@ def _key(marks: list[Spec]) -> Spec:
     }
 
 
-def _fits(phase: Spec, slot: float) -> bool:
-    return bool((phase["x2"] - phase["x"]) / slot * WIDTH / SLOTS > 6 * len(phase["tip0"]) + 2)
+def _name_fits(phase: Spec, slot: float) -> bool:
+    pixels = (phase["end"] - phase["start"]) / slot * WIDTH / SLOTS
+    return bool(pixels > 6 * len(phase["what"]) + 2)

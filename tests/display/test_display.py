@@ -115,14 +115,14 @@ def test_a_report_masks_secrets_everywhere():
 
 def test_bars_are_sorted_and_the_smallest_add_up_to_one():
     many = pd.DataFrame({"phase": list("abcde"), "cost_usd": [1.0, 5.0, 2.0, None, 4.0]})
-    labels = [(row["label"], row["text"]) for row in rows(bars(many, top=2), 1)]
+    labels = [(row["phase"], row["total text"]) for row in rows(bars(many, top=2), 1)]
     assert labels == [("b", "$5.00"), ("e", "$4.00"), ("2 others", "$3.00")]
-    assert [row["label"] for row in rows(bars(many, top=2, other=False), 1)] == ["b", "e"]
+    assert [row["phase"] for row in rows(bars(many, top=2, other=False), 1)] == ["b", "e"]
 
 
 def test_bars_say_what_the_baseline_was():
     chart = bars(COSTS.assign(before_usd=[2.0, None]), baseline="before_usd")
-    assert [row["text"] for row in rows(chart, 1)] == ["$3.00", "$1.00 (was $2.00)"]
+    assert [row["total text"] for row in rows(chart, 1)] == ["$3.00", "$1.00 (was $2.00)"]
 
 
 def test_a_phase_has_its_colour_whatever_else_is_drawn():
@@ -147,8 +147,26 @@ def test_days_stack_and_read_as_in_their_own_zone():
     day = pd.Timestamp("2026-02-28", tz="Pacific/Auckland")
     frame = COSTS.assign(day=day)
     chart = charts.over_time(frame, time="day", value="cost_usd", color="phase", title="", axis="")
-    assert [(row["low"], row["value"]) for row in rows(chart)] == [(0, 1), (1, 4)]
+    assert [(row["phase"], row["cost_usd"]) for row in rows(chart)] == [
+        ("refine", 1),
+        ("execute", 3),
+    ]
+    assert ">$4.00<" in vl_convert.vegalite_to_svg(chart.to_dict())  # the top of the stack
     assert ">Feb 28<" in vl_convert.vegalite_to_svg(chart.to_dict())
+
+
+def test_a_user_can_change_a_chart_by_its_columns_names():
+    first = bars().layer[0].transform_filter(alt.datum.cost_usd > 2)
+    svg = vl_convert.vegalite_to_svg(first.to_dict())
+    assert ("cost: $3.00" in svg, "cost: $1.00" in svg) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["a.b[0]", 'it\'s "x"', "stack order", "back\\slash", "模型"])
+def test_any_label_name_can_be_a_field(name):
+    frame = COSTS.rename(columns={"phase": name}).assign(group="all")
+    svg = vl_convert.vegalite_to_svg(bars(frame, label="group", color=name).to_dict())
+    assert svg.count('aria-roledescription="bar"') == 2
+    assert "undefined" not in svg
 
 
 def test_an_interval_may_be_unknown():
@@ -156,7 +174,7 @@ def test_an_interval_may_be_unknown():
     ends = {"low": "low", "high": "high", "title": "", "axis": ""}
     chart = charts.intervals(frame, label="phase", value="cost_usd", **ends)
     assert [(row["low"], row["high"]) for row in rows(chart)] == [(0.5, 2)]
-    assert [row["value"] for row in rows(chart, 1)] == [1, 3]
+    assert [row["cost_usd"] for row in rows(chart, 1)] == [1, 3]
 
 
 def test_a_chart_is_a_specification_and_a_picture(monkeypatch):

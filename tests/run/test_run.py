@@ -344,7 +344,7 @@ def assert_whole(run):
     assert sum(steps.get("cost_usd", pd.Series()).dropna()) == pytest.approx(cost)
     spec = run.chart().to_dict()
     json.dumps(spec, allow_nan=False)
-    drawn = [row.get("value", 0) for rows in spec["datasets"].values() for row in rows]
+    drawn = [row.get("cost_usd", 0) for rows in spec["datasets"].values() for row in rows]
     assert max(drawn, default=0) == pytest.approx(cost, rel=1e-6)
 
 

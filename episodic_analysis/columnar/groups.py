@@ -1,0 +1,74 @@
+"""`Groups`: questions about consecutive rows, such as those of one run."""
+
+from functools import cached_property
+
+import numpy as np
+
+from episodic_analysis.columnar.numpy_arrays import either, pick
+
+
+class Groups:
+    """Stretches of consecutive rows, given by where each begins."""
+
+    def __init__(self, begins: np.ndarray) -> None:
+        self.starts = np.flatnonzero(begins)
+        self.ends = np.append(self.starts[1:], len(begins))[: len(self.starts)]
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
+
+    @cached_property
+    def _start(self) -> np.ndarray:
+        return np.repeat(self.starts, self.ends - self.starts)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def first(self, mask: np.ndarray) -> np.ndarray:
+        """Each group's first row where `mask` holds."""
+        rows = np.flatnonzero(mask)
+        found = pick(rows, np.searchsorted(rows, self.starts), -1)
+        return np.where(found < self.ends, found, -1)
+
+    def last(self, mask: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(mask)
+        found = pick(rows, np.searchsorted(rows, self.ends) - 1, -1)
+        return np.where(found >= self.starts, found, -1)
+
+    def latest(self, mask: np.ndarray) -> np.ndarray:
+        """For each row, the latest row of its group, itself included, where `mask` holds."""
+        turns = mask.copy()
+        turns[self.starts] = True
+        rows = np.flatnonzero(turns)
+        found: np.ndarray = np.where(mask.take(rows), rows, -1)
+        return found.repeat(np.diff(rows, append=len(mask)))
+
+    def before(self, mask: np.ndarray) -> np.ndarray:
+        """As `latest`, but never the row itself."""
+        found = np.roll(self.latest(mask), 1)
+        found[self.starts] = -1
+        return found
+
+    def count(self, mask: np.ndarray) -> np.ndarray:
+        return np.diff(np.searchsorted(np.flatnonzero(mask), self.ends), prepend=0)
+
+    def running(self, mask: np.ndarray) -> np.ndarray:
+        """For each row, how many of its group's rows so far meet `mask`."""
+        sums = np.cumsum(mask)
+        result: np.ndarray = sums - (sums - mask)[self._start]
+        return result
+
+    def position(self) -> np.ndarray:
+        places: np.ndarray = np.arange(len(self._start)) - self._start
+        return places
+
+    def reduce(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        result: np.ndarray = function.reduceat(values, self.starts) if len(self) else values[:0]
+        return result
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        """Carry floats forward over NaN, and each group's first back to its start."""
+        if (known := ~np.isnan(values)).all() or not known.any():
+            return values
+        return either(pick(values, self.latest(known)), pick(values, self.first(known))[self.ids])

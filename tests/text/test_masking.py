@@ -9,6 +9,10 @@ BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 PREFIXES = "sk- sk-ant-api03- sk-proj- sk_live_ ghp_ github_pat_ glpat- xoxb- AIza hf_ npm_ gsk_"
 KEYS = [prefix + BODY for prefix in PREFIXES.split()]
 KEYS += ["AKIA" + "A1B2C3D4E5F6G7H8", f"eyJ{BODY}.eyJ{BODY}.{BODY}"]
+HEX = "0123456789abcdef" * 2
+KEYS += [f"dapi{HEX}", f"shpat_{HEX}", f"dop_v1_{HEX * 2}", f"SK{HEX}", f"{HEX}-us14"]
+KEYS += [f"lin_api_{BODY}", f"glrt-{BODY}.01.abcdefg1h", f"hvs.{BODY}", f"ATATT3{BODY}=A1"]
+KEYS += [f"M{BODY[:23]}.G1a2B3.{BODY}", f"ab18Q~{BODY[:32]}", f"xapp-1-A0123456789-1-{HEX}"]
 BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
 
 
@@ -46,11 +50,26 @@ def test_a_key_is_known_by_its_shape(key):
         ("/usr/bin/mysqldump -h db -P 3306 -p'@@' shop", "two words"),
         (r'{"command": "mariadb -p\"@@\" shop"}', "hunter2"),
         ("sshpass -p @@ ssh -p 22 host", "hunter2"),
+        ("docker login -u ci -p @@ registry", "hunter2"),
+        ("redis-cli -h db -a @@ ping", "hunter2"),
+        ("POST https://api.telegram.org/bot1234567890:@@/send", f"A{BODY}"),
+        ("https://discord.com/api/webhooks/123/@@", BODY),
+        ("git clone https://@@@example.com/a.git", BODY),
+        ("https://example.com/a.csv?sv=2024&sig=@@&se=1", f"{BODY}%3D"),
+        ("https://example.com/maps?key=@@&q=Oslo", BODY),
+        ("STRIPE_KEY=@@ make", BODY),
+        ("Command '['deploy', '--password', '@@']' returned 1", "swordfish"),
+        ("Command '['deploy', PosixPath('a'), '--token', '@@", "cut0ff"),
+        (r'"[\"sshpass\", \"-p\", \"@@\", \"ssh\", \"-p\", \"22\"]"', "swordfish"),
+        ("('mysql', '-uroot', '-p@@')", "swordfish"),
+        ("bad header [(b'accept', b'*/*'), (b'x-api-key', b'@@')]", "swordfish"),
+        ("data=[('password', '@@')]", "swordfish"),
+        ("get(url, auth=('ann', '@@'))", "swordfish"),
         ("before @@ after", f"{BEGIN}\n 2→{BODY}\n 3→{END}"),
         ("cut off: @@", f"{BEGIN}\n{BODY}\nabc"),
     ],
 )
-def test_a_secret_is_known_by_its_setting(template, secret):
+def test_a_secret_is_known_by_its_context(template, secret):
     assert mask(template.replace("@@", secret, 1)) == template.replace("@@", "[masked]", 1)
 
 
@@ -78,6 +97,13 @@ def test_a_secret_is_known_by_its_setting(template, secret):
         'mysql -p"$DB" && sshpass -p "$PW" ssh -p22 host',
         "docker run --name mysql -p3306:3306 mysql; find /var/lib/mysql -print",
         "tests passed: 12, key: value",
+        "--- PASS: TestTruncateAtUUID2 (0.00s)",
+        't.Fatalf("unexpected password: %q", got)',
+        "sync --source-token ... --dry-run",
+        "cache key: setup-python-linux-f6c65b2a91d04c1e8b7a",
+        '{"required": ["password", "email"], "token": "USDC", "authorization": "approved"}',
+        'if name in ("password", "api_key"):',
+        "['ssh', '-p', '2222', '--no-password', 'host']",
     ],
 )
 def test_code_and_prose_are_left_alone(text):
@@ -93,7 +119,7 @@ def test_code_and_prose_are_left_alone(text):
         ("\x1b[32mok\x1b[0m key: value", "\x1b[32mok\x1b[0m key: value"),
     ],
 )
-def test_colours_hide_no_secret(text, masked):
+def test_colors_hide_no_secret(text, masked):
     assert mask(text) == masked
 
 
@@ -122,8 +148,40 @@ def test_values_are_masked_at_any_depth_and_the_original_is_untouched():
     assert value["password"] == 1234
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"token": "USDC", "authorization": {"status": "approved", "amount": "1250.00"}},
+        {"from_token": "ethereum", "token": "0x" + "a1" * 20, "authorization": "not required"},
+        {"key": "PROJ-1234", "idempotency_key": BODY, "public_key": BODY},
+        [{"key": "reports/2026/q1"}, {"key": f"uploads/{HEX}.png"}, {"key": "ArrowDown"}],
+        {"required": ["password", "email"], "signature": BODY, "commit": HEX + "01234567"},
+        ["docker", "run", "-p", "80:80", "--password", "$PASSWORD", "--token", "--verbose"],
+    ],
+)
+def test_ordinary_values_are_left_alone(value):
+    assert mask_value(value) == value
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: {"access_token": x("word"), "secret": x("a"), "GH_TOKEN": x("word")},
+        lambda x: {"token": x("hunter2"), "authorization": x("Basic word"), "key": x(BODY)},
+        lambda x: {"token": {"id": x(BODY), "kind": "user"}, "auth": ["ann", x("swordfish")]},
+        lambda x: {"headers": [["accept", "*/*"], ["x-api-key", x("word")]]},
+        lambda x: [{"Key": "DB_PASSWORD", "Value": x("word")}, {"Key": "Team", "Value": "core"}],
+        lambda x: ["deploy", "--retries", 3, "--client-secret", x("word"), "prod"],
+        lambda x: ["/usr/bin/curl", "-u", "ann:" + x("word"), "https://example.com"],
+        lambda x: ["docker", "login", "-p", x("word"), "registry"],
+    ],
+)
+def test_a_value_is_masked_by_the_name_next_to_it(build):
+    assert mask_value(build(str)) == build(lambda secret: "[masked]")
+
+
 PIECES = [*KEYS[:3], BEGIN, END, BODY, "password", "token", "Cookie", "Bearer ", "://", "[masked]"]
-PIECES += ["\x1b", "[0m"]
+PIECES += ["\x1b", "[0m", "['", "', '", "--", "key", "mysql", "-p"]
 
 
 @settings(max_examples=300)

@@ -25,6 +25,12 @@ def interruption(error: BaseException) -> str | None:
     return None
 
 
+def _how_stopped(error: BaseException) -> Fields:
+    if interruption(error) == "cancelled":
+        return {"cancelled": True}
+    return {"exception": describe_exception(error)}
+
+
 class ToolCall(Call):
     """The call has a line of its own, so that one which hangs or is killed still shows."""
 
@@ -41,18 +47,17 @@ class ToolCall(Call):
     def write(self, error: BaseException | None) -> None:
         fields: Fields = {"tool": self._tool, "duration_ms": self.elapsed_ms}
         fields["call_id"] = None if self.step is None else f"c{self.step}"
-        fields["detail"] = self.detail or None
         if error is None or "iterated" in self.detail:
             fields["result"] = self.result
         if error is None:
             fields["is_error"] = False
         elif outcome := interruption(error):
             fields |= {"is_error": False, "outcome": outcome}
-            self.detail["exception"] = describe_exception(error)
-            fields["detail"] = self.detail
+            self.detail |= _how_stopped(error)
         else:
             fields["error"] = error
             self._journal.last_failure = error, self.step
+        fields["detail"] = self.detail or None
         self._journal.write("tool_response", fields, self._phases)
 
 
@@ -71,6 +76,8 @@ class ModelCall(Call):
 
     def write(self, error: BaseException | None) -> None:
         journal = self._journal
+        if error is not None and interruption(error):
+            self.detail |= _how_stopped(error)
         fields = self._fields | {"duration_ms": self.elapsed_ms, "detail": self.detail or None}
         if error is not None and not interruption(error):
             fields |= {"error": error, "level": "WARN"}

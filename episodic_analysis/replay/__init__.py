@@ -1,1 +1,1 @@
-"""Playing a recorded run back, and comparing two runs."""
+"""Playing a recorded run back."""

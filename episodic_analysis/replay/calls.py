@@ -3,10 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
+from episodic_analysis.text.masking import MASK
+
 Line = dict[str, Any]
 MAIN = "main"
 _OUTCOME = (
-    *("result", "is_error", "truncated", "refused", "detail"),
+    *("result", "is_error", "truncated", "refused", "outcome", "detail"),
     *("error_type", "message", "http_status", "duration_ms"),
 )
 
@@ -40,6 +44,16 @@ class Call:
         return self.tool or "the model"
 
     @property
+    def was_cancelled(self) -> bool:
+        """Whether the Recorder saw the caller cancel it, so that it has no result to give."""
+        return bool(detail_of(self.line).get("cancelled"))
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether its result has `[masked]` in place of a secret."""
+        return has_mask(self.result)
+
+    @property
     def restorable(self) -> bool:
         """Whether the result is whole, but was of a type that JSON doesn't have."""
         return "type" in detail_of(self.line) and not self.is_error
@@ -48,6 +62,10 @@ class Call:
     def partial(self) -> bool:
         """Whether the log holds a part of the result, which may be all that the model saw."""
         return bool(self.line.get("truncated")) and "result" in self.line and not self.restorable
+
+
+def has_mask(value: Any) -> bool:
+    return MASK.encode() in msgspec.json.encode(value)
 
 
 def agent_of(line: Line) -> str:
@@ -73,14 +91,15 @@ def calls_in(lines: list[Line]) -> list[Call]:
     starts = 0
     for step, line in enumerate(lines, 1):
         event, agent = line["event"], agent_of(line)
-        starts += event == "phase_start" and agent == MAIN
+        if event == "phase_start" and agent == MAIN:
+            starts += 1
         # The Recorder writes a request that raised as an error with a prompt.
         failed_request = event == "error" and "prompt" in line and "exception" in detail_of(line)
         is_model = event == "llm_call" or failed_request
         alone = event == "tool_response" and ("call_id" not in line or line["call_id"] not in asked)
         if not (is_model or alone or event == "tool_call"):
             continue
-        nested = "trigger_step" in line
+        nested = "trigger_step" in line or "parent_call_id" in line
         if is_model and not nested:
             requests[agent] = step
         # A subagent's `turn` is its parent's, so its own requests divide its calls.
@@ -122,7 +141,7 @@ def _gap(line: Line, value: str, is_error: bool) -> str | None:
         return f"its {value} was a {kind.get('name')}, kept as the nearest JSON; pass restore="
     if line.get("truncated") and (value in line or is_error):
         return f"its {value} was truncated in the log"
-    if value in line or "exception" in detail_of(line):
+    if value in line or detail_of(line).keys() & {"exception", "cancelled"}:
         return None
     if "args_hash" in line and "args" not in line:
         return "its detail was not kept"

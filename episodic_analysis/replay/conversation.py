@@ -1,45 +1,43 @@
 """The conversation up to a cut, as OpenAI's Chat Completions or Anthropic's Messages take it."""
 
 import copy
-import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.openai_shapes import text_of
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
 from episodic_analysis.replay.matching import arguments
+from episodic_analysis.replay.media import TEXT_BLOCKS, Image, as_text, parts_of
 from episodic_analysis.text.controls import printable
 
 Message = dict[str, Any]
 # What both APIs accept in an id or a tool's name. OpenAI's also limits their lengths.
 _ID, _NOT_IN_NAME = re.compile(r"[\w-]{1,40}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
-_TEXT_BLOCKS = ("text", "input_text", "output_text")
 
 
 @dataclass
-class _Said:
+class Said:
     role: str
-    text: str
+    content: Any
     calls: list[Call] = field(default_factory=list)
 
 
-def messages(lines: list[Line], calls: list[Call], shape: str) -> list[Message]:
+def write(said: list[Said], system: str | None, shape: str) -> list[Message]:
     if shape not in ("openai", "anthropic"):
         raise EpisodicError(f'There is no shape {shape!r}. Use "openai" or "anthropic".')
-    said = [each for each in _conversation(lines, calls) if each.text.strip() or each.calls]
+    said = [each for each in said if as_text(each.content).strip() or each.calls]
     if shape == "anthropic":
         return _anthropic(said)
-    system = system_prompt([line for line in lines if agent_of(line) == MAIN])
-    return _openai([_Said("system", system), *said] if system else said)
+    return _openai([Said("system", system), *said] if system else said)
 
 
 def system_prompt(lines: list[Line]) -> str | None:
     starts = (line.get("prompt") for line in lines if line["event"] == "run_start")
     given = as_text(next(starts, None) or _first_prompt(lines).get("system") or "")
     opening = _opening(lines, "system", "developer")
-    return given or "\n\n".join(opening) or None
+    return given or "\n\n".join(map(as_text, opening)) or None
 
 
 def holds_the_task(main: list[Line]) -> bool:
@@ -49,31 +47,23 @@ def holds_the_task(main: list[Line]) -> bool:
     return "prompt" in first if first else bool(_opening(main, "user"))
 
 
-def as_text(value: Any) -> str:
-    """A result as a message holds it. Blocks other than text are kept as their JSON."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and value and all(_is_block(b, *_TEXT_BLOCKS) for b in value):
-        return text_of(value)
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _conversation(lines: list[Line], calls: list[Call]) -> list[_Said]:
-    at = {call.step: call for call in calls}
+def read(lines: list[Line], calls: list[Call]) -> list[Said]:
+    """What the user and the main agent said. The model never saw a nested call."""
+    at = {call.step: call for call in calls if call.agent == MAIN and not call.nested}
     asked = any(line["event"] == "user_message" and agent_of(line) == MAIN for line in lines)
     main = [line for line in lines if agent_of(line) == MAIN]
-    said = [] if asked else [_Said("user", text) for text in _opening(main, "user")]
-    speaking, batch = _Said("assistant", ""), None
+    said = [] if asked else [Said("user", text) for text in _opening(main, "user")]
+    speaking, batch = Said("assistant", ""), None
     for step, line in enumerate(lines, 1):
         call = at.get(step)
         if line["event"] == "user_message" and agent_of(line) == MAIN:
             if "prompt" not in line:
                 raise EpisodicError(f"step {step}: what the user said is not in the log.")
-            said.append(_Said("user", as_text(line["prompt"])))
+            said.append(Said("user", line["prompt"]))
         elif call and not (call.tool is None and call.is_error):
             if call.tool is None or call.batch != batch:
                 text = "" if call.tool else _reply_text(call.result)
-                said.append(speaking := _Said("assistant", text))
+                said.append(speaking := Said("assistant", text))
             batch = call.batch
             if call.tool:
                 lack = None if call.restorable else call.gap
@@ -91,14 +81,14 @@ def _first_prompt(lines: list[Line]) -> Line:
     return prompt if isinstance(prompt, dict) else {"messages": prompt}
 
 
-def _opening(lines: list[Line], *roles: str) -> list[str]:
+def _opening(lines: list[Line], *roles: str) -> list[Any]:
     """What the first request gave the model, for a log with no events of its own for that."""
     prompt = _first_prompt(lines)
     given = prompt.get("messages") or prompt.get("input") or prompt.get("prompt")
     if not isinstance(given, list):
         return [given] if isinstance(given, str) and "user" in roles else []
     found = (pair for each in given if isinstance(each, dict) for pair in _by_role(each))
-    return [text_of(content) for role, content in found if role in roles and content]
+    return [content for role, content in found if role in roles and content]
 
 
 def _by_role(message: Message) -> list[tuple[Any, Any]]:
@@ -120,7 +110,7 @@ def _reply_text(reply: Any) -> str:
     if not isinstance(reply, dict):
         return "" if reply is None else as_text(reply)
     kind = reply.get("part_kind") or reply.get("type")
-    if kind not in (None, "message", *_TEXT_BLOCKS):
+    if kind not in (None, "message", *TEXT_BLOCKS):
         return ""
     if isinstance(reply.get("choices"), list):
         return _reply_text(reply["choices"][:1])
@@ -130,10 +120,10 @@ def _reply_text(reply: Any) -> str:
     return "" if "role" in reply else as_text(reply)
 
 
-def _openai(said: list[_Said]) -> list[Message]:
+def _openai(said: list[Said]) -> list[Message]:
     found: list[Message] = []
     for each in said:
-        found.append({"role": each.role, "content": each.text or None})
+        found.append({"role": each.role, "content": _content(each.content, Image.for_openai) or None})
         if each.calls:
             found[-1]["tool_calls"] = [
                 {
@@ -144,13 +134,13 @@ def _openai(said: list[_Said]) -> list[Message]:
                 for call in each.calls
             ]
         found += [
-            {"role": "tool", "tool_call_id": _id(call), "content": _result_text(call)}
+            {"role": "tool", "tool_call_id": _id(call), "content": as_text(_result(call))}
             for call in each.calls
         ]
     return found
 
 
-def _anthropic(said: list[_Said]) -> list[Message]:
+def _anthropic(said: list[Said]) -> list[Message]:
     found: list[Message] = []
 
     def add(role: str, block: Message) -> None:
@@ -159,14 +149,18 @@ def _anthropic(said: list[_Said]) -> list[Message]:
         found[-1]["content"].append(copy.deepcopy(block))
 
     for each in said:
-        if each.text.strip():  # it refuses blank text, and a last reply that ends in a space
-            text = each.text.rstrip() if each.role == "assistant" else each.text
+        said_content = _content(each.content, Image.for_anthropic)
+        if isinstance(said_content, list):
+            for block in said_content:
+                add(each.role, block)
+        elif said_content.strip():  # it refuses blank text, and a last reply that ends in a space
+            text = said_content.rstrip() if each.role == "assistant" else said_content
             add(each.role, {"type": "text", "text": text})
         for call in each.calls:
             use = {"type": "tool_use", "id": _id(call), "name": _name(call), "input": _input(call)}
             add("assistant", use)
         for call in each.calls:
-            content = call.result if _has_image(call.result) else _result_text(call)
+            content = _content(_result(call), Image.for_anthropic)
             result = {"type": "tool_result", "tool_use_id": _id(call), "content": content}
             add("user", result | ({"is_error": True} if call.is_error else {}))
     return found
@@ -186,21 +180,23 @@ def _input(call: Call) -> Message:
     return args if isinstance(args, dict) else {"input": args}
 
 
-def _result_text(call: Call) -> str:
-    if _has_image(call.result):  # OpenAI's tool messages hold only text
-        return "\n".join(block.get("text", "[image]") for block in call.result)
+def _result(call: Call) -> Any:
+    if call.was_cancelled:
+        return "Cancelled."
     if not call.is_error or call.result:
-        return as_text(call.result)
+        return call.result
     detail = detail_of(call.line)
     whole = detail.get("exception", detail).get("message") or call.line.get("message")
     return ": ".join(filter(None, (call.line.get("error_type"), whole))) or "Error"
 
 
-def _has_image(result: Any) -> bool:
-    blocks = result if isinstance(result, list) else []
-    images = [block for block in blocks if _is_block(block, "image") and "source" in block]
-    return bool(images) and all(_is_block(block, "text", "image") for block in blocks)
-
-
-def _is_block(value: Any, *kinds: str) -> bool:
-    return isinstance(value, dict) and value.get("type") in kinds
+def _content(value: Any, as_block: Callable[[Image], Message]) -> str | list[Message]:
+    """Text alone, or blocks if there is an image."""
+    parts = parts_of(value)
+    if all(isinstance(part, str) for part in parts):
+        return as_text(value)
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else as_block(part)
+        for part in parts
+        if part
+    ]

@@ -15,8 +15,9 @@ def find_cut(
     """Return the first live step and the cut in words, or None for the whole run."""
     for name, number in (("turn", turn), ("step", step)):
         whole = isinstance(number, Integral) and not isinstance(number, bool)
-        if number is not None and not (whole and number >= (name == "step")):
-            raise EpisodicError(f"{name}={number!r} is no {name}. Give its number.")
+        lowest = 1 if name == "step" else 0
+        if number is not None and not (whole and number >= lowest):
+            raise EpisodicError(f"{name}={number!r} is not a {name}. Give its number.")
     if step is not None:
         if turn is not None or phase is not None:
             raise EpisodicError("Give step= alone, or else turn=, phase= or both.")
@@ -44,7 +45,7 @@ def _start_of(turn: int, main: list[Line], phase: str | None) -> int:
     numbered = [event for event in main if event["turn"] is not None]
     chosen = [event for event in numbered if phase in (None, event["phase"])]
     if not chosen:
-        raise EpisodicError("The log tells no turns apart here. Cut with step= or phase=.")
+        raise EpisodicError("The log has no turn numbers here. Cut with step= or phase=.")
     opener = "llm_call" if any(e["event"] == "llm_call" for e in numbered) else "tool_call"
     starts: list[Line] = []
     reached, opened_in = -1, None
@@ -52,7 +53,7 @@ def _start_of(turn: int, main: list[Line], phase: str | None) -> int:
         if event["event"] not in _WORK:
             continue
         if event["event"] == opener:
-            # Some logs number the turns of each phase, or each attempt, afresh.
+            # Some logs number the turns of each phase, or each attempt, from the start.
             again = event["phase"] != opened_in and event["turn"] == reached
             if again or event["turn"] < reached:
                 reached = -1
@@ -72,6 +73,6 @@ def _start_of(turn: int, main: list[Line], phase: str | None) -> int:
     if turn != last + 1:
         raise EpisodicError(
             f"There is no turn {turn} in {plain(phase or 'the run')}, which goes from turn {first}"
-            f" to turn {last}. To carry on from its end, use turn={last + 1}."
+            f" to turn {last}. To continue from its end, use turn={last + 1}."
         )
     return int(worked[-1]["step"]) + 1

@@ -1,29 +1,28 @@
 """From a run of any format to a replay: masked, episodic lines, up to the cut."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.replay.calls import Line
 from episodic_analysis.replay.cuts import find_cut
-from episodic_analysis.replay.replay import Header, Replay
+from episodic_analysis.replay.replay import Replay
+from episodic_analysis.replay.saved import Header
 from episodic_analysis.replay.script import Pending
 from episodic_analysis.schema import FIELDS
+from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.masking import mask_value
 
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
-
 _LOGGED = [name for name, field in FIELDS.items() if field.kind not in ("internal", "text")]
-# These formats hold every word that a model said, so a response without any said none.
-_TRANSCRIPTS = ("claude-code", "claude-stream", "codex", "chat")
 
 
 def extract(
-    run: "Run", turn: int | None = None, phase: str | None = None, step: int | None = None
+    run: RunRows, turn: int | None = None, phase: str | None = None, step: int | None = None
 ) -> Replay:
     """Keep what came before the cut. Turns and phases end with the responses to their calls."""
     events: list[Line] = run.rows("events").to_pylist()
@@ -41,7 +40,7 @@ def extract(
     lines = {s: _line(events[s - 1], text, ids) for s, text in zip(wanted, texts, strict=True)}
     _pair(lines, calls)
     about = run.about
-    is_transcript = about["source"] in _TRANSCRIPTS
+    is_transcript = traits_of(about["source"]).has_all_replies
     # An archive without its key, or whose prompts have expired, holds none of a transcript's words.
     has_words = is_transcript and any("prompt" in text or "reply" in text for text in texts)
     _price(lines, run, has_words)
@@ -53,7 +52,10 @@ def extract(
             line |= {n: about[n] for n in run.log.labels if about[n] is not None} | line
 
     masked = {number: mask_value(line) for number, line in lines.items()}
+    inherited, absent_parent = _inherited(run, events)
     header = Header(
+        inherited=mask_value(inherited),
+        absent_parent=mask_value(absent_parent),
         cut=cut,
         cut_at=mask_value(cut_at),
         delegated=mask_value([ids[agent] for agent in _delegated(events, calls, is_transcript)]),
@@ -64,13 +66,36 @@ def extract(
     )
     log, own = run.log, {"run_id": mask_value(run.id)}
     kept = [masked[step] for step in steps] or [{"event": "run_start"} | own]
-    if _outlasts_its_total(events[:end]):
+    if _has_requests_after_total(events[:end]):
         kept.append({"event": "usage_total", "step_index": len(events) + 1} | own)
     return Replay(
         kept,
         header,
         lambda: (log.origin.root / name for name in log.files.file.to_pyarrow().to_pylist()),
     )
+
+
+def _inherited(run: RunRows, events: list[Line]) -> tuple[list[Line], str | None]:
+    """Return the history that a fork continues, and the id of any ancestor that is not loaded."""
+    origin, seen = run.log.origin, {run.id}
+    history: list[Line] = []
+    limit = math.inf
+    while start := next((e for e in events if e["forked_from"] and e["agent"] is None), None):
+        parent = start["forked_from"]
+        if parent in seen or start["ordinal"] is None:
+            break
+        seen.add(parent)
+        limit = min(limit, start["ordinal"])
+        events = origin.rows("events", parent).sort_by("step").to_pylist()
+        if not events:
+            return history, parent
+        main = [e for e in events if e["agent"] is None and e["ordinal"] is not None]
+        shared = [event for event in main if event["ordinal"] < limit]
+        texts = origin.texts(shared)
+        lines = {e["step"]: _line(e, text, {}) for e, text in zip(shared, texts, strict=True)}
+        _pair(lines, origin.rows("tool_calls", parent).to_pylist())
+        history = [*lines.values(), *history]
+    return history, None
 
 
 def _line(event: Line, text: dict[str, Any], ids: dict[str, str]) -> Line:
@@ -111,7 +136,7 @@ def _pair(lines: dict[int, Line], calls: list[Line]) -> None:
                     response.pop("ts", None)
 
 
-def _price(lines: dict[int, Line], run: "Run", has_words: bool) -> None:
+def _price(lines: dict[int, Line], run: RunRows, has_words: bool) -> None:
     """Prices depend on more than a line can say, such as fast mode or the user's own rates."""
     for request in run.rows("llm_calls").to_pylist():
         if line := lines.get(request["step"]):
@@ -123,7 +148,7 @@ def _price(lines: dict[int, Line], run: "Run", has_words: bool) -> None:
                 line.setdefault("reply", "")
 
 
-def _outlasts_its_total(events: list[Line]) -> bool:
+def _has_requests_after_total(events: list[Line]) -> bool:
     """Whether another file's requests, which the last total covers, are ordered after it.
 
     In one file they would count on top of it, unless an empty total follows them.

@@ -5,8 +5,8 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import parsed
 from episodic_analysis.text.arguments import args_hash
+from episodic_analysis.text.json_text import decode_json
 
 _LINES, _WIDTH, _COMPARED, _LEAD = 30, 160, 2000, 21
 
@@ -17,7 +17,7 @@ def names(ignore: Collection[str]) -> frozenset[str]:
 
 def arguments(args: Any) -> Any:
     """OpenAI's API gives arguments as JSON inside a string."""
-    return parsed(args) if isinstance(args, str) and args.startswith("{") else args
+    return decode_json(args) if isinstance(args, str) and args.startswith("{") else args
 
 
 def canonical(value: Any, ignore: Collection[str] = ()) -> Any:
@@ -43,7 +43,7 @@ def brief(value: Any) -> str:
 
 
 def contrast(one: Any, other: Any) -> tuple[str | None, str | None]:
-    """Two values as text, from shortly before where they part. None stays None.
+    """Two values as text, from shortly before their first difference. None stays None.
 
     >>> contrast({"n": 1, "path": "src/" * 20 + "a.py"}, {"n": 1, "path": "src/" * 20 + "b.py"})
     ('…/src/src/src/src/src/a.py"}', '…/src/src/src/src/src/b.py"}')
@@ -58,17 +58,19 @@ def contrast(one: Any, other: Any) -> tuple[str | None, str | None]:
 
 
 def difference(recorded: Any, given: Any) -> str:
-    """A short unified diff of two JSON values, from the first line at which they part."""
+    """A short unified diff of two JSON values, from their first difference."""
     old, new = _lines(recorded), _lines(given)
     same = _shared(old, new)
     part = slice(max(same - 3, 0), same + _COMPARED)
     diff = difflib.unified_diff(old[part], new[part], "recorded", "now", lineterm="")
     shown = [line for line in diff if not line.startswith("@@")]
-    return "\n".join(shown[:_LINES] + ["…"] * (len(shown) > _LINES))
+    if len(shown) > _LINES:
+        shown[_LINES:] = ["…"]
+    return "\n".join(shown)
 
 
 def _shared(one: Sequence[str], other: Sequence[str]) -> int:
-    """How long a start the two have in common."""
+    """The length of their common prefix."""
     differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
 

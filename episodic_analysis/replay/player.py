@@ -1,19 +1,21 @@
 """Stand-ins for an agent's tools and model: recorded before the cut, live after it."""
 
-import copy
-import functools
 from collections.abc import Callable, Collection
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.values import argument_binder, to_masked_json
-from episodic_analysis.recording.wrapping import Function, current_call, is_async, name_of
-from episodic_analysis.replay.calls import Call, detail_of
+from episodic_analysis.recording.values import argument_binder, to_json, to_masked_json
+from episodic_analysis.recording.wrapping import (
+    Function,
+    current_call,
+    is_async,
+    name_of,
+    same_kind,
+)
+from episodic_analysis.replay.calls import detail_of
 from episodic_analysis.replay.matching import arguments, names
-from episodic_analysis.replay.raising import recorded_error
+from episodic_analysis.replay.results import Restore, awaited_result_of, result_of
 from episodic_analysis.replay.script import Ignored, Script
-
-Restore = Callable[[Any], Any] | None
 
 
 class Player:
@@ -29,12 +31,13 @@ class Player:
         """Return the recorded result, or raise the recorded error. Past the cut, call `live`."""
         given = to_masked_json(arguments({} if args is None else args))
         if call := self._script.take(tool, given, self._ignore, restores=False):
-            return _outcome(call, None)
+            return result_of(call, None)
         if live is None:
             raise EpisodicError(
                 f"The recording is used up, and {tool} is past the cut. Give call() the real"
                 " thing as live=, or wrap it with player.tool()."
             )
+        self._script.require_unmasked(tool, to_json(args)[0])
         return live()
 
     def tool(
@@ -87,35 +90,20 @@ class Player:
     def _wrapped(
         self, function: Function, tool: str | None, ignore: Ignored, restore: Restore
     ) -> Function:
-        bind = argument_binder(function, ignore or ())
+        bind, bind_all = argument_binder(function, ignore or ()), argument_binder(function)
+        declared_async = is_async(function)
 
-        def take(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        def play(*args: Any, **kwargs: Any) -> Any:
             given = None if ignore is None else to_masked_json(bind(args, kwargs))
             call = self._script.take(tool, given, ignore, restores=restore is not None)
-            if call and tool is None and (recording := current_call.get()):
+            if call is None:
+                if tool is not None:
+                    self._script.require_unmasked(tool, to_json(bind_all(args, kwargs))[0])
+                return function(*args, **kwargs)
+            if tool is None and (recording := current_call.get()):
                 recording.replayed = True
-            return call
+            if declared_async or detail_of(call.line).get("awaited"):
+                return awaited_result_of(call, restore)
+            return result_of(call, restore)
 
-        async def later(call: Call) -> Any:
-            return _outcome(call, restore)
-
-        def calling(*args: Any, **kwargs: Any) -> Any:
-            call = take(args, kwargs)
-            if call and detail_of(call.line).get("awaited"):
-                return later(call)
-            return _outcome(call, restore) if call else function(*args, **kwargs)
-
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            call = take(args, kwargs)
-            return _outcome(call, restore) if call else await function(*args, **kwargs)
-
-        wrapper = awaiting if is_async(function) else calling
-        return cast(Function, functools.wraps(function)(wrapper))
-
-
-def _outcome(call: Call, restore: Restore) -> Any:
-    """Each caller gets a copy, which it may change."""
-    if call.is_error:
-        raise recorded_error(copy.deepcopy(call.line))
-    result = copy.deepcopy(call.result)
-    return restore(result) if restore else result
+        return same_kind(function, play)

@@ -1,44 +1,20 @@
 """A run's recording up to a cut: to look at, to save, and to play."""
 
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
-
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.files import replacing
-from episodic_analysis.replay import conversation
+from episodic_analysis.paths import local_path
+from episodic_analysis.replay import conversation, saved
 from episodic_analysis.replay.calls import MAIN, Call, Line, calls_in
 from episodic_analysis.replay.player import Player
-from episodic_analysis.replay.script import Pending, Script
-
-FORMAT = 1
-
-
-class Header(msgspec.Struct):
-    """What a saved replay's first line holds under `replay`."""
-
-    format: int = FORMAT
-    cut: int | None = None
-    cut_at: str | None = None
-    delegated: list[str] = []  # subagents that a tool ran
-    pending: list[Pending] = []
-
-
-class _Checked(msgspec.Struct):
-    """The fields that playing relies on, in a file that someone may have edited."""
-
-    event: str
-    run_id: str
-    parent_run_id: str | msgspec.UnsetType = msgspec.UNSET
-    call_id: str | msgspec.UnsetType = msgspec.UNSET
-    tool: str | msgspec.UnsetType = msgspec.UNSET
-    args_hash: str | msgspec.UnsetType = msgspec.UNSET
-    phase: str | None = None
-    turn: int | None = None
+from episodic_analysis.replay.saved import Header
+from episodic_analysis.replay.script import Script
+from episodic_analysis.text.masking import MASK
 
 
 class Replay:
@@ -103,7 +79,16 @@ class Replay:
             agents = {agent}
         else:
             raise EpisodicError(f"There is no agent {agent!r}. Choose from: {self.agents}.")
-        calls = self._calls(allow_truncated)
+        calls = _playable(self.calls, allow_truncated)
+        if self.cut is not None:
+            masked = [c for c in calls if c.agent in agents and not c.nested and c.is_masked]
+            if masked:
+                warnings.warn(
+                    f"The result at {masked[0].place} has {MASK} in place of a secret. A live tool"
+                    f" that is given {MASK} is not run. Cut earlier, or put the value back with"
+                    " restore=.",
+                    stacklevel=2,
+                )
         script = Script(calls, agents, self._header.pending, self.cut is not None, ordered)
         return Player(script, ignore)
 
@@ -114,80 +99,40 @@ class Replay:
 
         Anthropic's API takes `system_prompt` apart from the messages.
         """
-        calls = [c for c in self._calls(allow_truncated) if c.agent == MAIN and not c.nested]
-        return conversation.messages(self._lines, calls, shape)
+        parts = [(self._header.inherited, calls_in(self._header.inherited))]
+        parts.append((self._lines, list(self.calls)))
+        said = [
+            message
+            for lines, calls in parts
+            for message in conversation.read(lines, _playable(calls, allow_truncated))
+        ]
+        return conversation.write(said, self.system_prompt, shape)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an episodic log that only its owner can read. It may replace only a replay."""
-        target = Path(path).expanduser()
-        # The header leads, as `load` knows a replay by its first bytes, and a prompt can be long.
-        lines = [{"replay": self._header} | self._lines[0], *self._lines[1:]]
-        try:
-            if target.exists():
-                self._require_replaceable(target)
-            target.resolve().parent.mkdir(parents=True, exist_ok=True)
-            with replacing(target.resolve()) as file:
-                file.write(msgspec.json.Encoder().encode_lines(lines))
-        except OSError as error:
-            raise EpisodicError(f"Can't save the replay as {target}: {error.strerror}.") from None
+        target = local_path(path)
+        saved.write(target, self._lines, self._header, self._sources())
         return target
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Replay":
         """Read a file that `save` wrote."""
-        try:
-            data = Path(path).expanduser().read_bytes()
-        except OSError as error:
-            raise EpisodicError(f"Can't read the replay {path}: {error.strerror}.") from None
-        header, lines = _header_in(data.partition(b"\n")[0]), []
-        if header is None:
-            raise EpisodicError(
-                f"{path} is not a saved replay. Make one with ea.load(...).run(...).replay()."
-            )
-        if header.get("format") != FORMAT:
-            raise EpisodicError(
-                f"{path} is in replay format {header.get('format')!r}, and this version reads"
-                f" format {FORMAT}. Upgrade episodic-analysis."
-            )
-        for number, raw in enumerate(data.rstrip().splitlines(), 1):
-            try:
-                lines.append(msgspec.json.decode(raw, type=Line))
-                msgspec.convert(lines[-1], _Checked)
-                if number == 1:
-                    checked = msgspec.convert(lines[0].pop("replay"), Header)
-            except (ValueError, RecursionError) as error:
-                raise EpisodicError(f"{path}:{number}: {error}") from None
-        return cls(lines, checked)
-
-    def _require_replaceable(self, target: Path) -> None:
-        if any(source.exists() and source.samefile(target) for source in self._sources()):
-            raise EpisodicError(f"{target} is one of the log's own files. Choose another name.")
-        if target.is_file():
-            with target.open("rb") as file:
-                if not (first := file.readline()) or _header_in(first) is not None:
-                    return
-        raise EpisodicError(f"{target} exists, and is not a saved replay. Choose another name.")
-
-    def _calls(self, allow_truncated: bool) -> list[Call]:
-        return [replace(c, gap=None) if allow_truncated and c.partial else c for c in self.calls]
+        return cls(*saved.read(local_path(path)))
 
     def _main(self) -> list[Line]:
         return [line for line in self._lines if "parent_run_id" not in line]
 
     def __repr__(self) -> str:
-        from episodic_analysis.replay.contents import contents
+        # Imported here, so that playing a saved replay needs no dataframe library.
+        from episodic_analysis.replay.summary import summary
 
-        return repr(contents(self, self._header, self._main()))
+        return repr(summary(self.run_id, self.calls, self._header, self._main()))
 
     def _repr_html_(self) -> str:
-        from episodic_analysis.replay.contents import as_html, contents
+        from episodic_analysis.replay.summary import as_html, summary
 
-        return as_html(contents(self, self._header, self._main()))
+        return as_html(summary(self.run_id, self.calls, self._header, self._main()))
 
 
-def _header_in(raw: bytes) -> Line | None:
-    try:
-        header = msgspec.json.decode(raw, type=Line).get("replay")
-    except (ValueError, RecursionError):
-        return None
-    return header if isinstance(header, dict) and "format" in header else None
+def _playable(calls: Iterable[Call], allow_truncated: bool) -> list[Call]:
+    return [replace(c, gap=None) if allow_truncated and c.partial else c for c in calls]

@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 import msgspec
 
 from episodic_analysis.exceptions import ReplayMismatch
-from episodic_analysis.replay.calls import Call
+from episodic_analysis.replay.calls import Call, has_mask
 from episodic_analysis.replay.matching import arguments, brief, canonical, difference, key_of
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.controls import printable
+from episodic_analysis.text.masking import MASK
 
 # None stands for arguments that aren't compared.
 Ignored = frozenset[str] | None
@@ -48,12 +49,12 @@ class Script:
         self._played: set[int] = set()
         self._queues: dict[tuple[str | None, Ignored], Queues] = {}
         self.mismatch: ReplayMismatch | None = None
-        self._line_up(models=False)
+        self._queue_calls(models=False)
 
     def expect_model(self) -> None:
         """Model requests are part of the script only for a caller who plays them."""
         with self._lock:
-            self._line_up(models=True)
+            self._queue_calls(models=True)
 
     def take(self, tool: str | None, args: Any, ignore: Ignored, restores: bool) -> Call | None:
         """Return the recorded call, or None if this one is to run live."""
@@ -80,6 +81,15 @@ class Script:
                         return None
             self._reject(tool, args, ignore, due, matches)
 
+    def require_unmasked(self, tool: str, args: Any) -> None:
+        """A live tool would act on `[masked]` as if it were the secret, and might store it."""
+        if has_mask(args) and (call := next((c for c in self._calls if c.is_masked), None)):
+            self._fail(
+                call,
+                f"this result has {MASK} in place of a secret, and the agent passed {MASK} to"
+                f" {tool}, which was not run. Cut earlier, or put the value back with restore=.",
+            )
+
     def require_no_mismatch(self) -> None:
         if self.mismatch:
             raise ReplayMismatch(str(self.mismatch), self.mismatch.step)
@@ -92,7 +102,7 @@ class Script:
                 text = f"{due[0].place}: {text} Recorded calls left: {self._left}."
                 raise ReplayMismatch(printable(text), due[0].step)
 
-    def _line_up(self, models: bool) -> None:
+    def _queue_calls(self, models: bool) -> None:
         self._waiting: dict[str, deque[Call]] = defaultdict(deque)
         for call in self._calls:
             if (models or call.tool is not None) and call.step not in self._played:

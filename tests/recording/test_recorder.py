@@ -348,3 +348,23 @@ def test_an_input_that_leaves_out_the_cache_never_goes_negative(recorder):
         episode.model(lambda: {"usage": {"input_tokens": 5, "cache_read_tokens": 900}})()
     (line,) = lines(recorder, "llm_call")
     assert (line["input_tokens"], line["cache_read_tokens"]) == (5, 900)
+
+
+def test_every_argument_of_a_run_is_a_label_and_prose_is_private(recorder):
+    labels = {"task_id": "T7", "session_id": "S8", "type": "bugfix", "team": "core payments"}
+    prose = {"task": "Refund Jane", "message": "Call Jane", "note": "Jane was billed once too often"}
+    with recorder.run("r1", level="debug", event="push", **labels, **prose) as episode:
+        episode.set_outcome(False)
+    log = ea.load(recorder.folder)
+    (row,) = log.runs.to_pyarrow().to_pylist()
+    assert row.items() >= (labels | {"label_level": "debug", "label_event": "push"}).items()
+    assert "Jane" not in str(lines(recorder))
+    assert detail(recorder)[1] == {"detail": prose}
+
+
+def test_a_url_is_refused_wherever_a_path_is_taken(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (ea.Recorder, ea.Replay.load, ea.sample().run("BILL-482").replay(turn=2).save):
+        with pytest.raises(ea.EpisodicError, match="is a URL"):
+            use("s3://bucket/logs")
+    assert not list(tmp_path.iterdir())

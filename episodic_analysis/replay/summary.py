@@ -1,8 +1,7 @@
 """What a replay holds and what it lacks, for display."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-import msgspec
 import pandas as pd
 
 from episodic_analysis.display import markup
@@ -12,10 +11,8 @@ from episodic_analysis.display.words import count, listing, plural
 from episodic_analysis.replay.calls import MAIN, Call, Line
 from episodic_analysis.replay.conversation import holds_the_task
 from episodic_analysis.replay.matching import brief
+from episodic_analysis.replay.saved import Header
 from episodic_analysis.text.masking import MASK
-
-if TYPE_CHECKING:
-    from episodic_analysis.replay.replay import Header, Replay
 
 _WHAT_TO_LOG = (
     "To replay a run, log `args` and `result` on each tool call, and `reply` on each model request."
@@ -23,37 +20,45 @@ _WHAT_TO_LOG = (
 )
 
 
-def contents(replay: "Replay", header: "Header", main: list[Line]) -> Report:
+def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]) -> Report:
     """The table lists the tool calls that can't be replayed or, if all can, every one."""
     delegated = set(header.delegated)
-    played = [call for call in replay.calls if call.agent not in delegated and not call.nested]
+    played = [call for call in calls if call.agent not in delegated and not call.nested]
     tools = [call for call in played if call.tool is not None]
     replies = [call for call in played if call.tool is None]
-    gaps, unsaid = ([call for call in calls if call.gap] for calls in (tools, replies))
+    gaps = [call for call in tools if call.gap]
+    missing_replies = [call for call in replies if call.gap]
     held = f"{plural(len(tools), 'tool call')} and {_replies(len(replies))}"
     if gaps and len(gaps) == len(tools) and not any(c.restorable or c.partial for c in gaps):
         headline = f"An outline of {plural(len(tools), 'tool call')}: none can be replayed."
     elif gaps:
         headline = f"{held}. {count(len(gaps))} of the calls can't be replayed."
-    elif unsaid:
+    elif missing_replies:
         headline = f"{held}. Every tool call can be replayed, but not every reply."
     elif played:
         headline = f"{held}. All can be replayed."
     else:
         headline = "It holds no tool call or model request, so there is nothing to replay."
 
-    notes = [f"Live from step {replay.cut}." if replay.cut else "Nothing runs live."]
-    for gap in dict.fromkeys(call.gap for call in unsaid):
-        notes.append(f"The model at {_steps([c for c in unsaid if c.gap == gap])}: {gap}.")
+    notes = [f"Live from step {header.cut}." if header.cut else "Nothing runs live."]
+    for gap in dict.fromkeys(call.gap for call in missing_replies):
+        notes.append(f"The model at {_steps([c for c in missing_replies if c.gap == gap])}: {gap}.")
     if any(call.partial for call in gaps):
         notes.append("To use truncated results as they were logged, pass allow_truncated=True.")
     if any(not call.restorable and not call.partial for call in gaps):
         notes.append(_WHAT_TO_LOG)
-    if blind := [call for call in tools if not call.gap and call.args is None]:
-        notes.append(f"No arguments were logged at {_steps(blind)}, so any will match.")
-    if masked := [c for c in played if MASK.encode() in msgspec.json.encode(c.result)]:
+    if unchecked := [call for call in tools if not call.gap and call.args is None]:
+        notes.append(f"No arguments were logged at {_steps(unchecked)}, so any will match.")
+    if masked := [call for call in played if call.is_masked]:
         notes.append(f"What is returned at {_steps(masked)} has {MASK} in place of a secret.")
-    if theirs := [call for call in replay.calls if call.agent in delegated and call.tool]:
+        if header.cut:
+            headline += f" The agent gets {MASK} for a secret, and can't pass that to a live tool."
+    if header.absent_parent:
+        notes.append(
+            f"This run continues run {header.absent_parent}, whose log was not loaded, so"
+            " messages() lacks that part."
+        )
+    if theirs := [call for call in calls if call.agent in delegated and call.tool]:
         lacking = [call for call in theirs if call.gap]
         lacks = f" They can't be replayed at {_steps(lacking)}." if lacking else ""
         notes.append(
@@ -68,9 +73,9 @@ def contents(replay: "Replay", header: "Header", main: list[Line]) -> Report:
             f"The cut splits a turn: {plural(len(header.pending), 'call')} of it run live."
         )
 
-    extent = f"up to {header.cut_at}" if replay.cut else "whole"
+    extent = f"up to {header.cut_at}" if header.cut else "whole"
     table = pd.DataFrame([_row(call) for call in gaps or tools])
-    return Report(f"Replay of run {replay.run_id}, {extent}", table, headline, notes)
+    return Report(f"Replay of run {run_id}, {extent}", table, headline, notes)
 
 
 def as_html(report: Report) -> str:
@@ -100,4 +105,5 @@ def _replies(number: int) -> str:
 
 
 def _steps(calls: list[Call]) -> str:
-    return f"step{'s' * (len(calls) > 1)} {listing(call.step for call in calls)}"
+    noun = "steps" if len(calls) > 1 else "step"
+    return f"{noun} {listing(call.step for call in calls)}"

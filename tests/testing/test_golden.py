@@ -124,7 +124,7 @@ def test_from_the_command_line(tmp_path):
     )
 
     def run(*options):
-        command = [sys.executable, "-Bm", "pytest", "-p", "episodic_analysis.replay.plugin"]
+        command = [sys.executable, "-Bm", "pytest", "-p", "episodic_analysis.testing.plugin"]
         alone = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         done = subprocess.run(
             [*command, *options], cwd=tmp_path, env=alone, capture_output=True, text=True

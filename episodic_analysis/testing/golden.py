@@ -1,4 +1,4 @@
-"""A good run as a regression test: record it once, then hold the agent to it."""
+"""A good run as a regression test: record it once, then check the agent against it."""
 
 import tempfile
 from collections.abc import Collection, Iterator
@@ -12,8 +12,9 @@ from episodic_analysis.recording.recorder import Recorder
 from episodic_analysis.recording.values import to_masked_json
 from episodic_analysis.recording.wrapping import Function
 from episodic_analysis.replay.matching import canonical, difference, names
-from episodic_analysis.replay.player import Player, Restore
+from episodic_analysis.replay.player import Player
 from episodic_analysis.replay.replay import Replay
+from episodic_analysis.replay.results import Restore
 
 
 class GoldenRun:

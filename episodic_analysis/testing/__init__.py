@@ -1,0 +1,1 @@
+"""Golden runs: the pytest fixture that holds an agent to a recording."""

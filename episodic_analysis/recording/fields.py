@@ -11,7 +11,7 @@ from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
 from episodic_analysis.text.masking import mask_value
-from episodic_analysis.text.messages import telling_line
+from episodic_analysis.text.messages import key_error_line
 
 Fields = dict[str, Any]
 
@@ -113,7 +113,7 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
     elif name == "detail":
         _rest(detail).update(plain if isinstance(plain, dict) else {"value": plain})
     elif name in ("message", "error") and isinstance(plain, str):
-        skeleton[name] = telling_line(plain)[:_SHORT]
+        skeleton[name] = key_error_line(plain)[:_SHORT]
         if skeleton[name] != plain:
             _rest(detail)["message"] = plain
     elif key not in _RESERVED and (key in _PUBLIC or _is_short(plain)):
@@ -129,7 +129,7 @@ def _place_exception(event: str, error: BaseException, skeleton: Fields, detail:
     if event.startswith("tool_"):
         skeleton["is_error"] = True
     skeleton["error_type"] = type(error).__name__
-    skeleton["message"] = telling_line(described["message"])[:_SHORT] or type(error).__name__
+    skeleton["message"] = key_error_line(described["message"])[:_SHORT] or type(error).__name__
     status = getattr(error, "status_code", None)
     if type(status) is int:
         skeleton["http_status"] = status

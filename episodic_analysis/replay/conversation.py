@@ -123,7 +123,9 @@ def _reply_text(reply: Any) -> str:
 def _openai(said: list[Said]) -> list[Message]:
     found: list[Message] = []
     for each in said:
-        found.append({"role": each.role, "content": _content(each.content, Image.for_openai) or None})
+        found.append(
+            {"role": each.role, "content": _content(each.content, Image.for_openai) or None}
+        )
         if each.calls:
             found[-1]["tool_calls"] = [
                 {

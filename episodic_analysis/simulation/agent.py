@@ -1,4 +1,4 @@
-"""How the simulated agent works through a ticket, and how each story bends that."""
+"""How the simulated agent works through a ticket, and how each story changes that."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +19,7 @@ class Agent:
     ticket: str
     function: str
     story: Story | None
-    stuck_in: str | None  # the phase in which it reads on until the money runs out
+    stuck_in: str | None  # the phase in which it keeps reading until the money runs out
     flawed: bool  # its change never passes the tests
     extra_reads: int
     flags: dict[str, bool] = field(init=False)
@@ -46,20 +46,21 @@ class Agent:
         text = f"{self.function} rounds twice."
         self.session.use("Start from the ticket.", "read_ticket", {"id": self.ticket}, text)
         self._search(self.function)
-        self._wander("refine")
+        self._read_until_stopped("refine")
 
     def execute(self) -> None:
         session = self.session
         self._search(f"import {self.function}")
-        reads = (
-            session.random.randint(1, 2) + self.extra_reads + 30 * (self.story == "long_success")
-        )
+        reads = session.random.randint(1, 2) + self.extra_reads
+        if self.story == "long_success":
+            reads += 30
         # With this many, the edit that sets the flag falls on turn 14.
         for number in range(7 if self.story == "forced_draft" else reads):
             self._read(f"src/shared/part{number}.ts" if number else self.path)
-        self._wander("execute")
-        for _ in range(12 * (self.story == "loop")):
-            self._search("legacyRounding", found="No matches.")
+        self._read_until_stopped("execute")
+        if self.story == "loop":
+            for _ in range(12):
+                self._search("legacyRounding", found="No matches.")
         self._edit("round once")
 
     def validate(self) -> None:
@@ -107,7 +108,7 @@ class Agent:
     def learn(self) -> None:
         self.session.think("Note what helped.", f"Round once, in {self.function}.")
 
-    def _wander(self, phase: str) -> None:
+    def _read_until_stopped(self, phase: str) -> None:
         part = 0
         while self.stuck_in == phase:
             part, self.session.compact_at = part + 1, 160_000

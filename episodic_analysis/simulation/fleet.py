@@ -43,7 +43,7 @@ def simulate(folder: Path, fleet: Fleet) -> list[Planted]:
         day = datetime.fromtimestamp(clock.now, UTC).date()
         fails = story == "crash" or (story == "forced_draft" and number != draft)
         planted += _run(recorder, clock, fleet, random, run_id, number, story, fails)
-        _file(log_path(folder, run_id), story, f"{day}.jsonl" if fleet.file_per == "day" else None)
+        _store(log_path(folder, run_id), story, f"{day}.jsonl" if fleet.file_per == "day" else None)
     if recorder.faults:
         raise EpisodicError(f"Could not write all of the simulated fleet to {folder}.")
     return planted
@@ -67,7 +67,7 @@ def _run(
     elif "ceilings" in fleet.stories and number % 23 == 9 and not story:
         ticket = list(_STUCK)[number % len(_STUCK)]
     changed = "prompt_change" in fleet.stories and number >= fleet.runs / 2
-    flawed = random.random() < 0.12 * difficulty + 0.26 * changed
+    flawed = random.random() < 0.12 * difficulty + (0.26 if changed else 0)
     on_opus = random.random() < 0.15
     with recorder.run(run_id, ticket, prompt_version="v42" if changed else "v41") as episode:
         session = Session(
@@ -89,8 +89,8 @@ def _run(
     return session.planted + ([Planted(story, run_id)] if story else [])
 
 
-def _file(path: Path, story: Story | None, day_file: str | None) -> None:
-    """Do to a run's log what a crash or a bad disk does, and move it to its day's file."""
+def _store(path: Path, story: Story | None, day_file: str | None) -> None:
+    """Damage a run's log as a crash or a bad disk would, and move it to its day's file."""
     lines = path.read_bytes().splitlines(keepends=True)
     last_call = max((n for n, line in enumerate(lines) if b'"tool_call"' in line), default=1)
     if story == "crash":

@@ -136,7 +136,8 @@ class Session:
                 message = kind.message.format(n=self.random.randint(1, 64))
                 outcome = {"is_error": True, "error_type": kind.error_type, "message": message}
                 outcome["level"] = "ERROR" if attempt == 3 else "WARN"
-                duration_ms += 10_000 * (kind.error_type == "TimeoutError")
+                if kind.error_type == "TimeoutError":
+                    duration_ms += 10_000
             elif fails:
                 outcome |= {"is_error": True, "error_type": "AssertionError", "message": fails}
             self.clock.now += duration_ms / 1000

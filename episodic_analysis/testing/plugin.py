@@ -31,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def golden_run(
     request: pytest.FixtureRequest,
 ) -> Callable[..., AbstractContextManager["GoldenRun"]]:
-    """`with golden_run(path) as run:` checks an agent against a recording beside the test's file."""
+    """`with golden_run(path) as run:` checks an agent against a recording next to the test."""
     from episodic_analysis.testing.golden import recorded, replayed
 
     option = request.config.getoption

@@ -41,9 +41,9 @@ def test_concurrent_phases_keep_their_own_costs_and_turns(recorder):
 
 
 def test_a_plain_thread_is_in_the_open_phase(recorder):
-    with recorder.run("r") as episode, episode.phase("outer"), episode.phase("inner"):
-        with ThreadPoolExecutor() as pool:
-            pool.submit(episode.llm_call, model="m", cost_usd=1)
+    pool = ThreadPoolExecutor()
+    with recorder.run("r") as episode, episode.phase("outer"), episode.phase("inner"), pool:
+        pool.submit(episode.llm_call, model="m", cost_usd=1)
     assert costs_by_phase(recorder) == {1: "inner"}
 
 

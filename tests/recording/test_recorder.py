@@ -352,7 +352,11 @@ def test_an_input_that_leaves_out_the_cache_never_goes_negative(recorder):
 
 def test_every_argument_of_a_run_is_a_label_and_prose_is_private(recorder):
     labels = {"task_id": "T7", "session_id": "S8", "type": "bugfix", "team": "core payments"}
-    prose = {"task": "Refund Jane", "message": "Call Jane", "note": "Jane was billed once too often"}
+    prose = {
+        "task": "Refund Jane",
+        "message": "Call Jane",
+        "note": "Jane was billed once too often",
+    }
     with recorder.run("r1", level="debug", event="push", **labels, **prose) as episode:
         episode.set_outcome(False)
     log = ea.load(recorder.folder)

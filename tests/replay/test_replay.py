@@ -74,8 +74,8 @@ def test_cuts_and_that_they_are_saved(run, tmp_path, cut, step, kept):
     [
         ({"turn": 5}, "no turn 5 in the run, which goes from turn 1 to turn 3.*turn=4"),
         ({"step": 12}, "ends at step 10"),
-        ({"step": 0}, "is no step"),
-        ({"turn": "2"}, "is no turn"),
+        ({"step": 0}, "is not a step"),
+        ({"turn": "2"}, "is not a turn"),
         ({"phase": "review"}, "has plan and execute"),
         ({"phase": "plan", "turn": 3}, "no turn 3 in plan"),
         ({"step": 1, "turn": 1}, "step= alone"),
@@ -153,7 +153,7 @@ def test_an_outline_says_what_to_log(tmp_path):
 
 
 def test_a_success_whose_detail_was_dropped(tmp_path):
-    with ea.Recorder(tmp_path, sample_successes=0).run("r1") as episode:
+    with ea.Recorder(tmp_path, sample_successes=0, keep_days=0).run("r1") as episode:
         episode.tool_call("read", {"path": "a"}, error="busy")
         episode.tool_call("read", {"path": "a"}, result="text")
     gaps = ea.load(tmp_path).run("r1").replay().gaps

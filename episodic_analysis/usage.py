@@ -17,6 +17,8 @@ from episodic_analysis.usage_fields import (
 
 # A gap that starts with this affects only our estimate, so a logged cost closes it.
 USAGE_GAP = "usage field "
+# The gap of counts that add up several requests, when the sum is large enough to affect a price.
+SUMMED_GAP = "only a sum of requests was logged"
 
 _MAX_COUNT = 10**12
 _MAX_DEPTH = 4

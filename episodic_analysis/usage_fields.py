@@ -55,11 +55,13 @@ _SPELLINGS = {
 }
 # Fields that cost nothing, or that only divide a count whose parts have one price.
 _NO_EFFECT = re.compile(
-    r"""cost.+ | .*(time|duration|latency|persecond|ms|limit|window) | max.* | requests | toolcalls
+    r"""cost.+ | .+cost | .*(time|duration|latency|persecond|ms|limit|window)
+    | max.* | requests | toolcalls
     | .*(predictiontokens|webfetchrequests|nocachetokens|cachemisstokens|toolsearchrequests)
     | .*text(prompt|read|cache|tool)?(tokens|tokencount)? | outputtokendetails(priority|flex)
     | (input|prompt|cache|tooluse).*(image|video|document)(read|tool)?(tokens|tokencount)?
-    | (image|video|document)(prompt|cache)tokens | inputtooltokens | tooluseprompttokens
+    | (image|video|document)(prompt|cache)tokens | inputtooltokens | tooluse(prompt)?tokens
+    | systeminstructiontokens | messageiterations
     | requestusageentries.* | billableprompt.*""",
     re.VERBOSE,
 )
@@ -69,7 +71,7 @@ NAMESPACES = (
     *("ai.usage.", "anthropic.usage."),
 )
 # Objects inside a usage that repeat or extend it.
-_INNER = ("details.", "extra.", "raw.")
+_INNER = ("details.", "extra.", "raw.", "experimental.")
 
 
 class Meaning(NamedTuple):

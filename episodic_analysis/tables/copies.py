@@ -1,43 +1,146 @@
-"""Count once what a log says twice: repeated lines, copied history, and spans' usage."""
+"""Count once what a log says twice: repeated lines, copied history, and records of one request."""
 
 import numpy as np
+import pyarrow as pa
 
-from episodic_analysis.columnar import Groups, Rows, changes, spread
+from episodic_analysis.columnar import Groups, Rows, changes, spread, total
+from episodic_analysis.readers.parsed import _hashes as uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
+from episodic_analysis.tables.span_tree import without_spans
+
+__all__ = ["shared_ids", "without_copies", "without_spans"]
 
 _LARGEST_WINS = (*TOKENS, "cache_write_1h_tokens", "web_searches", "identity")
 # These describe the record, where the others describe the event.
-_OWN = ("agent", "parent_run_id", "untimed", "step_index")
+_OWN = ("agent", "agent_type", "parent_run_id", "untimed", "copied", "step_index")
+_MIN_RANDOM_ID = 16  # a shorter id, such as a gateway's `chatcmpl-1`, can recur
 
 
 def without_copies(events: Rows) -> tuple[Rows, np.ndarray]:
-    """Return the events that stand, in order, and the rows of those that were copies."""
-    if "uid" not in events:
-        return events, np.array([], int)
-    uid = events["uid"].fill_null(0).to_numpy()
-    ordered = np.sort(uid[uid != 0])
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return events, repeated
-    rows = np.flatnonzero(repeated.take(np.searchsorted(repeated, uid), mode="clip") == uid)
-    kind, run, time = events.codes("event"), events.codes("run_id"), events.numbers("ts")
-    runs = Groups(changes(run))
-    seniority = np.lexsort((
-        events.ranks("run_id")[runs.starts], runs.reduce(np.fmax, time), runs.reduce(np.fmin, time),
-    )).argsort()[runs.ids]  # fmt: skip
-    rows = rows[np.lexsort((events.has("agent")[rows], seniority[rows], time[rows]))]
+    """Return the events that remain, in order, and the rows of those that repeated a uid."""
     keep = np.ones(len(events), bool)
+    if "uid" in events:
+        _merge_equal_uids(events, keep)
+    copies = np.flatnonzero(~keep)
+    events = without_spans(events.take(np.flatnonzero(keep)))
+    if "response_id" in events:
+        keep = np.ones(len(events), bool)
+        _merge_equal_responses(events, keep)
+        events = events.take(np.flatnonzero(keep))
+    return events, copies
 
+
+def shared_ids(events: Rows) -> pa.Table:
+    """List the ids that can make two runs share an event. Such runs are derived together."""
+    copied = np.flatnonzero((events.numbers("identity") == Identity.LOG) & events.has("uid"))
+    requests = np.flatnonzero(events.has("response_id"))
+    ids = [events["uid"].take(copied), uid_hashes(events["response_id"].take(requests).to_pylist())]
+    runs = events["run_id"].take(np.append(copied, requests))
+    return pa.table({"run_id": runs, "uid": pa.concat_arrays(ids)})
+
+
+def _merge_equal_uids(events: Rows, keep: np.ndarray) -> None:
+    uid = events["uid"].fill_null(0).to_numpy()
+    if not len(rows := _repeated(uid)):
+        return
+    rows = _oldest_first(events, rows)
+    kind, identity = events.codes("event"), events.numbers("identity")
     # A line that one file holds twice happened twice, so its nth only matches another file's nth.
-    nth = np.zeros(len(events), int)
-    lines = _grouped(
-        rows[events.numbers("identity")[rows] == Identity.FILES], uid, kind, events.codes("file")
-    )
-    nth[lines[0]] = lines[1].position()
-    _merge(events, keep, *_grouped(rows, uid, kind, run, nth))
+    lines, equal = _grouped(rows[identity[rows] == Identity.FILES], uid, kind, events.codes("file"))
+    nth = spread(equal.position(), lines, len(events), 0)
+    variant = _variants(events, rows, uid)
+    _merge(events, keep, *_grouped(rows, uid, kind, events.codes("run_id"), nth, variant))
     shared = rows[keep[rows] & (events.numbers("identity")[rows] == Identity.LOG)]
     _merge(events, keep, *_grouped(shared, uid, kind))
-    return events.take(np.flatnonzero(keep)), np.flatnonzero(~keep)
+
+
+def _variants(events: Rows, rows: np.ndarray, uid: np.ndarray) -> np.ndarray:
+    """Tell apart the events to which a gateway gave one id, by their input count or arguments."""
+    identity = events.numbers("identity")[rows]
+    unique_ids = uid[rows[identity == Identity.LOG]]
+    rows = np.sort(rows[identity != Identity.LOG])
+    rows = rows[~np.isin(uid[rows], unique_ids)]
+    records = events.take(rows)
+    context = np.nansum([records.numbers(name) for name in TOKENS[:3]], axis=0)
+    variant = np.where(records.is_in("event", "llm_call"), context, records.codes("args_hash") + 1)
+    # A record that has neither joins the next one that does.
+    keys = uid[rows], records.codes("event"), records.codes("run_id")
+    order, equal = _grouped(np.arange(len(rows))[::-1], *keys)
+    filled = equal.fill(np.where(variant > 0, variant, np.nan)[order])
+    return spread(np.nan_to_num(filled), rows[order], len(events), 0)
+
+
+def _merge_equal_responses(events: Rows, keep: np.ndarray) -> None:
+    """Merge the records of one response, from any span, file or format."""
+    calls = events.is_in("event", "llm_call")
+    # Where a format has no `response_id`, a request's uid may be that id.
+    response = np.where(calls, events["uid"].fill_null(0).to_numpy(), 0)
+    named = np.flatnonzero(calls & events.has("response_id"))
+    ids = events["response_id"].take(named).to_pylist()
+    response[named] = uid_hashes(ids).fill_null(0).to_numpy()
+    rows = _repeated(response)
+    if not len(rows := rows[np.isin(response[rows], response[named])]):
+        return
+    # The first record stays, and text is read from its line. So a transcript goes before a span,
+    # and a span with text before one without.
+    rows = _oldest_first(events, rows)
+    rows = rows[np.lexsort((events.is_true("has_text", False)[rows], events.has("span_id")[rows]))]
+
+    # A short id can recur in unrelated runs of one format. Only another format's run matches it.
+    short = named[[len(text) < _MIN_RANDOM_ID for text in ids]]
+    run, source = events.codes("run_id"), events.codes("source")
+    ordered, equal = _grouped(np.intersect1d(rows, short), response, source)
+    nth = spread(equal.running(changes(run[ordered], equal.ids)) - 1, ordered, len(events), 0)
+
+    # A different input count under the same id is a new request. One of two records may know
+    # nothing of the cache, and then it has either the whole input or only the uncached part.
+    fresh, read, written, output = (np.nan_to_num(events.numbers(name)) for name in TOKENS)
+    context = fresh + read + written
+    ordered, equal = _grouped(rows, response, nth)
+    counted = equal.first(context[ordered] > 0)[equal.ids]
+    lacking = (context[ordered] == 0) & (counted >= 0)
+    context[ordered[lacking]] = context[ordered[counted[lacking]]]
+    _merge_requests(events, keep, *_grouped(rows, response, nth, context))
+    rows = rows[keep[rows]]
+    ordered, equal = _grouped(rows, response, nth, fresh, output)
+    unaware = (read + written)[ordered] == 0
+    is_pair = (equal.count(unaware) == 1) & (equal.count(~unaware) == 1)
+    _merge_requests(
+        events, keep, *_grouped(ordered[is_pair[equal.ids]], response, nth, fresh, output)
+    )
+
+
+def _merge_requests(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> None:
+    """Merge, and take the input count from a record that knows the cache."""
+    if len(groups) == len(rows):
+        return
+    cached = np.nansum([events.numbers(name)[rows] for name in TOKENS[1:3]], axis=0)
+    less_aware = rows[cached < groups.reduce(np.maximum, cached)[groups.ids]]
+    mask = spread(np.ones(len(less_aware), bool), less_aware, len(events), False)
+    events["input_tokens"] = events["input_tokens"].take(
+        pa.array(np.arange(len(events)), mask=mask)
+    )
+    _merge(events, keep, rows, groups)
+
+
+def _repeated(ids: np.ndarray) -> np.ndarray:
+    """Return the rows whose id occurs more than once. 0 stands for no id."""
+    ordered = np.sort(ids[ids != 0])
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return np.array([], int)
+    return np.flatnonzero(repeated.take(np.searchsorted(repeated, ids), mode="clip") == ids)
+
+
+def _oldest_first(events: Rows, rows: np.ndarray) -> np.ndarray:
+    """Sort by time, then by the age of the run. The main agent comes before a subagent."""
+    time = events.numbers("ts")
+    runs = Groups(changes(events.codes("run_id")))
+    started, ended = runs.reduce(np.fmin, time), runs.reduce(np.fmax, time)
+    copied = runs.count(events.is_true("copied"))  # a fork starts with its parent, but is younger
+    names = events.ranks("run_id")[runs.starts]
+    age = np.lexsort((names, ended, copied, started)).argsort()[runs.ids]
+    return rows[np.lexsort((events.has("agent")[rows], age[rows], time[rows]))]
 
 
 def _grouped(rows: np.ndarray, *keys: np.ndarray) -> tuple[np.ndarray, Groups]:
@@ -50,37 +153,38 @@ def _merge(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> 
     if len(groups) == len(rows):
         return
     first = rows[groups.starts]
-    keep[rows], keep[first] = False, True
-    for name in [name for name in events.names() if name not in _OWN]:
+    is_final = (events.has("output_tokens") & ~events.is_true("output_is_lower_bound"))[rows]
+    for name in events.names():
+        if name in _OWN:
+            continue
         if name in _LARGEST_WINS:
             counts = events.numbers(name)[rows]
             best = groups.first(counts == groups.reduce(np.fmax, counts)[groups.ids])
         elif name == "output_is_lower_bound":
-            best = groups.first(events.is_true(name, False)[rows])
+            best = groups.first(is_final)
+        elif name == "output_chars":
+            _add_up_output_chars(events, rows, groups)
+            continue
         elif ((known := events.has(name)[rows]) > known[groups.starts][groups.ids]).any():
             best = groups.first(known)
         else:
             continue
-        if (better := best > groups.starts).any():
-            source = np.arange(len(events))
-            source[first[better]] = rows[best[better]]
-            events[name] = events[name].take(source)
+        _take_from(events, name, rows, groups, best)
+    keep[rows], keep[first] = False, True
 
 
-def without_spans(events: Rows) -> Rows:
-    """Drop the model calls that only repeat their descendants' usage, and the plain spans."""
-    if "span_id" not in events:
-        return events
-    rows = np.flatnonzero(events.has("span_id"))
-    spans = events.take(rows)
-    run, is_call = spans.codes("run_id").tolist(), spans.is_in("event", "llm_call").tolist()
-    own = list(zip(run, spans["span_id"].to_pylist(), strict=True))
-    around = zip(run, spans["parent_span_id"].to_pylist(), strict=True)
-    parents = {span: parent for span, parent in zip(own, around, strict=True) if parent[1]}
-    above_a_call = set()
-    for span in (span for span, call in zip(own, is_call, strict=True) if call):
-        while span in parents and (span := parents[span]) not in above_a_call:
-            above_a_call.add(span)
-    repeats = np.array([span in above_a_call for span in own]) & is_call
-    dropped = spread(repeats, rows, len(events), False) | events.is_in("event", "span")
-    return events.take(np.flatnonzero(~dropped))
+def _take_from(events: Rows, name: str, rows: np.ndarray, groups: Groups, best: np.ndarray) -> None:
+    """Give each group's first row the value of its `best` row."""
+    if (better := best > groups.starts).any():
+        source = np.arange(len(events))
+        source[rows[groups.starts[better]]] = rows[best[better]]
+        events[name] = events[name].take(source)
+
+
+def _add_up_output_chars(events: Rows, rows: np.ndarray, groups: Groups) -> None:
+    """A response has a line for each block. Lines of equal length are taken to be copies."""
+    chars = events.numbers("output_chars").copy()
+    lengths = chars[rows][np.lexsort((chars[rows], groups.ids))]
+    distinct = np.where(changes(groups.ids, lengths), lengths, np.nan)
+    chars[rows[groups.starts]] = total(groups.ids, distinct, len(groups))
+    events["output_chars"] = chars

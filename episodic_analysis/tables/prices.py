@@ -1,25 +1,19 @@
 """What each model request costs, by genai-prices' rates for its date or by the user's own."""
 
-import re
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import NAME, Rows
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.tables.price_list import Listing, Prices, Quote, find_listing
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
+__all__ = ["Prices", "Rates", "checked", "rates_of"]
 
-Prices = Mapping[str, Mapping[str, float]]
-
-# Each rate, what stands in where a model lacks it, and how many units it is quoted for.
+# Each rate's name in genai-prices, then the rates to use where a model lacks it.
 _RATES = {
     "input": ("input_mtok",),
     "cache_read": ("cache_read_mtok", "input_mtok"),
@@ -30,16 +24,27 @@ _RATES = {
     "request": ("requests_kcount",),
 }
 _PER_TOKEN = tuple(_RATES)[:5]
-_BEDROCK = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|openai|qwen|deepseek)\.")
+_US_ONLY_SURCHARGE = 1.1  # Anthropic's, which genai-prices does not list
 _HALF_HOUR_US = 1800e6  # off-peak prices start and end on half hours
+
+
+class _Kind(NamedTuple):
+    """The fields of a request that choose its price list."""
+
+    model: str | None
+    provider: str | None
+    service_tier: str | None
+    speed: str | None
+    region: str | None
 
 
 @dataclass
 class Rates:
-    """Dollars a unit for each request; NaN where its model has no price."""
+    """Dollars per unit for each request; NaN where its model has no price."""
 
     usd: dict[str, np.ndarray]
     priced_as: pa.Array
+    gaps: dict[str, np.ndarray]  # each missing price, and the requests that needed it
 
 
 def checked(prices: Prices | None) -> dict[str, dict[str, float]]:
@@ -68,72 +73,71 @@ def checked(prices: Prices | None) -> dict[str, dict[str, float]]:
 
 
 def rates_of(requests: Rows, time: np.ndarray, context: np.ndarray, prices: Prices) -> Rates:
-    """`context` is each request's whole input, which decides its tier."""
+    """Look up each request's rates. `context`, its whole input, decides a long-context tier."""
     usd = {name: np.full(len(requests), np.nan) for name in _RATES}
-    model, provider = requests.codes("model"), requests.codes("provider")
-    variant = (model * (provider.max(initial=0) + 2) + provider + 1) * 2 + requests.is_true("fast")
-    _, firsts, each = np.unique(variant, return_index=True, return_inverse=True)
-    examples = requests.take(firsts)
-    names: list[str | None] = []
-    columns = [examples[name].to_pylist() for name in ("model", "provider", "fast")]
-    groups = np.split(np.argsort(each, kind="stable"), np.cumsum(np.bincount(each))[:-1])
-    for rows, name, served_by, fast in zip(groups, *columns, strict=False):
-        info = _find(name, served_by, prices) if name else None
-        names.append(info.id if info else None)
-        if info is None:
+    gaps: dict[str, np.ndarray] = {}
+    kind = np.zeros(len(requests), np.int64)
+    for name in _Kind._fields:
+        if name in requests:
+            codes = requests.codes(name) + 1
+            kind = np.unique(kind * (codes.max() + 1) + codes, return_inverse=True)[1]
+    counts = np.bincount(kind)
+    groups = np.split(np.argsort(kind, kind="stable"), np.cumsum(counts)[:-1]) if len(kind) else []
+    examples = requests.take(np.array([rows[0] for rows in groups], int))
+    kinds = map(_Kind, *(examples[name].to_pylist() for name in _Kind._fields))
+    searched = requests.numbers("web_searches") > 0
+
+    def add_gap(text: str, rows: np.ndarray) -> None:
+        gaps[text] = np.append(gaps.get(text, rows[:0]), rows)
+
+    priced_as: list[str | None] = []
+    for rows, one in zip(groups, kinds, strict=True):
+        listing = find_listing(one.model, one.provider, prices) if one.model else None
+        priced_as.append(listing.id if listing else None)
+        if listing is None:
             continue
-        for at, price in _by_period(info, rows, time, {"speed": "fast"} if fast else None):
-            quoted = {key: value for key, value in vars(price).items() if value is not None}
-            if "input_mtok" in quoted or "output_mtok" in quoted:  # no prices isn't free
-                for rate, keys in _RATES.items():
-                    value = next((quoted[key] for key in keys if key in quoted), 0)
-                    usd[rate][at] = _tiered(value, context, at) / (
-                        1e6 if rate in _PER_TOKEN else 1e3
-                    )
-    return Rates(usd, pa.array(names, NAME).take(each))
+        surcharge = _region_surcharge(listing.id, one.region)
+        if surcharge is None:
+            add_gap(f"no price for region {one.region}", rows)
+        for at, quote in _by_period(listing, one, rows, time):
+            if quote.gap:
+                add_gap(quote.gap, at)
+            if "input_mtok" not in quote.rates and "output_mtok" not in quote.rates:
+                continue  # a model with an empty price list is unpriced, not free
+            if "web_searches_kcount" not in quote.rates and searched[at].any():
+                add_gap(f"no price for web searches on {listing.id}", at[searched[at]])
+            for rate, keys in _RATES.items():
+                value = next((quote.rates[key] for key in keys if key in quote.rates), 0)
+                scale = (surcharge or 1) / 1e6 if rate in _PER_TOKEN else 1 / 1e3
+                usd[rate][at] = _tiered(value, context, at) * scale
+    return Rates(usd, pa.array(priced_as, NAME).take(kind), gaps)
 
 
-def _find(model: str, provider: str | None, prices: Prices) -> "ModelInfo | None":
-    # Imported here because it takes a second, and a cached log never needs it.
-    from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice
-
-    def own(name: str) -> ModelInfo:
-        rates = {key: Decimal(rate) for key, rate in prices[name].items()}
-        return ModelInfo(id=name, match=ClauseEquals(name), prices=ModelPrice(**rates))
-
-    if model.lower() in prices:
-        return own(model.lower())
-    prefix, _, rest = model.partition("/")
-    candidates = [
-        *([(model, "aws")] if _BEDROCK.match(model) else []),
-        *([(model, provider)] if provider else []),
-        *([(rest, prefix), (model, "openrouter")] if rest else []),
-        (model.rpartition("/")[2], None),
-    ]
-    for name, served_by in candidates:
-        with suppress(LookupError):
-            info = get_snapshot().find_provider_model(name, None, served_by, None)[1]
-            return own(info.id.lower()) if info.id.lower() in prices else info
-    return None
+def _region_surcharge(model: str, region: str | None) -> float | None:
+    if region is None:
+        return 1
+    return _US_ONLY_SURCHARGE if region == "us" and "claude" in model else None
 
 
 def _by_period(
-    info: "ModelInfo", rows: np.ndarray, time: np.ndarray, variant: dict[str, str] | None
-) -> "list[tuple[np.ndarray, ModelPrice]]":
+    listing: Listing, kind: _Kind, rows: np.ndarray, time: np.ndarray
+) -> list[tuple[np.ndarray, Quote]]:
+    """Divide some requests by the price that held at their time."""
     now = datetime.now(UTC)
-    if not isinstance(info.prices, list) and not variant:
-        return [(rows, info.get_prices(now))]
+    if not (listing.changes_over_time or kind.service_tier or kind.speed):
+        return [(rows, listing.quote(now, None, None))]
     halves = np.nan_to_num(time[rows], nan=now.timestamp() * 1e6) // _HALF_HOUR_US
     distinct, each = np.unique(halves, return_inverse=True)
-    moments = (datetime.fromtimestamp(half * _HALF_HOUR_US / 1e6, UTC) for half in distinct)
-    found: list[ModelPrice] = []
+    quotes: list[Quote] = []
     which = []
-    for price in (info.get_prices(moment, variant) for moment in moments):
-        if price not in found:
-            found.append(price)
-        which.append(found.index(price))
-    return [(rows[np.array(which)[each] == i], price) for i, price in enumerate(found)]
+    for half in distinct:
+        moment = datetime.fromtimestamp(half * _HALF_HOUR_US / 1e6, UTC)
+        quote = listing.quote(moment, kind.service_tier, kind.speed)
+        if quote not in quotes:
+            quotes.append(quote)
+        which.append(quotes.index(quote))
+    quote_of_row = np.array(which)[each]
+    return [(rows[quote_of_row == i], quote) for i, quote in enumerate(quotes)]
 
 
 def _tiered(value: Any, context: np.ndarray, rows: np.ndarray) -> Any:

@@ -1,72 +1,71 @@
-"""OTLP JSON: a trace is one run. Reads the GenAI conventions, OpenInference and Vercel's AI SDK."""
+"""OpenTelemetry spans, as OTLP JSON or from the console exporter. A trace is one run."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import labels_of
-from episodic_analysis.formats.otlp.calls import (
-    PROMPTS,
-    TOOL_SIGNS,
-    USAGE,
-    request_of,
-    task_of,
-    tool_call_of,
-)
-from episodic_analysis.formats.otlp.errors import Faults, fault_of
+from episodic_analysis.formats.otlp.errors import Failures, failure_of
+from episodic_analysis.formats.otlp.messages import has_prompt, task_of
+from episodic_analysis.formats.otlp.requests import extra_request_of, request_of
 from episodic_analysis.formats.otlp.spans import Attributes, Span, hex_id, spans_in
+from episodic_analysis.formats.otlp.tools import tool_call_of
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import encode_labels
 
 
 def _recognises(record: dict[str, Any]) -> bool:
-    batches = record.get("batches")
-    return isinstance(record.get("resourceSpans"), list) or (
-        isinstance(batches, list)
-        and any(
-            isinstance(batch, dict) and batch.keys() & {"scopeSpans", "instrumentationLibrarySpans"}
-            for batch in batches
-        )
-    )
+    context, batches = record.get("context"), record.get("batches")
+    if isinstance(context, dict) and "start_time" in record:
+        return "trace_id" in context and "span_id" in context
+    if isinstance(batches, list):
+        scopes = {"scopeSpans", "instrumentationLibrarySpans"}
+        return any(isinstance(batch, dict) and batch.keys() & scopes for batch in batches)
+    return isinstance(record.get("resourceSpans"), list)
 
 
 def _read(source: Source) -> Iterator[Event]:
     earliest: dict[tuple[str, str], int] = {}
-    faults = Faults()
+    failures = Failures()
 
-    def leads(event: str) -> bool:
-        """Whether no span so far gave this trace an earlier one. Their uid keeps the first."""
-        if is_first := (start or 2**63) < earliest.get((trace, event), 2**64):
-            earliest[trace, event] = start or 2**63
-        return is_first
+    def is_earliest(event: str) -> bool:
+        """Say whether this span starts before the others so far. Their uid keeps only the first."""
+        time = start or 2**63  # a span without a time goes last
+        if time >= earliest.get((trace, event), 2**64):
+            return False
+        earliest[trace, event] = time
+        return True
 
     for span, labels in spans_in(source):
         if not (trace := hex_id(span.trace_id) or ""):
             source.warn("bad_field", "a span without a traceId was skipped")
             continue
         attributes, start = Attributes(source, span), span.start_time_unix_nano
-        if leads("run_start"):
-            yield Event("run_start", trace, _ts(start), uid=trace, labels=labels_of(**labels))
-        events = _events(trace, span, attributes)
-        if events[0].event == "llm_call" and attributes.has(PROMPTS) and leads("user_message"):
-            prompt = task_of(attributes) if source.text else None
+        if is_earliest("run_start"):
+            yield Event("run_start", trace, _ts(start), uid=trace, labels=encode_labels(**labels))
+        failure = failure_of(attributes, span)
+        events = _events(trace, span, attributes, failed=failure is not None)
+        if events[0].has_text and has_prompt(attributes, span) and is_earliest("user_message"):
+            prompt = task_of(events[0].prompt)
             yield Event("user_message", trace, _ts(start), uid=trace, prompt=prompt)
-        if fault := fault_of(attributes, span):
-            fault.run_id, fault.uid, fault.span_id = trace, events[0].uid, events[0].span_id
-            fault.ts, fault.line = _ts(span.end_time_unix_nano or start), source.line
-            faults.add(fault, hex_id(span.parent_span_id), events)
+        if events[0].event == "llm_call" and (extra := extra_request_of(attributes, events[0])):
+            yield extra
+        if failure:
+            failure.run_id, failure.uid, failure.span_id = trace, events[0].uid, events[0].span_id
+            failure.ts, failure.line = _ts(span.end_time_unix_nano or start), source.line
+            failures.add(failure, hex_id(span.parent_span_id), events)
         yield from events
-    yield from faults.origins()
+    yield from failures.origins()
 
 
 def _ts(nanoseconds: int) -> str | None:
     return str(nanoseconds) if nanoseconds else None
 
 
-def _events(trace: str, span: Span, attributes: Attributes) -> list[Event]:
+def _events(trace: str, span: Span, attributes: Attributes, failed: bool) -> list[Event]:
     span_id, parent = hex_id(span.span_id), hex_id(span.parent_span_id)
     uid = span_id and trace + span_id
-    request = request_of(attributes) if attributes.has(USAGE) else None
-    call = tool_call_of(attributes, span) if attributes.has(TOOL_SIGNS) else None
+    request = request_of(attributes, span, failed)
+    call = tool_call_of(attributes, span)
     if parent and not (request or call):  # most spans: only their place in the tree matters
         return [Event("span", trace, span_id=span_id, parent_span_id=parent, uid=uid)]
     events = [event for event in (request, call, None if parent else Event("completion")) if event]
@@ -75,12 +74,12 @@ def _events(trace: str, span: Span, attributes: Attributes) -> list[Event]:
         event.run_id, event.span_id, event.uid = trace, span_id, uid
         event.ts = _ts((end or start) if event.event == "completion" else start)
         event.duration_ms = (end - start) / 1e6 if 0 < start <= end else None
-        # Some frameworks nest a tool under the request that asked for it. That request's
-        # usage does not repeat what the tool spent, so ancestry stops at a tool.
-        event.parent_span_id = None if call else parent
+        event.parent_span_id = parent
     conversation = attributes.text("gen_ai.conversation.id", "session.id")
-    events[-1].labels = labels_of(conversation=conversation)
+    events[-1].labels = encode_labels(conversation=conversation)
     return events
 
 
-READER = Reader("otlp", _recognises, _read, file_order=False)
+READER = Reader(
+    "otlp", _recognises, _read, file_order=False, has_all_replies=False, timed_from_start=True
+)

@@ -72,6 +72,7 @@ NAMESPACES = (
 )
 # Objects inside a usage that repeat or extend it.
 _INNER = ("details.", "extra.", "raw.", "experimental.")
+_MAX_NAME = 200
 
 
 class Meaning(NamedTuple):
@@ -99,7 +100,7 @@ def meaning_of(path: str) -> Meaning:
     >>> meaning_of("gen_ai.usage.cache_read.input_tokens").part
     'read'
     """
-    name, penalty = path, 0
+    name, penalty = path[:_MAX_NAME], 0
     for position, prefix in enumerate((*NAMESPACES, *_INNER), start=1):
         if name.startswith(prefix):
             name, penalty = name.removeprefix(prefix), 100 * position
@@ -107,7 +108,10 @@ def meaning_of(path: str) -> Meaning:
     if name in _PARTS:
         part, rank = _PARTS[name]
         return Meaning(part, rank + penalty, path)
-    return Meaning("ignored" if _NO_EFFECT.fullmatch(name) else "unknown", 0, path)
+    # pydantic-ai has added a compaction's tokens to the main counts.
+    if _NO_EFFECT.fullmatch(name) or "details.compaction_" in path:
+        return Meaning("ignored", 0, path)
+    return Meaning("unknown", 0, path)
 
 
 def input_includes_cache(input_path: str, cache_path: str) -> bool:

@@ -51,6 +51,9 @@ def request_of(attributes: Attributes, span: Span, failed: bool) -> Event | None
     event = Event("llm_call", **fields)
     event.model, event.provider = attributes.text(*_MODEL), attributes.text(*_PROVIDER)
     event.response_id = attributes.text(*_RESPONSE_ID)
+    is_embedding = "embed" in f"{kind} {event.model}".lower()
+    if is_embedding and event.input_tokens and event.output_tokens is None:
+        event.output_tokens = 0
     if kind in _AGENT_KINDS and sum(counts[:3]) > _SMALLEST_LONG_CONTEXT:
         event.cost_gap = SUMMED_GAP
     event.has_text = messages.has_prompt(attributes, span) or messages.has_reply(attributes)

@@ -97,7 +97,8 @@ def find_listing(model: str, provider: str | None, own: Prices) -> Listing | Non
         except LookupError:
             continue
         return Listing(info.id, name, own, info, any(info is listed for listed in seller.models))
-    return None
+    is_priced_by_mode = any(key.startswith(f"{name} ") for key in own)
+    return Listing(name, name, own) if is_priced_by_mode else None
 
 
 def _candidates(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:

@@ -146,6 +146,7 @@ class Event(msgspec.Struct, gc=False):
     forked_from: Annotated[Name, Field("internal", "On run_start: the run whose history this one continues without copying it.")] = None
     ordinal: Annotated[Count, Field("internal", "The position in a history that forks share.")] = None
     started_agent: Annotated[Name, Field("internal", "The subagent that this event started: its `agent`, else its `agent_type`.")] = None
+    started_type: Annotated[Name, Field("internal", "The agent_type of the subagent that this call starts.")] = None
     counter: Annotated[Name, Field("internal", "On a running total: the counter, which a resume or a fork continues.")] = None
     copied: Annotated[Flag, Field("internal", "The log marks this event as a copy from another run.")] = None
     uid: Annotated[Name, Field("internal", "Equal for two records of one event.")] = None

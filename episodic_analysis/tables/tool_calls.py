@@ -85,7 +85,10 @@ def add_outcomes(calls: Rows) -> None:
     given = calls.has("outcome") & ~(calls.is_in("outcome", "failed") & no_match)
     calls["outcome"] = choose(given, calls["outcome"], derived) if given.any() else derived
     if (refused := calls.is_in("outcome", "refused")).any():
-        calls["refused"] = pc.if_else(refused, True, calls["refused"])
+        # "No" to a question, or a plan sent back for changes, is an answer and not a refusal.
+        answered = refused & (calls.numbers("limit_ms") == 0)
+        calls["outcome"] = choose(answered, named({"ok": answered}), calls["outcome"])
+        calls["refused"] = pc.if_else(refused, ~answered, calls["refused"])
     if "parent_call_id" in calls:
         calls["outcome"] = pc.if_else(_failed_through_inner_call(calls), None, calls["outcome"])
 

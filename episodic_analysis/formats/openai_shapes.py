@@ -79,6 +79,12 @@ def set_tokens(
     event.cache_read_tokens, event.cache_write_tokens, event.output_tokens = read, write, output
 
 
+def set_exit_code(response: Event, exit_code: int) -> None:
+    """A negative code says that a signal ended the process, which then has no exit status."""
+    response.is_error = exit_code != 0
+    response.exit_code = exit_code if exit_code >= 0 else None
+
+
 def item_arguments(arguments: Any, free_text: Any, action: Any) -> Any:
     """Return a call's arguments from whichever field holds them. A custom tool takes free text."""
     if arguments is not None:

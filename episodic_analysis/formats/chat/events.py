@@ -12,6 +12,7 @@ from episodic_analysis.formats.openai_shapes import (
     finish_hosted_call,
     item_arguments,
     join_paragraphs,
+    set_exit_code,
     text_of,
     tool_call,
     tool_name,
@@ -140,11 +141,11 @@ def _input_events(source: Source, message: Message) -> Iterator[Event]:
     if message.role in ("tool", "function"):
         content = message.output if message.content is None else message.content
         event = _response(source, message.tool_call_id or message.call_id, content)
-        event.tool, event.exit_code = message.name, message.exit_code
+        event.tool = message.name
+        if message.exit_code is not None:
+            set_exit_code(event, message.exit_code)
         if message.is_error is not None:
             event.is_error = message.is_error
-        elif message.exit_code is not None:
-            event.is_error = message.exit_code != 0
         elif message.status in ("success", "error"):
             event.is_error = message.status == "error"
         yield event

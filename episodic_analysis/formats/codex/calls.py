@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from episodic_analysis.formats.codex.lines import Payload, at
-from episodic_analysis.formats.codex.results import KILLED, read_end, read_output, set_outcome
+from episodic_analysis.formats.codex.results import read_end, read_output, set_outcome
 from episodic_analysis.formats.codex.scripts import (
     SCRIPT_TOOLS,
     finish_script,
@@ -23,8 +23,10 @@ from episodic_analysis.formats.openai_shapes import (
 )
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import decode_json
 
 _OWN_NAMESPACES = ("collaboration", "multi_agent_v1")  # earlier versions name these tools without
+_KILLED = (-1, 130, 137, 143)  # the exit codes of a process that a signal ended
 _QUICK_MS = 5_000
 _LIMITS_MS = {
     "apply_patch": _QUICK_MS,
@@ -53,6 +55,7 @@ class _Process:
     call: Event
     response: Event
     end: Payload | None = None
+    was_stopped: bool = False
     reported: bool = False  # whether a later call gave its exit code
 
 
@@ -63,11 +66,12 @@ class Calls:
         self._by_process: dict[str | None, _Process] = {}
         self._by_call: dict[str | None, _Process] = {}
         self._script: _OpenCall | None = None  # the latest
+        self.has_stopped = False  # whether the turn has ended or was interrupted
         self.logs_commands = False  # whether this rollout has end records for a script's commands
 
     def start(self, item: Payload, request: Event) -> Event:
         """Return the event for a call that the model made."""
-        kind = item.type or ""
+        kind, self.has_stopped = item.type or "", False
         args = item_arguments(item.arguments, item.input, item.action)
         namespace = None if item.namespace in _OWN_NAMESPACES else item.namespace
         tool = tool_name(item.name, namespace) or kind.removesuffix("_call")
@@ -89,11 +93,13 @@ class Calls:
     def end(self, end: Payload) -> tuple[Event, Event] | None:
         """Take the record of a call's end. Return a call and its response, if a script made it."""
         call_id = end.call_id or end.id
+        # Codex kills the commands that still run when it exits. That is not their failure.
+        was_stopped = self.has_stopped and end.exit_code in _KILLED
         if call_id in self._open:
             self._open[call_id].end = end
             return None
-        if call_id in self._by_call:
-            self._by_call[call_id].end = end
+        if process := self._by_call.get(call_id):
+            process.end, process.was_stopped = end, was_stopped
             return None
         script = self._script
         is_running = script is not None and script.call.call_id in self._open
@@ -106,7 +112,7 @@ class Calls:
         call.limit_ms = _limit_ms(call.tool, None)
         if is_running:
             script.inner.append(response)
-        elif end.exit_code == KILLED:  # Codex stops what still runs when it exits or is interrupted
+        elif was_stopped:
             set_outcome(response, "cancelled")
             response.duration_ms, response.untimed = None, True
         _drop_false_duration(call, response)
@@ -123,9 +129,11 @@ class Calls:
             read_end(response, opened.end, self._source.decode(opened.end.result, object))
         if opened.continues in self._by_process:
             self._by_process[opened.continues].reported |= response.is_error is not None
-        elif left_running or response.outcome == "cancelled":
+        elif left_running:
             self._by_process[left_running] = self._by_call[item.call_id] = _Process(call, response)
-            self._by_process.pop(None, None)
+        self.has_stopped |= response.outcome == "cancelled"
+        if call.tool == "spawn_agent" and (agent := text_of(at(decode_json(text), "agent_id"))):
+            response.started_agent = agent
         if call.tool in SCRIPT_TOOLS:
             finish_script(response, text, opened.inner)
             if opened.runs_commands and not self.logs_commands:
@@ -146,7 +154,7 @@ class Calls:
             if end and not process.reported and process.response.is_error is None:
                 response = replace(process.response)
                 read_end(response, end, None)
-                if end.exit_code == KILLED:
+                if process.was_stopped:
                     set_outcome(response, "cancelled")
                 elif response.is_error:
                     output = text_of(self._source.decode(end.aggregated_output, object))

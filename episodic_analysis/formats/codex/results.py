@@ -4,11 +4,9 @@ import re
 from typing import Any
 
 from episodic_analysis.formats.codex.lines import Payload, at
-from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.formats.openai_shapes import set_exit_code, text_of
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
-
-KILLED = -1  # the exit code of a process that ended by a signal
 
 # Only the header above "Output:" is written by Codex. The lines below it can say anything.
 _HEADER_STARTS = ("Chunk ID: ", "Command: ", "Wall time", "Exit code: ", "Process ", "Script ")
@@ -66,9 +64,8 @@ def read_output(response: Event, text: str) -> str | None:
 
     response.message = body or text
     if "exit_code" in status:
-        response.exit_code = int(status["exit_code"])
-        response.is_error = response.exit_code != 0
-        response.message = f"Exit code {response.exit_code}\n{body}"
+        set_exit_code(response, int(status["exit_code"]))
+        response.message = f"Exit code {status['exit_code']}\n{body}"
     elif status.get("script") == "terminated":
         set_outcome(response, "cancelled")
     elif "script" in status:
@@ -101,7 +98,7 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
     elif end.status == "interrupted":
         set_outcome(response, "cancelled")
     elif end.exit_code is not None:
-        response.exit_code, response.is_error = end.exit_code, end.exit_code != 0
+        set_exit_code(response, end.exit_code)
     elif end.success is not None:
         response.is_error = not end.success
     elif isinstance(result, dict) and result.keys() & {"Ok", "Err"}:
@@ -110,6 +107,10 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
         response.is_error = end.status == "failed"
     elif end.status is None and response.is_error is None:
         response.is_error = False  # such tools write their end record only if they worked
+    if end.kind == "started":
+        response.started_agent = end.agent_thread_id
+    elif end.tool == "spawn_agent" and end.receiver_thread_ids:
+        response.started_agent = end.receiver_thread_ids[0]
     if end.duration:
         response.duration_ms = end.duration.secs * 1000 + end.duration.nanos / 1e6
 

@@ -196,7 +196,7 @@ class Thread:
         if last := (events[-1] if events else self._response.request):
             last.ending = self._ending
         self._flush()
-        self._is_idle = self._turn_is_over = True
+        self._is_idle = self._turn_is_over = self._calls.has_stopped = True
         if error := notice.error:
             message = text_of(at(error, "message") or error)
             self._add_error(message, at(error, "codex_error_info"), is_final=True)

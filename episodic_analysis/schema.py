@@ -13,8 +13,18 @@ TOTAL = ("phase_end", "completion", "usage_total")
 MODEL = ("llm_call", *TOTAL)
 FLAG = ("policy_flag", "policy_flags_snapshot", "policy_flags_reset")
 EVENTS = (
-    *("run_start", "phase_start", "user_message", "llm_call", *TOOL, *TOTAL, *FLAG),
-    *("cost_ceiling", "compaction", "error", "planning", "evaluation"),
+    "run_start",
+    "phase_start",
+    "user_message",
+    "llm_call",
+    *TOOL,
+    *TOTAL,
+    *FLAG,
+    "cost_ceiling",
+    "compaction",
+    "error",
+    "planning",
+    "evaluation",
 )
 TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 OUTCOMES = ("ok", "failed", "refused", "cancelled", "no_match", "paused")
@@ -37,7 +47,7 @@ class Field:
 class Identity(IntEnum):
     """Where two events with one `uid` are the same event."""
 
-    FILES = 0  # in different files of one run: a file may honestly repeat a line
+    FILES = 0  # in different files of one run: within one file, equal lines are two events
     RUN = 1  # anywhere in one run
     LOG = 2  # in any run: copied history, which belongs to the earliest
 
@@ -135,10 +145,10 @@ class Event(msgspec.Struct, gc=False):
     output: Annotated[Any, Field("text", "What the phase or run produced.", "", TOTAL)] = None
     stack: Annotated[Any, Field("text", "The stack trace.", "stack_trace", (*TOOL, *TOTAL, "error"))] = None
 
-    ending: Annotated[Name, Field("internal", "finished or api_error, were the run to stop here.")] = None
+    ending: Annotated[Name, Field("internal", "finished or api_error, if the run stops here.")] = None
     waited: Annotated[Flag, Field("internal", "The time before this event was a wait for a person.")] = None
     untimed: Annotated[Flag, Field("internal", "The gap from call to response is no duration.")] = None
-    task: Annotated[Name, Field("internal", "Which of its session's tasks, where the log names both.")] = None
+    task: Annotated[Name, Field("internal", "The task within the session, if the log names both.")] = None
     labels: Annotated[Name, Field("internal", "A JSON object of strings that describe the run.")] = None
     extra: Annotated[Name, Field("internal", "A JSON object of the unknown fields that hold no prose.")] = None
     span_id: Annotated[Name, Field("internal", "The trace span that this came from.")] = None
@@ -151,7 +161,7 @@ class Event(msgspec.Struct, gc=False):
     copied: Annotated[Flag, Field("internal", "The log marks this event as a copy from another run.")] = None
     uid: Annotated[Name, Field("internal", "Equal for two records of one event.")] = None
     identity: Annotated[Count, Field("internal", "An `Identity`; RUN if None.")] = None
-    line: Annotated[Count, Field("internal", "Where it stands; the current line if None.")] = None
+    line: Annotated[Count, Field("internal", "Its line in the file; the current line if None.")] = None
 # fmt: on
 
 
@@ -164,7 +174,7 @@ PYTHON_TYPES: dict[str, type] = {
     if name not in TEXT_FIELDS
 }
 
-# Keys that stand for no single field: each is read into the fields that its description names.
+# Keys that are not a single field: each is read into the fields that its description names.
 COMPOUND: dict[str, Field] = {
     "error": Field("json", "A flag, a message or an object: is_error and message.", "", (*TOOL, *TOTAL, "error")),
     "prompt_tokens": Field("count", "All input, cached included: input_tokens.", "", MODEL),
@@ -183,15 +193,19 @@ _JSON_TYPES: dict[Kind, dict[str, Any]] = {
 }
 
 
+def _property(field: Field) -> dict[str, Any]:
+    described = {"description": field.about} | _JSON_TYPES.get(field.kind, {})
+    if field.aliases:
+        described["x-also-accepted"] = field.aliases.split()
+    if field.on:
+        described["x-on"] = list(field.on)
+    return described
+
+
 def json_schema() -> dict[str, Any]:
     """Describe one line of an episodic log, for writers in other languages."""
     properties = {
-        name: {
-            "description": field.about,
-            **_JSON_TYPES.get(field.kind, {}),
-            **({"x-also-accepted": field.aliases.split()} if field.aliases else {}),
-            **({"x-on": list(field.on)} if field.on else {}),
-        }
+        name: _property(field)
         for name, field in (FIELDS | COMPOUND).items()
         if field.kind != "internal"
     }

@@ -11,6 +11,7 @@ from episodic_analysis.columnar.numpy_arrays import spread
 
 
 def present(column: pa.Array) -> np.ndarray:
+    """Whether each value is not null."""
     if column.null_count in (0, len(column)):
         return np.full(len(column), column.null_count == 0)
     bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
@@ -23,7 +24,7 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
 
 
 def where_present(column: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Convert only the values that are there. Most fields are on few of a log's events."""
+    """Convert only the values that are not null. Most fields are on few of a log's events."""
     if not column.null_count:
         return convert(column)
     rows = np.flatnonzero(present(column))
@@ -38,14 +39,13 @@ def where_present(column: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> 
     result = pa.Array.from_buffers(
         numbers.type, len(column), [pa.py_buffer(valid), data.buffers()[1]]
     )
-    return (
-        result
-        if numbers is found
-        else pa.DictionaryArray.from_arrays(result, found.dictionary, safe=False)
-    )
+    if numbers is found:
+        return result
+    return pa.DictionaryArray.from_arrays(result, found.dictionary, safe=False)
 
 
 def typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast a column. Floats may stand for integers, because NumPy has no null integer."""
     if column.type == kind:
         return column
     if column.null_count == len(column):
@@ -56,7 +56,8 @@ def typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def choose(mask: np.ndarray, yes: pa.Array, no: pa.Array) -> pa.Array:
-    kind = NAME if NAME in (yes.type, no.type) else no.type if yes.type == pa.null() else yes.type
+    """`np.where` for Arrow columns, including those of names."""
+    kind = no.type if no.type == NAME or yes.type == pa.null() else yes.type
     both = pa.concat_arrays([typed(yes, kind), typed(no, kind)])
     return both.take(np.arange(len(mask)) + np.where(mask, 0, len(mask)))
 

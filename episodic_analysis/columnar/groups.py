@@ -8,7 +8,12 @@ from episodic_analysis.columnar.numpy_arrays import either, pick
 
 
 class Groups:
-    """Stretches of consecutive rows, given by where each begins."""
+    """Groups of consecutive rows, given by a mask of where each begins.
+
+    >>> runs = Groups(np.array([True, False, False, True]))
+    >>> runs.ids.tolist(), runs.last(np.array([True, True, False, False])).tolist()
+    ([0, 0, 0, 1], [1, -1])
+    """
 
     def __init__(self, begins: np.ndarray) -> None:
         self.starts = np.flatnonzero(begins)
@@ -38,14 +43,14 @@ class Groups:
 
     def latest(self, mask: np.ndarray) -> np.ndarray:
         """For each row, the latest row of its group, itself included, where `mask` holds."""
-        turns = mask.copy()
-        turns[self.starts] = True
-        rows = np.flatnonzero(turns)
+        boundaries = mask.copy()
+        boundaries[self.starts] = True
+        rows = np.flatnonzero(boundaries)
         found: np.ndarray = np.where(mask.take(rows), rows, -1)
         return found.repeat(np.diff(rows, append=len(mask)))
 
     def before(self, mask: np.ndarray) -> np.ndarray:
-        """As `latest`, but never the row itself."""
+        """Like `latest`, but never the row itself."""
         found = np.roll(self.latest(mask), 1)
         found[self.starts] = -1
         return found
@@ -60,6 +65,7 @@ class Groups:
         return result
 
     def position(self) -> np.ndarray:
+        """Each row's place in its group, from 0."""
         places: np.ndarray = np.arange(len(self._start)) - self._start
         return places
 

@@ -42,7 +42,7 @@ def order_by(*keys: np.ndarray) -> np.ndarray:
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The first row at which each wanted key stands."""
+    """The first row that has each wanted key."""
     order = np.argsort(keys, kind="stable")
     rows = pick(order, np.searchsorted(keys[order], wanted), -1)
     return np.where(pick(keys, rows, -1) == wanted, rows, -1)
@@ -65,7 +65,7 @@ def changes(*keys: np.ndarray) -> np.ndarray:
 
 
 def among(codes: np.ndarray, matches: np.ndarray) -> np.ndarray:
-    """`matches[codes]`. Comparing with each of a few codes is quicker than looking all up."""
+    """`matches[codes]`. Comparing with each of a few codes is faster than a look-up."""
     if len(wanted := np.flatnonzero(matches)) > 8:
         return matches.take(codes, mode="clip")
     found = np.zeros(len(codes), bool)

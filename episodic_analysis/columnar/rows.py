@@ -13,7 +13,12 @@ from episodic_analysis.columnar.numpy_arrays import among, pick
 
 
 class Rows:
-    """Named columns of one length. An absent column is all null, and `take` copies on demand."""
+    """Named columns of one length. An absent column is all null, and `take` copies on demand.
+
+    >>> rows = Rows({"tool": pa.array(["read", "edit"])}, 2)
+    >>> rows.take(np.array([1, -1]))["tool"].to_pylist(), rows.has("model").tolist()
+    (['edit', None], [False, False])
+    """
 
     def __init__(self, columns: Mapping[str, pa.Array], size: int) -> None:
         self._size = size
@@ -96,7 +101,7 @@ class Rows:
         return np.where(present(column), codes, -1) if column.null_count else codes
 
     def ranks(self, name: str) -> np.ndarray:
-        """As `codes`, in the order of the values."""
+        """Like `codes`, but in the order of the values."""
         distinct = self[name].dictionary_encode().dictionary
         return pick(np.argsort(pc.sort_indices(distinct).to_numpy()), self.codes(name), -1)
 
@@ -130,5 +135,5 @@ class _Selection:
 
 
 def _indices(column: pa.DictionaryArray) -> np.ndarray:
-    """Without a copy, and so with any value at all where the column is null."""
+    """The indices, without a copy. Where the column is null, they hold any value."""
     return np.frombuffer(column.indices.buffers()[1], np.int32, len(column), column.offset * 4)

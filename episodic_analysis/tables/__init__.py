@@ -1,1 +1,1 @@
-"""Canonical events to the tables that a log offers."""
+"""From events to tables. Every rule about a run is derived here, once."""

@@ -1,4 +1,4 @@
-"""From the events of some whole runs to their rows in every table."""
+"""Derive every table's rows from the events of some whole runs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,9 +26,9 @@ def derive(
     tz: str,
     prices: Prices,
     cumulative: Sequence[str],
-    tangled: Mapping[str, int] | None = None,
+    interleaved: Mapping[str, int] | None = None,
 ) -> dict[str, pa.Table]:
-    """`roots` gives each subagent's topmost parent. `tangled` is for the `Ledger`.
+    """`roots` gives each subagent's topmost parent. `interleaved` is for the `Ledger`.
 
     `charges` holds both `spend` and `llm_calls`. `tallies` are counts that the whole log adds up.
     """
@@ -42,7 +42,7 @@ def derive(
     if not len(events):
         return {"tallies": tallies[0]}
     timeline = Timeline(events, tz)
-    ledger = Ledger(timeline, prices, cumulative, tangled or {})
+    ledger = Ledger(timeline, prices, cumulative, interleaved or {})
     calls, attempts, changes = tool_calls(timeline), phases(timeline, ledger), flags(timeline)
     tables = {
         "events": events,

@@ -1,4 +1,4 @@
-"""Changes to policy flags, and the call that set each off."""
+"""Changes to policy flags, and the call that triggered each."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -32,14 +32,17 @@ def flags(timeline: Timeline) -> tuple[Rows, np.ndarray]:
     names = ("flag", "action", "reason", "set_by", "snapshot")
     columns = [logged[name].dictionary_decode().to_pylist() for name in names]
     found: list[_Change] = []
-    current, raised, seen = -1, set[str](), set[str]()
+    current, active, seen = -1, set[str](), set[str]()
     for row, run, *facts in zip(
         rows.tolist(), timeline.runs.ids[rows].tolist(), *columns, strict=True
     ):
         if run != current:
-            current, raised, seen = run, set(), set()
-        for change in list(_changes(row, raised, seen, *facts)):
-            (raised.add if change.action == "set" else raised.discard)(change.flag)
+            current, active, seen = run, set(), set()
+        for change in list(_changes(row, active, seen, *facts)):
+            if change.action == "set":
+                active.add(change.flag)
+            else:
+                active.discard(change.flag)
             seen.add(change.flag)
             found.append(change)
         if facts[-1] is not None:
@@ -60,7 +63,7 @@ def flags(timeline: Timeline) -> tuple[Rows, np.ndarray]:
 
 def _changes(
     row: int,
-    raised: set[str],
+    active: set[str],
     seen: set[str],
     flag: str | None,
     action: str | None,
@@ -68,20 +71,20 @@ def _changes(
     set_by: str | None,
     snapshot: str | None,
 ) -> Iterator[_Change]:
-    shown = _decode(snapshot) if snapshot else {}
+    in_snapshot = _decode(snapshot) if snapshot else {}
     if flag:
         action = action if action in ("set", "cleared", "reset") else None
-        action = action or ("cleared" if snapshot and flag not in shown else "set")
-        why, who = shown.get(flag, (None, None))
+        action = action or ("cleared" if snapshot and flag not in in_snapshot else "set")
+        why, who = in_snapshot.get(flag, (None, None))
         yield _Change(row, flag, action, reason or why, set_by or who)
     if snapshot or (action == "reset" and not flag):
-        for name in sorted(raised - shown.keys() - {flag}):
+        for name in sorted(active - in_snapshot.keys() - {flag}):
             own = (None, None) if flag else (reason, set_by)
             yield _Change(row, name, "reset" if action == "reset" else "cleared", *own)
     # A mutation that names no flag still says that something changed.
     explained = not flag and action in ("set", "changed")
-    for name in sorted(shown.keys() - raised - {flag}):
-        why, who = shown[name]
+    for name in sorted(in_snapshot.keys() - active - {flag}):
+        why, who = in_snapshot[name]
         leaked = not explained and not seen & {"", name}
         yield _Change(
             row,

@@ -27,9 +27,8 @@ def add_repeats(calls: Rows, rows: np.ndarray, events: Rows) -> None:
     lane = lanes(events)
     order = order_by(lane[rows])
     identity = _first_seen_codes(lane[rows], calls.codes("tool"), calls.codes("args_hash"), order)
-    is_new = (identity > np.maximum.accumulate(np.r_[-1, identity[:-1]])) | ~calls.has("args_hash")[
-        order
-    ]
+    is_new = identity > np.maximum.accumulate(np.r_[-1, identity[:-1]])
+    is_new |= ~calls.has("args_hash")[order]
     if is_new.all():
         return
     message = _count_by_agent(events.is_in("event", "user_message"), lane)[rows[order]]

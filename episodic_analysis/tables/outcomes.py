@@ -1,9 +1,10 @@
-"""Which runs solved their task, as the user says in a spreadsheet or a data frame."""
+"""Which runs solved their task, from the user's spreadsheet or data frame."""
 
 import csv
 import io
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,7 +42,7 @@ def match_outcomes(
         for key in _KEYS:
             known[key, run[key]].append(run["run_id"])
     given: dict[str, Row] = {}
-    said: dict[tuple[str, str], tuple[int, str]] = {}
+    first_verdicts: dict[tuple[str, str], tuple[int, str]] = {}
     problems = []
     # A row about one run comes last, to win over a row about its ticket.
     for line, row in sorted(rows, key=lambda numbered: "run_id" in numbered[1]):
@@ -54,7 +55,7 @@ def match_outcomes(
         status = _status(row.pop("success", ""), f"{name}:{line}")
         facts = {k if k == "ticket" else label_name(k): mask(v) for k, v in row.items()}
         if status:
-            first, earlier = said.setdefault((key, value), (line, status))
+            first, earlier = first_verdicts.setdefault((key, value), (line, status))
             if earlier != status:
                 raise EpisodicError(
                     f"{name}:{line}: {key} {value} {status} here, but {earlier} on line {first}. "
@@ -76,11 +77,7 @@ def _recency(run: dict[str, Any]) -> tuple[bool, float, str, int]:
 def _status(word: str, where: str) -> str | None:
     if word.lower() in _NO_ANSWER:
         return None
-    plain = (
-        word.replace(",", ".").rstrip("0").rstrip(".")
-        if word[:2] in ("1.", "0.", "1,", "0,")
-        else word
-    )
+    plain = re.sub(r"(?<=^[01])[.,]0*$", "", word)  # a spreadsheet's 1.00 or 0,0
     if (success := _TRANSLATED.get(word.lower(), flag(plain))) is None:
         raise EpisodicError(
             f"{where}: success is {word[:40]!r}. Write true or false, or leave it empty."
@@ -139,15 +136,10 @@ def _is_header(names: list[str]) -> bool:
 
 
 def _rows(header: list[str], lines: Iterable[tuple[int, list[str]]]) -> list[tuple[int, Row]]:
-    rows = (
-        (
-            line,
-            {
-                name: cell.strip()
-                for name, cell in zip(header, cells, strict=False)
-                if name and cell.strip()
-            },
-        )
-        for line, cells in lines
-    )
-    return [(line, row) for line, row in rows if row and not _is_header(_names(row.values()))]
+    rows = []
+    for line, cells in lines:
+        pairs = zip(header, map(str.strip, cells), strict=False)
+        row = {name: cell for name, cell in pairs if name and cell}
+        if row and not _is_header(_names(row.values())):
+            rows.append((line, row))
+    return rows

@@ -12,20 +12,20 @@ def response_rows(timeline: Timeline, is_tool: np.ndarray, is_response: np.ndarr
     """For each event that is a call, the row of its response."""
     rows, agents = timeline.by_agent(np.flatnonzero(is_tool))
     steps = timeline.events.take(rows)
-    answers, call_id, tool = is_response[rows], steps.codes("call_id"), steps.codes("tool")
-    # Where calls and responses simply take turns, as most do, there is nothing to search for.
+    is_answer, call_id, tool = is_response[rows], steps.codes("call_id"), steps.codes("tool")
+    # Where calls and responses alternate, as most do, there is nothing to search for.
     agrees = np.ones(len(rows), bool)
     for codes in (call_id, tool):
         agrees &= (codes < 0) | (codes == np.roll(codes, 1))
-    in_turn = (answers == (agents.position() % 2 == 1)) & (agrees | ~answers)
-    simple = (agents.count(~in_turn) == 0)[agents.ids]
+    alternates = (is_answer == (agents.position() % 2 == 1)) & (agrees | ~is_answer)
+    simple = (agents.count(~alternates) == 0)[agents.ids]
     response = np.full(len(is_tool), -1)
-    at = np.flatnonzero(simple & answers)
+    at = np.flatnonzero(simple & is_answer)
     response[rows[at - 1]] = rows[at]
 
     rest = np.flatnonzero(~simple)
-    whole = steps.has("duration_ms") | steps.has("is_error")
-    columns = np.column_stack([rows, answers, call_id, tool, whole])[rest]
+    has_outcome = steps.has("duration_ms") | steps.has("is_error")
+    columns = np.column_stack([rows, is_answer, call_id, tool, has_outcome])[rest]
     others = Groups(changes(agents.ids[rest]))
     for start, end in zip(others.starts, others.ends, strict=True):
         pairs = _pair(columns[start:end].tolist())
@@ -41,15 +41,15 @@ def _pair(steps: list[list[int]]) -> dict[int, int]:
     by_tool: dict[int, deque[int]] = defaultdict(deque)
     finished: dict[int, int] = {}
     early: dict[int, int] = {}
-    for row, answers, call_id, tool, whole in steps:
-        if not answers and call_id in early:  # the clock ran backwards
+    for row, is_answer, call_id, tool, has_outcome in steps:
+        if not is_answer and call_id in early:  # the clock ran backwards
             pairs[row] = early.pop(call_id)
-        elif not answers:
+        elif not is_answer:
             open_calls[row] = call_id
             (by_tool[tool] if call_id < 0 else by_id[call_id]).append(row)
             if call_id >= 0:
                 by_tool[tool].append(row)
-            elif whole:  # it logged its own outcome, so it waits only until its tool's next call
+            elif has_outcome:  # it stays open only until its tool is called again
                 open_calls.pop(finished.get(tool, -1), None)
                 finished[tool] = row
         else:

@@ -45,7 +45,7 @@ def phases(timeline: Timeline, ledger: Ledger) -> tuple[Rows, np.ndarray]:
 
 
 def count_turns(timeline: Timeline, groups: Groups, rows: np.ndarray) -> np.ndarray:
-    """How many turns did work in each group of `rows`; NaN where the log tells none apart."""
+    """How many turns did work in each group of `rows`; NaN where the log shows no turns."""
     turn = timeline.turn[rows]
     works = (timeline.is_("llm_call", "tool_call") & timeline.main)[rows] & ~np.isnan(turn)
     found = groups.count(works & (turn != pick(turn, groups.before(works))))

@@ -1,4 +1,4 @@
-"""One row a run. Its status is left to `status`, which needs to see every run."""
+"""One row a run. Its status is added later by `status`, which needs to see every run."""
 
 import msgspec
 import numpy as np
@@ -25,20 +25,20 @@ from episodic_analysis.tables.phases import count_turns
 from episodic_analysis.tables.spend import Ledger
 from episodic_analysis.tables.timeline import Timeline
 
-# What `status` goes on, beside the table's own columns.
+# The table's own columns, and the facts that `status` reads.
 RUN_TYPES = (
     COLUMNS["runs"]
     | dict.fromkeys(("source", "last_phase", "failed_phase", "file"), NAME)
     | dict.fromkeys(("success", "completed", "inside_phase", "made_up_id", "has_flags"), pa.bool_())
 )
-_WORK = ("llm_call", "tool_call", "tool_response", "user_message", "completion")
+_WORK = ("llm_call", "tool_call", "tool_response", "user_message")
 _FLAG_COLUMNS = {"forced_draft": "force_draft", "pr_blocked": "block_pr_creation"}
 
-Placed = tuple[Rows, np.ndarray]
+Located = tuple[Rows, np.ndarray]  # a table, and the event or run that each row belongs to
 
 
 def runs(
-    timeline: Timeline, ledger: Ledger, calls: Placed, attempts: Placed, flags: Placed
+    timeline: Timeline, ledger: Ledger, calls: Located, attempts: Located, flags: Located
 ) -> Rows:
     events, groups = timeline.events, timeline.runs
     found = events.take(groups.starts)
@@ -52,6 +52,7 @@ def runs(
     _add_times(found, timeline)
     _add_calls(found, timeline, *calls)
     _add_phases(found, timeline, completion, *attempts)
+    _add_turns(found, timeline, completion, *attempts)
     _add_flags(found, timeline, *flags)
     found["cost_usd"] = cost = total(ledger.run, ledger.cost, len(groups))
     found["unpriced_calls"] = np.bincount(ledger.run[ledger.unpriced], minlength=len(groups))
@@ -111,23 +112,23 @@ def _add_calls(found: Rows, timeline: Timeline, calls: Rows, rows: np.ndarray) -
     failed = np.where(calls.has("outcome"), calls.is_in("outcome", "failed"), np.nan)
     failures = total(run, failed, len(groups))
     found["tool_errors"] = np.where(number == 0, 0, failures)
-    # A warm-up: no main agent and no tool call. Or nothing at all but a flag reset.
-    acts = ~timeline.events.is_in("action", "reset")
+    # Not counted: a warm-up (no main agent and no tool call), or a run with only a flag reset.
+    is_work = ~timeline.events.is_in("action", "reset")
     transcript = ~_logs_run_events(found)
-    acts &= timeline.is_(*_WORK, "error") | ~transcript[groups.ids]
+    is_work &= timeline.is_(*_WORK, "completion", "error") | ~transcript[groups.ids]
     # A background helper with no parent has its run's id as its `agent`.
     by_helper = calls.has("agent")
     if by_helper.any():
         by_helper = equal(calls["agent"], calls["run_id"])
     has_calls = np.bincount(run[~by_helper], minlength=len(groups)) > 0
-    found["counted"] = (groups.count(timeline.main & acts) > 0) | has_calls
+    found["counted"] = (groups.count(timeline.main & is_work) > 0) | has_calls
 
 
 def _add_phases(
     found: Rows, timeline: Timeline, completion: np.ndarray, attempts: Rows, run: np.ndarray
 ) -> None:
     events, groups = timeline.events, timeline.runs
-    works = timeline.is_(*_WORK[:-1], "phase_start", "phase_end", "cost_ceiling") & timeline.main
+    works = timeline.is_(*_WORK, "phase_start", "phase_end", "cost_ceiling") & timeline.main
     last = pick(timeline.attempt, groups.last(works & (timeline.attempt >= 0)), -1)
     found["last_phase"] = attempts.take(last)["phase"]
     inside = attempts.take(last).is_in("status", "unfinished") & (completion < 0)
@@ -135,6 +136,25 @@ def _add_phases(
     failed = np.flatnonzero(attempts.is_true("is_last") & attempts.is_in("status", "failed"))
     failed = failed[np.argsort(-attempts.numbers("step")[failed], kind="stable")]
     found["failed_phase"] = attempts.take(spread(failed, run[failed], len(groups)))["phase"]
+
+    shows_ending = timeline.is_(*_WORK, "completion") | events.has("ending")
+    final = events.take(groups.last(shows_ending & timeline.leading))
+    episodic, phased = _logs_run_events(found), last >= 0
+    ended = attempts.take(last).has("ended_at") | attempts.take(last).is_in(
+        "status", "succeeded", "failed"
+    )
+    has_start = groups.count(timeline.is_("run_start")) > 0
+    inferred = named({
+        "finished": final.is_in("event", "completion") | (episodic & ((completion >= 0) | ended)),
+        "cut_off": inside | (episodic & has_start & ~phased) | (~episodic & final.has("event")),
+    })  # fmt: skip
+    found["ending"] = choose(final.has("ending"), final["ending"], inferred)
+
+
+def _add_turns(
+    found: Rows, timeline: Timeline, completion: np.ndarray, attempts: Rows, run: np.ndarray
+) -> None:
+    events, groups = timeline.events, timeline.runs
     turns = either(
         events.take(completion).numbers("turns"), total(run, attempts.numbers("turns"), len(groups))
     )
@@ -144,24 +164,11 @@ def _add_phases(
     requests = groups.count(timeline.is_("llm_call") & timeline.leading & ~timeline.main)
     found["turns"] = either(turns, np.where(requests > 0, requests, np.nan))
 
-    speaks = timeline.is_(*_WORK) | events.has("ending")
-    final = events.take(groups.last(speaks & timeline.leading))
-    episodic, phased = _logs_run_events(found), last >= 0
-    ended = attempts.take(last).has("ended_at") | attempts.take(last).is_in(
-        "status", "succeeded", "failed"
-    )
-    announced = groups.count(timeline.is_("run_start")) > 0
-    inferred = named({
-        "finished": final.is_in("event", "completion") | (episodic & ((completion >= 0) | ended)),
-        "cut_off": inside | (episodic & announced & ~phased) | (~episodic & final.has("event")),
-    })  # fmt: skip
-    found["ending"] = choose(final.has("ending"), final["ending"], inferred)
-
 
 def _add_flags(found: Rows, timeline: Timeline, flags: Rows, rows: np.ndarray) -> None:
     groups = timeline.runs
     found["has_flags"] = groups.count(timeline.is_(*FLAG)) > 0
-    # A reset after the run's work is the clean-up for the next: the flag had had its effect.
+    # A reset after the run's work only cleans up for the next run, so the flag still applied.
     last_work = groups.last(timeline.is_("llm_call", "tool_call", "phase_start"))
     in_time = ~flags.is_in("action", "reset") | (rows < last_work[groups.ids[rows]])
     changed = Groups(changes(groups.ids[rows]))

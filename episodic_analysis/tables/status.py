@@ -19,7 +19,7 @@ MAX_LABELS = 50
 def with_status(
     runs: Rows, phases: pa.Table, labels: pa.Table, interleaved: Collection[str]
 ) -> pa.Table:
-    """Finish the runs table. A run that stops short is `running` until `as_of` says otherwise."""
+    """Finish the runs table. A run that stops early is `running`; `Log` may call it abandoned."""
     failed, inside = runs.has("failed_phase"), runs.is_true("inside_phase")
     final = _final_phase(runs, ~failed & ~inside)
     ids = runs["run_id"].cast(pa.string())
@@ -30,26 +30,27 @@ def with_status(
         closed |= attempts.is_in("status", "unknown") & attempts.has("ended_at")
         finishers = attempts.take(np.flatnonzero(attempts.is_in("phase", final) & closed))["run_id"]
         reached = pc.is_in(ids, finishers.cast(pa.string())).to_numpy(zero_copy_only=False)
-    short = runs.has("last_phase") & ~reached & reached.any() & ~runs.is_true("completed")
-    withheld = runs.is_true("made_up_id") & runs.is_in("file", *interleaved)
+    stopped_early = runs.has("last_phase") & ~reached & reached.any() & ~runs.is_true("completed")
+    unreliable = runs.is_true("made_up_id") & runs.is_in("file", *interleaved)
     runs["status"] = named(
         {
-            "unknown": withheld,
+            "unknown": unreliable,
             "succeeded": runs.is_true("success")
             | (~runs.has("success") & reached & ~failed & ~inside),
             "failed": runs.has("success") | failed,
-            "running": inside | short,
+            "running": inside | stopped_early,
         },
         default="unknown",
     )
     runs["ending"] = pc.if_else(
         runs.is_in("status", "running"), "cut_off", runs["ending"].cast(pa.string())
     )
-    runs["counted"] = runs.is_true("counted") & ~withheld
+    runs["counted"] = runs.is_true("counted") & ~unreliable
     for name in ("turns", "active_ms", "failed_phase"):
-        runs[name] = pc.if_else(withheld, None, runs[name])
+        runs[name] = pc.if_else(unreliable, None, runs[name])
     if not runs.is_true("has_flags").any():
-        runs.drop("forced_draft"), runs.drop("pr_blocked")
+        runs.drop("forced_draft")
+        runs.drop("pr_blocked")
     columns = {name: typed(runs[name], kind) for name, kind in COLUMNS["runs"].items()}
     return pa.table(columns | _label_columns(ids, labels)).sort_by(
         [("started_at", "ascending"), ("run_id", "ascending")]
@@ -61,10 +62,10 @@ def label_name(key: str) -> str:
     return f"label_{key}" if key in COLUMNS["runs"] else key
 
 
-def _final_phase(runs: Rows, sound: np.ndarray) -> str | None:
+def _final_phase(runs: Rows, candidates: np.ndarray) -> str | None:
     if runs.is_in("last_phase", FINAL_PHASE).any():
         return FINAL_PHASE
-    last = Counter(runs.take(np.flatnonzero(sound))["last_phase"].drop_null().to_pylist())
+    last = Counter(runs.take(np.flatnonzero(candidates))["last_phase"].drop_null().to_pylist())
     return max(sorted(last), key=last.__getitem__) if last.total() >= RUNS_TO_LEARN_FROM else None
 
 

@@ -1,4 +1,4 @@
-"""Ordered events, with what every table needs to know of each: step, phase, attempt, turn, day."""
+"""Ordered events, each with its step, phase, attempt, turn and day."""
 
 import numpy as np
 import pyarrow as pa
@@ -42,9 +42,9 @@ class Timeline:
         self.attempt_rows, self.attempts = self._find_attempts()
         self.attempt = spread(self.attempts.ids, self.attempt_rows, len(events))
         if not self.main.all():
-            host = self.runs.latest(self.main & ((self.attempt >= 0) | ~events.has("phase")))
-            over = pick(self.is_("phase_end"), host, True)
-            inherited = np.where(over, -1, pick(self.attempt, host, -1))
+            parent = self.runs.latest(self.main & ((self.attempt >= 0) | ~events.has("phase")))
+            ended = pick(self.is_("phase_end"), parent, True)
+            inherited = np.where(ended, -1, pick(self.attempt, parent, -1))
             self.attempt = np.where(self.main, self.attempt, inherited)
         self._fill_turns()
 
@@ -59,13 +59,13 @@ class Timeline:
     def linked_rows(self, rows: np.ndarray) -> np.ndarray:
         """For each of `rows`, the row that its `trigger_step`, or else its `call_id`, points to."""
         events, linked = self.events, np.full(len(rows), -1)
-        asking = events.take(rows)
-        if asking.has("call_id").any():
+        linking = events.take(rows)
+        if linking.has("call_id").any():
             calls = np.flatnonzero(self.is_("tool_call") & events.has("call_id"))
             key = self.lane * (len(events) + 1) + events.codes("call_id") + 1
             linked = pick(calls, find(key[calls], key[rows]), -1)
-        if asking.has("trigger_step").any():
-            index, wanted = events.numbers("step_index"), asking.numbers("trigger_step")
+        if linking.has("trigger_step").any():
+            index, wanted = events.numbers("step_index"), linking.numbers("trigger_step")
             numbered = (self.runs.count(~np.isnan(index)) > 0)[self.runs.ids]
             index = np.where(numbered, index, events.numbers("step"))
             # Of the events that share an index, the call is the one meant.

@@ -1,1 +1,1 @@
-"""The short, safe facts that we keep of a log's text. Plain Python: the Recorder shares it."""
+"""Short, safe facts from a log's text. No dataframe library, because the Recorder uses this."""

@@ -1,4 +1,4 @@
-"""When two tool calls have the same arguments."""
+"""A hash that is equal for two tool calls with the same arguments."""
 
 from typing import Any
 

@@ -75,7 +75,7 @@ _MAX_CACHED_CHARACTERS = 500
 
 
 class _Rank(IntEnum):
-    """How much a statement says about its script's purpose."""
+    """How much a statement shows of its script's purpose."""
 
     NOTHING = 0
     SET_UP = 1

@@ -1,4 +1,4 @@
-"""A shell script as its simple commands, read well enough to name them and never run."""
+"""Split a shell script into simple commands, well enough to name them. Nothing is run."""
 
 import re
 from dataclasses import dataclass

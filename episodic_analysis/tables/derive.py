@@ -13,7 +13,8 @@ from episodic_analysis.tables.columns import CHARGES, COLUMNS
 from episodic_analysis.tables.errors import errors
 from episodic_analysis.tables.flags import flags
 from episodic_analysis.tables.phases import phases
-from episodic_analysis.tables.prices import Prices
+from episodic_analysis.tables.price_list import Prices
+from episodic_analysis.tables.run_totals import prepare_totals
 from episodic_analysis.tables.runs import RUN_TYPES, labels, runs
 from episodic_analysis.tables.spend import Ledger
 from episodic_analysis.tables.timeline import Timeline
@@ -36,7 +37,7 @@ def derive(
     ordering.join_parents(logged, roots)
     logged = ordering.in_order(logged)
     events, copied = copies.without_copies(logged)
-    events = copies.without_spans(events)
+    events = prepare_totals(events, logged.take(copied))
     duplicates = logged.take(copied[logged.is_true("counts_line")[copied]])
     tallies = [_tally("duplicate", duplicates["file"])]
     if not len(events):

@@ -54,14 +54,7 @@ def runs(
     _add_phases(found, timeline, completion, *attempts)
     _add_turns(found, timeline, completion, *attempts)
     _add_flags(found, timeline, *flags)
-    found["cost_usd"] = cost = total(ledger.run, ledger.cost, len(groups))
-    found["unpriced_calls"] = np.bincount(ledger.run[ledger.unpriced], minlength=len(groups))
-    gaps = np.bincount(ledger.run[ledger.incomplete], minlength=len(groups)) > 0
-    costless = ~attempts[0].has("cost_usd") & attempts[0].is_in("status", "unfinished")
-    idle = np.isnan(attempts[0].numbers("turns"))
-    gaps[attempts[1][costless & (~idle | (found.numbers("llm_calls") == 0)[attempts[1]])]] = True
-    found["cost_gap"] = events.take(groups.first(events.has("cost_gap")))["cost_gap"]
-    found["cost_complete"] = ~gaps & ~found.has("cost_gap") & ~np.isnan(cost)
+    _add_cost(found, ledger, *attempts)
     return found
 
 
@@ -103,6 +96,18 @@ def _add_times(found: Rows, timeline: Timeline) -> None:
     completions = np.flatnonzero(timeline.is_("completion") & timeline.main)
     logged = events.take(completions).numbers("duration_ms")
     found["active_ms"] = either(total(groups.ids[completions], logged, len(groups)), active / 1000)
+
+
+def _add_cost(found: Rows, ledger: Ledger, attempts: Rows, run: np.ndarray) -> None:
+    found["cost_usd"] = total(ledger.run, ledger.cost, len(found))
+    found["unpriced_calls"] = np.bincount(ledger.run[ledger.unpriced], minlength=len(found))
+    # An unfinished phase with no cost is a gap, unless the run's requests show that it did nothing.
+    costless = ~attempts.has("cost_usd") & attempts.is_in("status", "unfinished")
+    costless &= attempts.has("turns") | (found.numbers("llm_calls") == 0)[run]
+    has_costless = np.bincount(run[costless], minlength=len(found)) > 0
+    found["cost_gap"] = ledger.run_gaps(len(found))
+    found.fill("cost_gap", named({"an unfinished phase without a cost": has_costless}))
+    found["cost_complete"] = found.has("cost_usd") & ~found.has("cost_gap")
 
 
 def _add_calls(found: Rows, timeline: Timeline, calls: Rows, rows: np.ndarray) -> None:

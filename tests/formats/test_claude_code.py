@@ -17,8 +17,8 @@ CALL = "toolu_01AbCdEfGhIjKlMnOpQrStUv"
 REFUSAL = "The user doesn't want to proceed with this tool use. They said: use my private branch"
 
 
-def tokens(given, output=0):
-    return {"input_tokens": given, "output_tokens": output}
+def tokens(input_tokens, output=0):
+    return {"input_tokens": input_tokens, "output_tokens": output}
 
 
 def read(*records):
@@ -27,8 +27,10 @@ def read(*records):
     return list(READER.read(Source(Path("s1.jsonl"), lines, text=True)))
 
 
-def failure(words, **fields):
-    return assistant("x", None, text(words), model="<synthetic>", isApiErrorMessage=True, **fields)
+def failure(message, **fields):
+    return assistant(
+        "x", None, text(message), model="<synthetic>", isApiErrorMessage=True, **fields
+    )
 
 
 def test_the_lines_of_one_response_are_one_call_with_its_largest_counts(tmp_path):
@@ -43,9 +45,9 @@ def test_the_lines_of_one_response_are_one_call_with_its_largest_counts(tmp_path
 
 
 def test_a_gateways_ids_can_recur_between_conversations(tmp_path):
-    for session, given, copies in (("s1", 100, 2), ("s2", 200, 1)):
-        asks = assistant("m1", None, use("call_0"), usage=tokens(given), session=session)
-        write(tmp_path / f"{session}.jsonl", *[asks] * copies, answer("call_0", session=session))
+    for session, input_tokens, copies in (("s1", 100, 2), ("s2", 200, 1)):
+        request = assistant("m1", None, use("call_0"), usage=tokens(input_tokens), session=session)
+        write(tmp_path / f"{session}.jsonl", *[request] * copies, answer("call_0", session=session))
     log = ea.load(tmp_path)
     assert rows(log.llm_calls, "input_tokens") == [100, 200]
     assert rows(log.tool_calls, "run_id", "is_error") == [("s1", False), ("s2", False)]
@@ -64,8 +66,8 @@ def test_a_gateways_call_ids_can_recur_within_a_conversation(tmp_path):
 
 def test_copied_history_counts_once(tmp_path):
     def history(**fields):
-        asks = assistant("m1", "r1", use(CALL), usage=tokens(100), **fields)
-        return asks, answer(CALL, **fields)
+        request = assistant("m1", "r1", use(CALL), usage=tokens(100), **fields)
+        return request, answer(CALL, **fields)
 
     write(tmp_path / "s1.jsonl", *history())
     later = assistant("m2", "r2", usage=tokens(50), session="s2", second=9)
@@ -136,7 +138,7 @@ def test_prices(tmp_path, usage, cost):
 
 def test_fast_mode_is_passed_on():
     events = read(assistant(usage={"speed": "fast"}), assistant(usage={"speed": "standard"}))
-    assert [event.fast for event in events] == [True, None]
+    assert [event.speed for event in events] == ["fast", None]
 
 
 def test_an_unknown_model_is_unpriced(tmp_path):
@@ -156,7 +158,7 @@ def test_days_are_in_the_users_zone(tmp_path):
     assert date.fromisoformat(str(day)[:10]) == date(2026, 2, 28)
 
 
-def test_only_an_advisors_iterations_are_added(tmp_path):
+def test_an_advisors_iteration_is_a_call_of_its_own(tmp_path):
     advice = tokens(700) | {"type": "advisor_message", "model": "claude-opus-4-6"}
     usage = tokens(10) | {"iterations": [tokens(10) | {"type": "message"}, advice]}
     log = log_of(tmp_path, assistant(usage=usage), assistant(usage=usage))
@@ -185,7 +187,7 @@ def test_a_tools_own_duration_wins_over_the_gap(tmp_path):
     assert rows(log.problems, "code") == []
 
 
-def test_a_refusal_is_told_from_a_failure(tmp_path):
+def test_a_refusal_is_not_a_failure(tmp_path):
     log = log_of(
         tmp_path,
         assistant("m1", "r1", use("t1", command="cd a && go test ./... | tail")),
@@ -266,7 +268,7 @@ def test_a_compaction_without_its_size_after_saves_an_unknown_amount(tmp_path):
 
 
 def test_endings(tmp_path):
-    def said(*blocks, **fields):
+    def reply(*blocks, **fields):
         return assistant("m1", None, *blocks, **fields)
 
     afterwards = [
@@ -279,13 +281,13 @@ def test_endings(tmp_path):
         {"type": "last-prompt", "lastPrompt": "Go"},
     ]
     runs = {
-        "finished-then-local": [said(text("Done")), *afterwards],
-        "finished-old": [said(text("Done"), stop=None)],
-        "finished-recovered": [failure("API Error: 500"), said(text("Done"))],
-        "api_error-last": [said(text("Done")), user("More"), failure("API Error: 500")],
-        "cut_off-in-a-call": [said(text("Next"), stop=None), said(use(), stop=None)],
-        "cut_off-too-long": [said(text("And"), stop="max_tokens")],
-        "cut_off-by-hand": [said(text("I"), stop=None), user("[Request interrupted by user]")],
+        "finished-then-local": [reply(text("Done")), *afterwards],
+        "finished-old": [reply(text("Done"), stop=None)],
+        "finished-recovered": [failure("API Error: 500"), reply(text("Done"))],
+        "api_error-last": [reply(text("Done")), user("More"), failure("API Error: 500")],
+        "cut_off-in-a-call": [reply(text("Next"), stop=None), reply(use(), stop=None)],
+        "cut_off-too-long": [reply(text("And"), stop="max_tokens")],
+        "cut_off-by-hand": [reply(text("I"), stop=None), user("[Request interrupted by user]")],
     }
     for name, lines in runs.items():
         write(tmp_path / f"{name}.jsonl", *(record | {"sessionId": name} for record in lines))

@@ -1,37 +1,13 @@
-"""The parts that Claude Code's transcripts and its stream-json have in common.
+"""The JSON shapes that Claude Code's transcripts and its stream-json have in common.
 
-Large values stay raw, so that they are decoded only when somebody asks for the text.
+Large values stay raw, so that they are decoded only when their text is needed.
 """
 
 from typing import Any
 
 from msgspec import Raw, Struct
 
-_NULL = Raw(b"null")
-
-
-class CacheWrites(Struct, gc=False):
-    ephemeral_5m_input_tokens: int | None = None
-    ephemeral_1h_input_tokens: int | None = None
-
-
-class ServerTools(Struct, gc=False):
-    web_search_requests: int | None = None
-
-
-class Usage(Struct, gc=False):
-    """A request's counts, or those of one iteration inside it."""
-
-    input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    output_tokens: int | None = None
-    server_tool_use: ServerTools | None = None
-    cache_creation: CacheWrites | None = None
-    iterations: "list[Usage] | None" = None
-    speed: str | None = None
-    type: str | None = None
-    model: str | None = None
+NULL = Raw(b"null")
 
 
 class Block(Struct, gc=False):
@@ -40,10 +16,10 @@ class Block(Struct, gc=False):
     name: str | None = None
     input: Any = None
     tool_use_id: str | None = None
-    content: Raw = _NULL
+    content: Raw = NULL
     is_error: bool | None = None
-    text: Raw = _NULL
-    thinking: Raw = _NULL
+    text: Raw = NULL
+    thinking: Raw = NULL
 
 
 class Message(Struct, gc=False):
@@ -51,18 +27,37 @@ class Message(Struct, gc=False):
     model: str | None = None
     content: list[Block] | str | None = None
     stop_reason: str | None = None
-    usage: Usage | None = None
+    usage: Raw = NULL
 
 
-class Report(Struct, gc=False, rename="camel"):
-    """What a tool says about its own work. Any tool can use these names for anything."""
+class ToolReport(Struct, gc=False, rename="camel"):
+    """What a tool reports about its own work. Any tool can use these names for anything."""
 
     duration_ms: Any = None
     duration_seconds: Any = None
     persisted_output_path: Any = None
+    interrupted: Any = None
+    return_code_interpretation: Any = None
+    background_task_id: Any = None
+    agent_id: Any = None
+    total_tool_use_count: Any = None
 
 
-AnyReport = Report | list[Raw] | str | float | bool | None
+AnyToolReport = ToolReport | list[Raw] | str | float | bool | None
+
+
+class Permission(Struct, gc=False):
+    decision: str | None = None
+    source: str | None = None
+
+
+class CallStatus(Struct, gc=False):
+    """Why a tool call did not run, or did not finish. Older versions don't log it."""
+
+    id: str | None = None
+    non_execution_kind: str | None = None
+    call_ended: str | None = None
+    permission_decision: Permission | None = None
 
 
 class Line(Struct, gc=False):
@@ -77,6 +72,10 @@ class Line(Struct, gc=False):
     error: Any = None
     session_id: str | None = None
     request_id: str | None = None
-    tool_use_result: AnyReport = None
+    tool_use_result: AnyToolReport = None
     api_error_status: int | None = None
     is_api_error_message: bool | None = None
+
+    def call_status(self, call_id: str | None) -> CallStatus:
+        """Return the status of a tool call whose result is on this line."""
+        raise NotImplementedError

@@ -3,7 +3,6 @@
 Its assistant lines hold only an early output count. The `result` line has the true totals.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,25 +10,17 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
 
 from episodic_analysis.formats.claude_code import events
-from episodic_analysis.formats.claude_code.lines import Line, Message
+from episodic_analysis.formats.claude_code.events import Totals
+from episodic_analysis.formats.claude_code.lines import NULL, CallStatus, Line, Message
+from episodic_analysis.formats.claude_code.responses import response_events
+from episodic_analysis.formats.claude_code.tools import tool_responses
 from episodic_analysis.readers.records import Reader, Source
-from episodic_analysis.schema import Event
+from episodic_analysis.schema import TOKENS, Event
 
-_CONTEXT_SIZE = re.compile(r"\[\w+\]$")
-_MODEL_FAMILY = re.compile(r"claude(?:-(?!\d{8}|v\d)[a-z\d]+)+")
-
-
-class _Total(Struct, gc=False):
-    """One model's totals, under the names that `Event` has for them."""
-
-    input_tokens: int = msgspec.field(default=0, name="inputTokens")
-    cache_read_tokens: int = msgspec.field(default=0, name="cacheReadInputTokens")
-    cache_write_tokens: int = msgspec.field(default=0, name="cacheCreationInputTokens")
-    output_tokens: int = msgspec.field(default=0, name="outputTokens")
-    cost_usd: float | None = msgspec.field(default=None, name="costUSD")
+_INPUT_COUNTS = TOKENS[:3]
+_NOT_PROMPTS = ("<local-command-", "This session is being continued from a previous conversation")
 
 
 class _Compaction(Struct, gc=False):
@@ -41,28 +32,35 @@ class _Line(Line, gc=False):
     parent_tool_use_id: str | None = None
     task_id: str | None = None
     tool_use_id: str | None = None
+    tool_result_meta: list[CallStatus] | None = None
     claude_code_version: str | None = None
     error_status: int | None = None
     compact_metadata: _Compaction | None = None
     is_error: bool | None = None
+    terminal_reason: str | None = None
     duration_ms: float | None = None
     total_cost_usd: float | None = None
-    totals: dict[str, _Total] | None = msgspec.field(default=None, name="modelUsage")
-    result: Raw = Raw(b"null")
+    model_usage: dict[str, dict[str, Any]] | None = msgspec.field(default=None, name="modelUsage")
+    model_usage_since_last_result: dict[str, dict[str, Any]] | None = None
+    result: Raw = NULL
+
+    def call_status(self, call_id: str | None) -> CallStatus:
+        statuses = self.tool_result_meta or ()
+        return next((status for status in statuses if status.id == call_id), CallStatus())
 
 
 @dataclass
 class _Run:
-    """What a `result` line must be read against."""
+    """What earlier lines said about a run."""
 
-    totals: dict[str | None, _Total] = field(default_factory=dict)  # on the previous one
-    contexts: dict[str | None, int] = field(default_factory=dict)  # of the calls since then
-    models: set[str] = field(default_factory=set)
+    cwd: str | None = None
+    totals: Totals = field(default_factory=dict)  # on the previous `result` line
+    inputs: dict[str | None, int] = field(default_factory=dict)  # of each request since then
     failed: bool = False  # the main agent's latest response was an API failure
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    """Whether a record is a line of stream-json."""
+    """Return whether a record is a line of stream-json."""
     if "session_id" not in record or "sessionId" in record:
         return False
     kind = record.get("type")
@@ -79,97 +77,93 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(source: Source) -> Iterator[Event]:
     """Yield the events of every run in a stream."""
     runs: defaultdict[str, _Run] = defaultdict(_Run)
-    tasks: dict[str, str] = {}  # the id that a transcript has for each call's subagent
+    subagents: dict[str, str] = {}  # by the call that started it, each one's id in the transcripts
     run_id = source.path.name.partition(".")[0]
     for line in source.records(_Line):
         run_id = line.session_id or run_id
-        agent, message = line.parent_tool_use_id, line.message
-        agent = agent and tasks.get(agent, agent)
+        run, message = runs[run_id], line.message
+        agent = line.parent_tool_use_id
+        if agent in subagents:
+            agent = subagents[agent]
         if line.type == "assistant" and isinstance(message, Message):
-            found = events.assistant_events(source, line, message, run_id, agent)
+            found = response_events(source, line, message, run_id, agent)
             if found:
-                _note(runs[run_id], found[0])
+                _track_response(run, found[0])
             yield from found
         elif line.type == "user" and isinstance(message, Message):
-            if found := events.tool_responses(source, line, message, run_id, agent):
+            if found := tool_responses(source, line, message, run_id, agent):
                 yield from found
-            elif not (text := events.text_of(source, message)).startswith("<local-command-"):
+            elif not (text := events.text_of(source, message)).startswith(_NOT_PROMPTS):
                 prompt = text if source.text else None
                 yield events.line_event("user_message", line, run_id, agent, prompt=prompt)
         elif line.type == "result":
-            yield from _totals(line, run_id, runs[run_id])
-            yield from _ending(source, line, run_id, runs[run_id])
+            for model, total in _spent_since_last_result(line, run).items():
+                event = events.line_event("usage_total", line, run_id, None, model=model, **total)
+                event.uid = line.uuid and f"{line.uuid}:{model}"
+                yield event
+            yield from _ending(source, line, run_id, run)
         elif line.subtype == "init":
+            run.cwd = line.cwd
             labels = events.labels(line.cwd, None, line.claude_code_version)
             yield events.line_event("run_start", line, run_id, agent, labels=labels)
         elif line.subtype == "task_started" and line.tool_use_id and line.task_id:
-            tasks[line.tool_use_id] = line.task_id
+            subagents[line.tool_use_id] = line.task_id
         elif line.subtype == "api_retry":
             yield events.retry(line, run_id, agent, line.error_status)
         elif line.subtype == "compact_boundary":
-            saved = events.tokens_saved(*astuple(line.compact_metadata or _Compaction()))
-            yield events.line_event("compaction", line, run_id, agent, tokens_saved=saved)
+            sizes = line.compact_metadata or _Compaction()
+            yield events.compaction(line, run_id, agent, sizes.pre_tokens, sizes.post_tokens)
 
 
-def _note(run: _Run, event: Event) -> None:
+def _track_response(run: _Run, event: Event) -> None:
     if event.agent is None:
         run.failed = event.event == "error"
-    if event.model:
-        run.models.add(event.model)
-        run.contexts[event.uid] = _context(event)
+    if event.event == "llm_call":
+        event.cwd = run.cwd
+        run.inputs[event.uid] = sum(getattr(event, name) or 0 for name in _INPUT_COUNTS)
 
 
-def _context(counts: Event | _Total) -> int:
-    cached = (counts.cache_read_tokens or 0) + (counts.cache_write_tokens or 0)
-    return (counts.input_tokens or 0) + cached
-
-
-def _totals(line: _Line, run_id: str, run: _Run) -> Iterator[Event]:
-    """What was spent since the previous `result` line."""
-    totals: dict[str | None, _Total] = dict(list((line.totals or {}).items()))
+def _spent_since_last_result(line: _Line, run: _Run) -> Totals:
+    """`modelUsage` keeps running within a process, and in new versions over a resume or a fork."""
+    if line.model_usage_since_last_result is not None:
+        return events.read_totals(line.model_usage_since_last_result)
+    totals = events.read_totals(line.model_usage or {})
     if not totals:
         if not line.total_cost_usd:  # a crash reports 0, whatever was spent
-            return
-        totals[None] = _Total(cost_usd=line.total_cost_usd)
-    earlier = run.totals if _carries_on(run, totals) else {}
-    run.totals, run.contexts = totals, {}
-    for name, total in totals.items():
-        event = events.line_event("usage_total", line, run_id, None)
-        event.uid = line.uuid and f"{line.uuid}:{name}"
-        event.model = name and _as_called(name, run.models)
-        for key in total.__struct_fields__ if name else ("cost_usd",):
-            if (value := getattr(total, key)) is not None:
-                setattr(event, key, value - (getattr(earlier.get(name), key, 0) or 0))
-        yield event
+            return {}
+        totals = {None: {"cost_usd": line.total_cost_usd}}
+    earlier = run.totals if _continues(run, totals) else {}
+    run.totals, run.inputs = totals, {}
+    return {
+        model: {name: value - earlier.get(model, {}).get(name, 0) for name, value in total.items()}
+        for model, total in totals.items()
+    }
 
 
-def _carries_on(run: _Run, totals: dict[str | None, _Total]) -> bool:
-    """Whether totals include the previous ones. One process's do; a resumed run's start afresh."""
-    for name, before in run.totals.items():
-        pairs = zip(astuple(before), astuple(totals.get(name, _Total())), strict=True)
-        if any((old or 0) > (new or 0) for old, new in pairs):
+def _continues(run: _Run, totals: Totals) -> bool:
+    """Return whether these totals include the previous ones and the requests since then."""
+    for model, before in run.totals.items():
+        if any(value > totals.get(model, {}).get(name, 0) for name, value in before.items()):
             return False
-    growth = sum(map(_context, totals.values())) - sum(map(_context, run.totals.values()))
-    return None in totals or growth >= sum(run.contexts.values())
+    return None in totals or _input(totals) - _input(run.totals) >= sum(run.inputs.values())
 
 
-def _as_called(name: str, models: set[str]) -> str:
-    """Totals name the model that was asked for (`claude-opus-4-6[1m]`), not as its calls do."""
-    name = _CONTEXT_SIZE.sub("", name)
-    family = _MODEL_FAMILY.findall(name)
-    same = [model for model in models if family and _MODEL_FAMILY.findall(model) == family]
-    return same[0] if len(same) == 1 else name
+def _input(totals: Totals) -> int:
+    return sum(total.get(name, 0) for total in totals.values() for name in _INPUT_COUNTS)
 
 
 def _ending(source: Source, line: _Line, run_id: str, run: _Run) -> Iterator[Event]:
     # `success` only means that the program ended, so it says nothing about the task.
     end = events.line_event("completion", line, run_id, None, duration_ms=line.duration_ms)
     result = source.decode(line.result, object) if source.text or line.is_error else None
-    if line.subtype and line.subtype.startswith("error"):
+    if line.terminal_reason in ("aborted_streaming", "aborted_tools"):  # interrupted
+        end.ending = "cut_off"
+    elif line.subtype and line.subtype.startswith("error"):
         end.ending = "api_error" if run.failed else "cut_off"
-        kind = {"error_type": line.subtype, "message": line.subtype, "level": "ERROR"}
         if not run.failed:
-            yield events.line_event("error", line, run_id, None, **kind)
+            error = events.line_event("error", line, run_id, None, level="ERROR")
+            error.error_type = error.message = line.subtype
+            yield error
     elif line.is_error:
         end.ending = "api_error"
         if not run.failed:

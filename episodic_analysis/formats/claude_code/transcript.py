@@ -4,20 +4,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct, field
 
 from episodic_analysis.formats.claude_code import events
-from episodic_analysis.formats.claude_code.lines import AnyReport, Line, Message
+from episodic_analysis.formats.claude_code.lines import (
+    NULL,
+    AnyToolReport,
+    CallStatus,
+    Line,
+    Message,
+    Permission,
+)
+from episodic_analysis.formats.claude_code.responses import response_events
+from episodic_analysis.formats.claude_code.tools import UNNAMED_SUBAGENT, tool_responses
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
 
-_CLOSING = ("end_turn", "stop_sequence", "refusal")
+_FINAL_STOP_REASONS = ("end_turn", "stop_sequence", "refusal")
 # What a person did at the terminal without asking the agent anything.
-_LOCAL = ("<command-name>", "<local-command-", "<bash-", "Caveat: The messages below")
-# Messages that nobody sat thinking about.
-_UNPROMPTED = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
-# Lines that can open a file, or be all of it, and a key that each has.
-_BOOKKEEPING = {
+_LOCAL_COMMANDS = ("<command-name>", "<local-command-", "<bash-", "Caveat: The messages below")
+# The agent was not waiting for a person before these messages.
+_AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
+# Lines that can start a file, or be all of it, and a key that each has.
+_METADATA_LINES = {
     "summary": "leafUuid",
     "file-history-snapshot": "messageId",
     "queue-operation": "operation",
@@ -27,6 +37,10 @@ _BOOKKEEPING = {
     "custom-title": "customTitle",
     "agent-name": "agentName",
     "pr-link": "prUrl",
+    "mode": "sessionId",
+    "tools-used": "sessionId",
+    "api-request-route": "sessionId",
+    "cost-state": "modelUsage",
 }
 
 
@@ -36,9 +50,10 @@ class _Compaction(Struct, gc=False, rename="camel"):
     post_tokens: int | None = None
 
 
-class _Attachment(Struct, gc=False):
+class _Attachment(Struct, gc=False, rename="camel"):
     type: str | None = None
-    prompt: Raw = Raw(b"null")
+    prompt: Raw = NULL
+    system_prompt: Raw = NULL
 
 
 class _Progress(Struct, gc=False, rename="camel"):
@@ -46,71 +61,88 @@ class _Progress(Struct, gc=False, rename="camel"):
     message: "_Line | str | None" = None
 
 
+class _SubagentMetadata(Struct, rename="camel"):
+    agent_type: str | None = None
+
+
 class _Line(Line, gc=False, rename="camel"):
     session_id: str | None = None
     request_id: str | None = None
-    tool_use_result: AnyReport = None
+    tool_use_result: AnyToolReport = None
     api_error_status: int | None = None
     is_api_error_message: bool | None = None
     parent_uuid: str | None = ""
     is_sidechain: bool | None = None
     agent_id: str | None = None
+    attribution_agent: str | None = None
+    request_session_id: str | None = None
     git_branch: str | None = None
     version: str | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
+    scheduled_task_id: str | None = None
     source_call: str | None = field(default=None, name="sourceToolUseID")
     parent_call: str | None = field(default=None, name="parentToolUseID")
+    tool_denial_kind: str | None = None
+    tool_call_ended: str | None = None
+    permission_decision: Permission | None = None
     compact_metadata: _Compaction | None = None
     attachment: _Attachment | None = None
     data: _Progress | list[Raw] | str | None = None
+    model_usage: dict[str, dict[str, Any]] | None = None
+    has_unknown_model_cost: bool | None = None
+    start_time: Any = None
+
+    def call_status(self, call_id: str | None) -> CallStatus:
+        return CallStatus(
+            call_id, self.tool_denial_kind, self.tool_call_ended, self.permission_decision
+        )
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    """Whether a record is a line of a transcript."""
+    """Return whether a record is a line of a transcript."""
     kind = record.get("type")
     if not isinstance(kind, str):
         return False
-    if kind in _BOOKKEEPING:
-        return _BOOKKEEPING[kind] in record
-    spoken = kind in ("user", "assistant") and isinstance(record.get("message"), dict)
-    return "sessionId" in record and (spoken or "parentUuid" in record)
+    if kind in _METADATA_LINES:
+        return _METADATA_LINES[kind] in record
+    is_message = kind in ("user", "assistant") and isinstance(record.get("message"), dict)
+    return "sessionId" in record and (is_message or "parentUuid" in record)
 
 
 def read(source: Source) -> Iterator[Event]:
     """Yield each line's events. The lines of one response share a uid, and are merged later."""
-    file_run, file_agent = _named_by(source.path)
+    file_run, file_agent = _ids_from_path(source.path)
+    file_agent_type = _agent_type_beside(source.path) if file_agent else None
     for line in source.records(_Line):
         run_id = line.session_id or file_run
         agent = file_agent
         if line.is_sidechain or agent:
-            agent = line.agent_id or agent or "sidechain"
+            agent = line.agent_id or agent or UNNAMED_SUBAGENT
         if line.type == "progress":
             if not isinstance(line.data, _Progress) or not isinstance(line.data.message, _Line):
                 continue
-            agent = line.data.agent_id or line.parent_call or "sidechain"
+            agent = line.data.agent_id or line.parent_call or UNNAMED_SUBAGENT
             line.data.message.timestamp = line.data.message.timestamp or line.timestamp
             line = line.data.message
         message = line.message
-        if not isinstance(message, Message):
-            if event := _notice(source, line, run_id, agent):
+        if line.type == "cost-state":
+            yield from _running_totals(line, run_id)
+        elif not isinstance(message, Message):
+            if event := _system_event(source, line, run_id, agent):
                 yield event
         elif line.type == "assistant":
-            found = events.assistant_events(source, line, message, run_id, agent)
+            found = response_events(source, line, message, run_id, agent)
             if found and found[0].event == "llm_call":
-                found[0].labels = events.labels(line.cwd, line.git_branch, line.version)
-                if message.stop_reason != "tool_use" and _closes(message):
-                    found[0].ending = "finished"
-                if agent and line.parent_uuid is None:  # a warm-up whose prompt was not logged
-                    found[0].waited = True
+                _describe_request(found[0], line, message, file_agent_type)
             yield from found
         elif line.type == "user":
-            found = events.tool_responses(source, line, message, run_id, agent)
-            yield from found or _prompt(source, line, message, run_id, agent)
+            found = tool_responses(source, line, message, run_id, agent)
+            yield from found or _user_message(source, line, message, run_id, agent)
 
 
-def _named_by(path: Path) -> tuple[str, str | None]:
-    """The run and the subagent that a file's place implies."""
+def _ids_from_path(path: Path) -> tuple[str, str | None]:
+    """Return the run and the subagent that a file's path implies."""
     name = path.name.partition(".")[0]
     if not name.startswith("agent-"):
         return name, None
@@ -118,49 +150,95 @@ def _named_by(path: Path) -> tuple[str, str | None]:
     return folder, name.removeprefix("agent-")
 
 
-def _closes(message: Message) -> bool:
+def _agent_type_beside(path: Path) -> str | None:
+    metadata = path.with_name(path.name.partition(".")[0] + ".meta.json")
+    try:
+        return msgspec.json.decode(metadata.read_bytes(), type=_SubagentMetadata).agent_type
+    except (OSError, ValueError):
+        return None
+
+
+def _describe_request(call: Event, line: _Line, message: Message, agent_type: str | None) -> None:
+    call.labels = events.labels(line.cwd, line.git_branch, line.version)
+    call.cwd, call.git_branch = line.cwd or None, line.git_branch or None
+    if message.stop_reason != "tool_use" and _is_final(message):
+        call.ending = "finished"
+    if line.request_session_id and line.request_session_id != call.run_id:
+        call.copied = True
+    if call.agent:
+        call.agent_type = agent_type or line.attribution_agent
+        if line.parent_uuid is None:  # a warm-up whose prompt was not logged
+            call.waited = True
+
+
+def _is_final(message: Message) -> bool:
     if message.stop_reason:
-        return message.stop_reason in _CLOSING
+        return message.stop_reason in _FINAL_STOP_REASONS
     # Older versions log no reason. If the response goes on to call a tool, that call comes last.
     blocks = message.content
     return bool(blocks) and (not isinstance(blocks, list) or blocks[-1].type == "text")
 
 
-def _prompt(
+def _user_message(
     source: Source, line: _Line, message: Message, run_id: str, agent: str | None
 ) -> Iterator[Event]:
-    # Of the program's own lines, only a skill's or a slash command's text sets the agent to work.
-    expansion = line.source_call or isinstance(message.content, list)
-    if line.is_compact_summary or (line.is_meta and not expansion):
+    # Claude Code's own lines are prompts only for a skill, a slash command or a scheduled task.
+    is_prompt = line.source_call or line.scheduled_task_id or isinstance(message.content, list)
+    if line.is_compact_summary or (line.is_meta and not is_prompt):
         return
     text = events.text_of(source, message)
-    if text.startswith(_LOCAL):
+    if text.startswith(_LOCAL_COMMANDS):
         return
     event = events.line_event("user_message", line, run_id, agent)
     event.labels = events.labels(line.cwd, line.git_branch, line.version)
     if agent:
         event.waited = text == "Warmup"  # sent when a person opens or resumes the conversation
     else:
-        event.waited = not line.source_call and not text.startswith(_UNPROMPTED)
+        event.waited = not line.source_call and not text.startswith(_AUTOMATIC)
     if source.text:
         event.prompt = text
     yield event
 
 
-def _notice(source: Source, line: _Line, run_id: str, agent: str | None) -> Event | None:
+def _system_event(source: Source, line: _Line, run_id: str, agent: str | None) -> Event | None:
+    if line.attachment:
+        return _attachment_event(source, line, line.attachment, run_id, agent)
     if line.subtype == "api_error":
         return events.retry(line, run_id, agent)
+    if line.subtype == "scheduled_task_fire":
+        return events.line_event("run_start", line, run_id, agent, waited=True)
     if line.subtype == "compact_boundary":
-        sizes = line.compact_metadata or _Compaction()
-        saved = events.tokens_saved(sizes.pre_tokens, sizes.post_tokens)
-        waited = sizes.trigger == "manual"
-        return events.line_event(
-            "compaction", line, run_id, agent, tokens_saved=saved, waited=waited
-        )
-    if line.attachment and line.attachment.type == "queued_command":  # typed while the agent worked
-        prompt = source.decode(line.attachment.prompt, object) if source.text else None
-        return events.line_event("user_message", line, run_id, agent, prompt=prompt)
+        metadata = line.compact_metadata or _Compaction()
+        event = events.compaction(line, run_id, agent, metadata.pre_tokens, metadata.post_tokens)
+        event.waited = metadata.trigger == "manual"
+        return event
     return None
+
+
+def _attachment_event(
+    source: Source, line: _Line, attachment: _Attachment, run_id: str, agent: str | None
+) -> Event | None:
+    if attachment.type == "queued_command":  # typed while the agent worked
+        prompt = source.decode(attachment.prompt, object) if source.text else None
+        return events.line_event("user_message", line, run_id, agent, prompt=prompt)
+    if attachment.type == "prompt_snapshot":
+        event = events.line_event("run_start", line, run_id, agent)
+        event.ts = None  # else it could take over the wait that ends at the next prompt
+        if source.text:
+            parts = source.decode(attachment.system_prompt, object)
+            event.prompt = "\n\n".join(map(str, parts)) if isinstance(parts, list) else parts
+        return event
+    return None
+
+
+def _running_totals(line: _Line, run_id: str) -> Iterator[Event]:
+    """Yield the session's totals so far. They include requests that no line shows."""
+    for model, total in events.read_totals(line.model_usage or {}).items():
+        event = Event("usage_total", run_id, model=model, counter=str(line.start_time), **total)
+        event.uid = f"{event.counter}:{model}:{event.input_tokens}:{event.output_tokens}"
+        if line.has_unknown_model_cost:  # Claude Code guessed a price
+            event.cost_usd = None
+        yield event
 
 
 READER = Reader("claude-code", recognises, read, resumable=True)

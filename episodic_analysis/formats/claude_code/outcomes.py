@@ -1,0 +1,46 @@
+"""Tell refused and cancelled calls from failed ones. Claude Code flags all three as errors.
+
+New versions log a status for the call. In older ones, only the standard wording shows it.
+"""
+
+import re
+
+from episodic_analysis.formats.claude_code.lines import CallStatus, Permission
+from episodic_analysis.schema import Event
+
+_EXIT_CODE = re.compile(r"Exit code (\d{1,10})\b")
+_CANCELLED = re.compile(
+    r"(?:Exit code \d+\n)?\[Request interrupted by user"
+    r"|(?:<tool_use_error>)?(?:Cancelled: |Sibling tool call errored|Interrupted by user"
+    r"|Error: Streaming fallback)"
+)
+_REFUSED_BY_PERSON = ("The user doesn't want to ", "User rejected ")
+_REFUSED_BY_RULE = re.compile(
+    r"Permission (?:to (?:use|read|edit|write) (?s:.*?)|for this [a-z ]+ )(?:has been|was) denied"
+    r"|Claude requested permissions to "
+    r"|This (?:Bash )?command (?:requires approval|contains multiple operations)"
+    r"|.{0,500} was blocked\. For security, Claude Code "
+    r"|(?:<tool_use_error>)?File is .{0,40}(?:denied by|deny rule in) your permission settings"
+    r"|(?:Hook )?PreToolUse:\S+ (?:hook (?:blocking )?error|denied this tool)"
+    r"|\w+ operation blocked by hook"
+)
+
+
+def describe_error(event: Event, text: str, status: CallStatus) -> None:
+    """Set the outcome, message and exit code of a result that is flagged as an error."""
+    permission = status.permission_decision or Permission()
+    rejected = permission.decision == "reject"
+    was_stopped = status.non_execution_kind in ("interrupted", "cancelled")
+    if was_stopped or status.call_ended == "stopped_during_run" or _CANCELLED.match(text):
+        event.outcome, event.message = "cancelled", "The call was cancelled."
+    elif text.startswith(_REFUSED_BY_PERSON) or (rejected and permission.source == "user_reject"):
+        # The text can hold the person's own words, which must stay out of the cache.
+        event.outcome, event.message = "refused", "The user declined the call."
+        event.waited = True
+    elif rejected or status.non_execution_kind or _REFUSED_BY_RULE.match(text):
+        event.outcome, event.message = "refused", "A permission rule denied the call."
+    else:
+        event.message = text or None
+        if exit_code := _EXIT_CODE.match(text):
+            event.exit_code = int(exit_code[1])
+    event.refused = event.outcome == "refused"

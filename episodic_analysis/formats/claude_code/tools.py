@@ -1,0 +1,126 @@
+"""Events for tool calls and their results."""
+
+import re
+from typing import Any
+
+from episodic_analysis.formats.claude_code.events import LOG
+from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
+from episodic_analysis.formats.claude_code.outcomes import describe_error
+from episodic_analysis.readers.records import Source
+from episodic_analysis.schema import Event
+from episodic_analysis.text.arguments import args_hash
+from episodic_analysis.text.commands import describe
+from episodic_analysis.text.places import target
+
+UNNAMED_SUBAGENT = "sidechain"
+_SHELLS = ("Bash", "PowerShell")
+_DEFAULT_SHELL_TIMEOUT_MS = 120_000
+_LOCAL_MS = 5_000
+# The longest that each tool works. A longer gap was a wait, usually for permission.
+_LIMITS_MS = {
+    **dict.fromkeys(("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "Sleep"), 0),
+    **dict.fromkeys(("Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "LS"), _LOCAL_MS),
+    **dict.fromkeys(("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList"), _LOCAL_MS),
+    **dict.fromkeys(("CronCreate", "CronDelete", "CronList", "ScheduleWakeup"), _LOCAL_MS),
+    **dict.fromkeys(("Glob", "Grep"), 60_000),
+    **dict.fromkeys(("WebFetch", "WebSearch"), 120_000),
+}
+# These are matched against a result's JSON, so that it need not be decoded.
+_ANSWERS = (b'"User has answered your question', b'"User has approved ', b'"Your questions have')
+_NO_MATCH = (b'"No files found"', b'"No matches found"', b'"No matches found\\n\\nFound 0 ')
+_SAVED_TO_FILE = b'"<persisted-output>'
+_TRUNCATED = re.compile(rb"\\n\.\.\. \[\d+ (?:characters|lines) truncated\] \.\.\.")
+
+
+def tool_call(source: Source, block: Block, request: Event) -> Event:
+    """Read a `tool_use` block of the model call `request`."""
+    tool, args = block.name or "", block.input
+    event = Event("tool_call", request.run_id, request.ts)
+    event.agent, event.tool, event.untimed = request.agent, block.name, not request.ts
+    event.command, event.piped = describe(tool, args)
+    event.args_hash = args_hash(args)
+    if tool in _SHELLS:
+        event.limit_ms = _shell_timeout_ms(args) + _LOCAL_MS
+    else:
+        event.limit_ms, event.target = _LIMITS_MS.get(tool), target(tool, args)
+    if tool in ("Agent", "Task") and isinstance(args, dict):
+        event.started_type = str(args.get("subagent_type") or "general-purpose")
+    _set_ids(event, block.id, request.uid, request.identity)
+    if source.text:
+        event.args = args
+    return event
+
+
+def tool_responses(
+    source: Source, line: Line, message: Message, run_id: str, agent: str | None
+) -> list[Event]:
+    """Read the results on a user line."""
+    blocks = message.content if isinstance(message.content, list) else ()
+    events = [_response(source, b, line, run_id, agent) for b in blocks if b.type == "tool_result"]
+    if isinstance(line.tool_use_result, ToolReport) and len(events) == 1:
+        _add_report(events[0], line.tool_use_result)
+    return events
+
+
+def _shell_timeout_ms(args: Any) -> float:
+    timeout = args.get("timeout") if isinstance(args, dict) else None
+    if isinstance(timeout, str) and timeout.isdecimal():
+        timeout = float(timeout)
+    if isinstance(timeout, int | float) and 0 < timeout < 1e12:
+        return timeout
+    return _DEFAULT_SHELL_TIMEOUT_MS
+
+
+def _response(source: Source, block: Block, line: Line, run_id: str, agent: str | None) -> Event:
+    event = Event("tool_response", run_id, line.timestamp)
+    event.agent, event.untimed = agent, not line.timestamp
+    event.is_error, event.refused = bool(block.is_error), False
+    _set_ids(event, block.tool_use_id, line.uuid, LOG)
+    raw = bytes(block.content)
+    event.truncated = raw.startswith(_SAVED_TO_FILE) or (
+        b" truncated] " in raw and bool(_TRUNCATED.search(raw))
+    )
+    if source.text:
+        event.result = source.decode(raw, object)
+    if block.is_error:
+        content = event.result if source.text else source.decode(raw, object)
+        describe_error(event, _result_text(content), line.call_status(block.tool_use_id))
+    elif raw.startswith(_ANSWERS):
+        event.waited = True
+    elif raw.startswith(_NO_MATCH):
+        event.outcome = "no_match"
+    return event
+
+
+def _result_text(content: Any) -> str:
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def _add_report(event: Event, report: ToolReport) -> None:
+    if type(report.duration_ms) in (int, float):
+        event.duration_ms = report.duration_ms
+    elif type(report.duration_seconds) in (int, float):
+        event.duration_ms = report.duration_seconds * 1000
+    if report.persisted_output_path:
+        event.truncated = True
+    if report.return_code_interpretation:  # status 1, from a command for which that is no error
+        event.exit_code = 1
+        if report.return_code_interpretation == "No matches found":
+            event.outcome = "no_match"
+    elif report.interrupted is False and not report.background_task_id and not event.is_error:
+        event.exit_code = 0
+    if isinstance(report.agent_id, str):
+        event.started_agent = report.agent_id
+    elif report.total_tool_use_count is not None:
+        event.started_agent = UNNAMED_SUBAGENT
+
+
+def _set_ids(event: Event, call_id: str | None, scope: str | None, identity: int | None) -> None:
+    """A random call id is unique anywhere. A gateway's `call_0` is unique only within `scope`."""
+    event.call_id = call_id
+    if call_id and len(call_id) >= 20 and call_id[-16:].isalnum():
+        event.uid, event.identity = call_id, LOG
+    elif call_id and scope:
+        event.uid, event.identity = f"{scope}:{call_id}", identity

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.install import executable
 
-TIMEOUT_SECONDS = 180
+TIMEOUT_SECONDS = 90
 
 
 def with_loopback_only(command: Sequence[str]) -> list[str]:

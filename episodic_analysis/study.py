@@ -6,7 +6,7 @@ from datetime import date, datetime
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ibis
 import pandas as pd
@@ -19,7 +19,6 @@ from episodic_analysis.analyses.run_counts import (
     JUDGED,
     NO_OUTCOMES,
     UNSUCCESSFUL,
-    count_runs,
     counted_runs,
     why_empty,
 )
@@ -29,13 +28,13 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plain, plural, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.loading import SAMPLE_AS_OF, PathLike, load
-from episodic_analysis.log import Log, moment, span_of
-
-if TYPE_CHECKING:
-    from episodic_analysis.run.run import Run
+from episodic_analysis.log import Log, active_between
+from episodic_analysis.run.run import Run
+from episodic_analysis.selection.times import moment, span_of
+from episodic_analysis.selection.totals import totals
 
 # Labels that say where or which time a run happened, rather than how it was set up.
-_INCIDENTAL = ("cwd", "git_branch", "conversation", "service", "trial", "version")
+_INCIDENTAL = ("project", "cwd", "git_branch", "conversation", "service", "trial", "version")
 _MAX_VALUES, _MAX_LABELS = 12, 3
 _MIN_TO_HALVE = 10
 
@@ -110,11 +109,10 @@ class Study:
 
     @cached_property
     def baseline(self) -> Log | None:
-        """The runs that ended in the span before the `last` one, if there are any."""
+        """The runs that were active in the span before the `last` one, if there are any."""
         if self.last is None:
             return None
-        ended = self.history.runs.ended_at
-        earlier = self.history.where(ended < self._back(1), ended >= self._back(2))
+        earlier = active_between(self.history, self._back(2), self._back(1))
         return earlier if earlier.runs.count().execute() else None
 
     def alarms(self) -> Report:
@@ -141,7 +139,7 @@ class Study:
         if groupings:
             return [cost_breakdown(self.log, by=by) for by in groupings]
         why = f"{NO_OUTCOMES}: {GIVE_OUTCOMES}."
-        known = count_runs(self.log)
+        known = totals(self.log)
         if known.judged and known.judged < known.runs / 2:
             why = (
                 f"The outcome is known for only {count(known.judged)} of "
@@ -151,7 +149,7 @@ class Study:
             why = f"No label or model has two values with {MIN_RUNS_TO_RANK} runs or more to rank."
         return [Report("What to keep", pd.DataFrame(), why)]
 
-    def run(self, key: str | None = None) -> "Run":
+    def run(self, key: str | None = None) -> Run:
         """The run that `key` names, or else the one most worth opening.
 
         That is the most expensive unsuccessful run; with none, the one with most tool errors.

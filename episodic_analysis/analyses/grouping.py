@@ -14,6 +14,7 @@ from episodic_analysis.log import Log
 
 BARS = 12
 MANY = 200  # beyond this many groups, a bar for all the others would dwarf the rest
+CHANGING_LABELS = ("git_branch", "cwd")  # a charge has its own value of these
 _OF_RUNS = ("ticket", "run_id", "status", "main_model", "source")
 
 
@@ -26,7 +27,9 @@ def grouping(
     """
     ours = {*own, *_OF_RUNS, *taken}
     of_runs = {name: name for name in _OF_RUNS}
-    of_runs |= {f"label_{name}" if name in ours else name: name for name in log.labels}
+    for name in log.labels:
+        if name not in own or name not in CHANGING_LABELS:
+            of_runs[f"label_{name}" if name in ours else name] = name
     known = [*own, *of_runs]
     keys = list(by) if isinstance(by, list | tuple) else [by]
     if wrong := [key for key in keys if key not in known] or (not keys and [by]):
@@ -38,6 +41,8 @@ def grouping(
 def key_column(table: ibis.Table, key: str) -> Any:
     if key == "week":
         return table.day.truncate("W").cast("date")  # its Monday
+    if key == "agent_type":
+        return table.agent_type.coalesce(table.agent.isnull().ifelse("main", "subagent"))
     return table.agent.fill_null("main") if key == "agent" else table[key]
 
 
@@ -61,10 +66,16 @@ def described(row: Row, keys: Sequence[str]) -> str:
     """
     tool = [key for key in keys if key in ("tool", "command")]
     parts = [group_name(row, tool)] if tool else []
-    for key in (key for key in keys if key not in tool):
-        kind = "" if is_unknown(row[key]) else f"{key.removesuffix('_id')} "
-        link = {"day": "on", "week": "in", "phase": "in", "run_id": "in"}.get(key, "with")
-        parts += [link] * bool(parts) + [kind + group_name(row, [key])]
+    for key in keys:
+        if key in tool or (parts and key == "phase" and is_unknown(row[key])):
+            continue
+        if parts:
+            parts.append(
+                {"day": "on", "week": "in", "phase": "in", "run_id": "in"}.get(key, "with")
+            )
+        if not is_unknown(row[key]):
+            parts.append(key.removesuffix("_id"))
+        parts.append(group_name(row, [key]))
     return " ".join(parts)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from episodic_analysis.analyses.run_counts import RATED
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 
@@ -29,9 +30,9 @@ _NOTABLE_SHARE = 0.1
 def finished_runs(log: Log) -> pd.DataFrame:
     """One row a run that is over, with its `calls` of known result and their `errors`."""
     calls = log.tool_calls
-    judged = calls.filter(calls.is_error.notnull(), ~calls.refused.fill_null(False))
+    judged = calls.filter(calls.outcome.isin(RATED))
     by_run = judged.group_by("run_id").agg(
-        calls=judged.count(), errors=judged.is_error.cast("int64").sum()
+        calls=judged.count(), errors=judged.count(where=judged.outcome == "failed")
     )
     runs = log.runs.filter(log.runs.counted, log.runs.status != "running").select(*_COLUMNS)
     frame: pd.DataFrame = runs.left_join(by_run, "run_id").drop("run_id_right").execute()

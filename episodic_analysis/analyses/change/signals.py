@@ -8,6 +8,7 @@ import ibis
 import numpy as np
 import pandas as pd
 
+from episodic_analysis.analyses.run_counts import RATED
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
 
@@ -30,26 +31,31 @@ class Signal:
 
 def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One row a run that is over, and one row a run, tool and command."""
-    events = log.events
-    refused = events.refused.fill_null(False)
-    derived = (events.is_error.fill_null(False) | events.event.isin(_WARNING_EVENTS)) & ~refused
-    warns = events.level.isin(["WARN", "ERROR"]).coalesce(derived) & ~refused
+    events, calls = log.events, log.tool_calls
+    # A call that was refused, cancelled or found nothing may be logged as an error, but is none.
+    harmless = calls.filter(~calls.outcome.isin(["ok", "failed"]))
+    events = events.anti_join(harmless, ["run_id", "step"])
+    events = events.anti_join(harmless, ["run_id", ("step", "response_step")])
+    derived = events.is_error.fill_null(False) | (events.outcome == "failed").fill_null(False)
+    derived |= events.event.isin(_WARNING_EVENTS)
+    warns = events.level.isin(["WARN", "ERROR"]).coalesce(derived)
     warned = events.filter(warns).group_by("run_id").agg(warnings=ibis._.count())
     kept = ("run_id", "ticket", "started_at", "ended_at", "steps", "cost_usd", "unpriced_calls")
     over = log.runs.filter(log.runs.counted, log.runs.status != "running")
     runs = over.select(*kept, "main_model", **{f"label {n}": over[n] for n in log.labels})
 
-    calls = log.tool_calls.filter(~ibis._.refused.fill_null(False))
+    calls = calls.filter(calls.outcome.isin(RATED).fill_null(True))
+    calls = calls.mutate(failed=(calls.outcome == "failed").fill_null(False))
     same = ibis.window(group_by=["run_id", "agent", "tool", "args_hash"], order_by="step")
-    calls = calls.mutate(retry=(calls.attempt > 1).coalesce(calls.is_error.lag().over(same), False))
+    calls = calls.mutate(retry=(calls.attempt > 1).coalesce(calls.failed.lag().over(same), False))
     # A timeout is an error already, and would be reported twice if it were slow too.
     log_ms = calls.duration_ms.clip(lower=1).ln()
     tools = calls.group_by("run_id", "tool", "command").agg(
         calls=calls.count(),
-        judged=calls.is_error.count(),
-        errors=calls.is_error.fill_null(False).cast("int64").sum(),
-        retries=calls.retry.cast("int64").sum(),
-        log_ms=log_ms.mean(where=~calls.is_error.fill_null(False)),
+        judged=calls.outcome.count(),
+        errors=calls.count(where=calls.failed),
+        retries=calls.count(where=calls.retry),
+        log_ms=log_ms.mean(where=~calls.failed),
     )
     return runs.left_join(warned, "run_id").drop("run_id_right").execute(), tools.execute()
 

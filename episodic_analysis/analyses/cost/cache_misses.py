@@ -13,6 +13,8 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import compact, count, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.log_tables import in_span
+from episodic_analysis.selection.totals import totals
 
 _TITLE = "Cache misses"
 _MIN_TOKENS, _MIN_SHARE = 2048, 0.1
@@ -47,8 +49,8 @@ def cache_misses(log: Log) -> Report:
     agents = _requests(log).group_by("run_id", "agent").aggregate(n=_.count(), known=_.read.count())
     seen = agents.aggregate(
         requests=_.n.sum().fill_null(0), known=_.known.sum().fill_null(0), most=_.known.max()
-    ).cross_join(log.spend.aggregate(spend_usd=_.cost_usd.sum()))
-    requests, known, most, spend_usd = seen.to_pyarrow().to_pylist()[0].values()
+    )
+    requests, known, most = seen.to_pyarrow().to_pylist()[0].values()
     table = _by_cause(missed_requests(log)) if known else pd.DataFrame(columns=_COLUMNS)
     notes = []
     if 0 < known < requests:
@@ -58,7 +60,7 @@ def cache_misses(log: Log) -> Report:
         )
     if table.empty:
         return Report(_TITLE, table, why_empty(log, _none_found(requests, known, most)), notes)
-    headline, priced = _headline(table, spend_usd), table.cost_usd.notna().any()
+    headline, priced = _headline(table, totals(log).cost_usd), table.cost_usd.notna().any()
     if priced:
         notes.append("The cost is what the tokens cost beyond a cache read, at list prices.")
     if unpriced := table.unpriced_misses.sum():
@@ -105,8 +107,10 @@ def missed_requests(log: Log) -> ibis.Table:
         unused=cached.max().over(ibis.window(group_by=agent)) == 0,
     )
     tokens = ibis.least(_.before, _.context_tokens) - _.read
-    missed = paired.mutate(tokens=tokens).filter(
-        _.tokens > _MIN_TOKENS, _.tokens > _.before * _MIN_SHARE
+    missed = (
+        in_span(log, paired)
+        .mutate(tokens=tokens)
+        .filter(_.tokens > _MIN_TOKENS, _.tokens > _.before * _MIN_SHARE)
     )
     cause = ibis.cases(
         (missed.after_compaction, "compaction"),

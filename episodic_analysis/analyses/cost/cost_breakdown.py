@@ -14,25 +14,29 @@ from episodic_analysis.analyses.cost.cost_per_success import (
 )
 from episodic_analysis.analyses.cost.groups import COLUMNS, cost_groups
 from episodic_analysis.analyses.cost.parts import PARTS
-from episodic_analysis.analyses.frames import TIMES, largest_first, rows_of
+from episodic_analysis.analyses.frames import TIMES, fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import (
     BARS,
+    CHANGING_LABELS,
     MANY,
     described,
     group_name,
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import RunCounts, count_runs, why_empty
+from episodic_analysis.analyses.run_counts import counted_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.schema import TOKENS
+from episodic_analysis.selection.log_tables import charges
+from episodic_analysis.selection.totals import totals
 
-_OWN = ("phase", "part", "model", "agent", *TIMES)
-_TAKEN = (*COLUMNS, "rank", "remedy", "counted")
-_NO_CHOICE = {*_OWN, "ticket", "run_id", "status"}  # a team picks its labels, and not these
+_OWN = ("phase", "part", "model", "agent", "agent_type", *CHANGING_LABELS, *TIMES)
+_TAKEN = (*COLUMNS, "rank", "remedy", "counted", "run_usd")
+# A team chooses its set-up, which labels describe. It doesn't choose between these.
+_NO_CHOICE = {*_OWN, "ticket", "run_id", "status", "project"}
 _COLORED = ("phase", "part", "status")  # each value has its own colour in every chart
 _MEASURE = Measure("counted_usd", "per_run_usd", "a run", "cost a run", "cost")
 
@@ -43,9 +47,9 @@ def cost_breakdown(
     """Where does the money go?
 
     One row a group, the most expensive first. `by` takes phase (the default), part (the default
-    without phases),
-    ticket, run_id, model, agent, day, week, status or a label. `cost_usd`, the tokens and
-    `unpriced_calls` add up to the same totals under every grouping. `success_rate` and
+    without phases), ticket, run_id, model, agent, agent_type, git_branch, cwd, day, week, status
+    or a label. `cost_usd`, the tokens and `unpriced_calls` add up to the same totals under every
+    grouping; after `last`, they are what was spent inside the span. `success_rate` and
     `cost_per_success` are over the `judged` runs, those with a known outcome. Groups of labels
     have a `rank` by cost per success, and parts a `remedy`.
 
@@ -53,7 +57,7 @@ def cost_breakdown(
     'execute'
     """
     require_logs(log, baseline)
-    runs = count_runs(log)
+    runs = totals(log)
     default = "phase" if runs.phased or runs.uncounted else "part"
     keys, of_runs = grouping(log, default if by is None else by, _OWN, _TAKEN)
     table = cost_groups(log, keys, of_runs)
@@ -69,14 +73,14 @@ def cost_breakdown(
         "What to keep" if choice else f"Cost by {listing(keys)}",
         table,
         headline,
-        [*(ranking_notes(table) if choice else []), *_notes(table, keys, runs)],
+        [*(ranking_notes(table) if choice else []), *_notes(log, table, keys)],
         lambda: (ranking_chart if choice else _chart)(table, keys, headline),
         _shown(table, keys),
     )
     if baseline is None:
         return report
     before = cost_groups(baseline, *grouping(baseline, keys, _OWN, _TAKEN))
-    return against(report, runs.priced, before, count_runs(baseline).priced, keys, _MEASURE)
+    return against(report, runs.priced, before, totals(baseline).priced, keys, _MEASURE)
 
 
 def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
@@ -117,8 +121,8 @@ def _is_unsplit(table: pd.DataFrame) -> bool:
     return "part" in table and not table["cost_usd"][table["part"] != "unattributed"].any()
 
 
-def _notes(table: pd.DataFrame, keys: list[str], runs: RunCounts) -> list[str]:
-    notes = []
+def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
+    notes, runs = [], totals(log)
     if unpriced := table["unpriced_calls"].sum():
         notes.append(
             f"No dollar figure includes the {plural(unpriced, 'call')} with no price. A price "
@@ -136,8 +140,9 @@ def _notes(table: pd.DataFrame, keys: list[str], runs: RunCounts) -> list[str]:
             f"{percent(estimated / total)} of the cost is worked out from tokens, at list prices, "
             "and fitted to any total that the logs report."
         )
+    if runs.incomplete:
+        notes.append(_incomplete(log))
     gaps = {
-        "The figures are lower bounds: the cost of {} is known only in part.": runs.incomplete,
         "Left out of costs per run and per success: {} with no known cost.": (
             runs.runs - runs.priced
         ),
@@ -147,6 +152,21 @@ def _notes(table: pd.DataFrame, keys: list[str], runs: RunCounts) -> list[str]:
         "In the totals alone: {} that only warmed up, or interleaved without ids.": runs.uncounted,
     }
     return notes + [text.format(plural(number, "run")) for text, number in gaps.items() if number]
+
+
+def _incomplete(log: Log) -> str:
+    """Name what makes costs incomplete, the reason that touches most runs first."""
+    runs = counted_runs(log)
+    gaps = runs.filter(runs.cost_gap.notnull(), ~runs.cost_complete).cost_gap.value_counts()
+    gaps = largest_first(fetch(gaps), ["cost_gap_count"], ["cost_gap"])
+    reasons = [f"{gap} ({plural(n, 'run')})" for gap, n in gaps.itertuples(index=False)]
+    text = f"The figures are lower bounds: the cost of {plural(totals(log).incomplete, 'run')} "
+    text += "is known only in part."
+    if reasons:
+        text += f" Why: {listing(reasons, 3)}."
+    if missing := charges(log).missing_output_usd.sum().to_pyarrow().as_py():
+        text += f" By the length of the replies, early output counts miss about {usd(missing)}."
+    return text
 
 
 def _shown(table: pd.DataFrame, keys: list[str]) -> list[str]:

@@ -5,11 +5,12 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import BARS, with_names
-from episodic_analysis.analyses.run_counts import count_runs, counted_runs, why_empty
+from episodic_analysis.analyses.run_counts import counted_runs, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import totals
 
 _SHOWN = [
     "ticket", "phases", "runs", "runs_hit", "before_output", "always", "cap_usd", "cost_usd",
@@ -32,7 +33,7 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     ['BILL-310', 'SHIP-204', 'SHOP-77']
     """
     require_logs(log, baseline)
-    table, runs = _tickets(log, output_phase), count_runs(log)
+    table, runs = _tickets(log, output_phase), totals(log)
     notes = []
     has_more = runs.uncounted and log.runs.hit_ceiling.any(where=~log.runs.counted).execute()
     if len(table):
@@ -68,7 +69,7 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     if baseline is None:
         return report
     before = _tickets(baseline, output_phase)
-    return against(report, runs.runs, before, count_runs(baseline).runs, ["ticket"], _MEASURE)
+    return against(report, runs.runs, before, totals(baseline).runs, ["ticket"], _MEASURE)
 
 
 def _tickets(log: Log, output_phase: str) -> pd.DataFrame:

@@ -8,10 +8,11 @@ import pandas as pd
 
 from episodic_analysis.analyses.cost.parts import PARTS, amounts_of, part_amounts
 from episodic_analysis.analyses.frames import fetch, largest_first
-from episodic_analysis.analyses.grouping import key_column
+from episodic_analysis.analyses.grouping import CHANGING_LABELS, key_column
 from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOKENS
+from episodic_analysis.selection.log_tables import charges
 
 COLUMNS = [
     "cost_usd", "share", "runs", "judged", "successes", "success_rate", "cost_per_run",
@@ -25,16 +26,16 @@ def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     own = [key for key in keys if key not in of_runs]
     # Summing run by run is the slow part, so only what needs a run's columns goes that way.
     by_run = _SUMS if of_runs else _SUMS[:1]
-    charged = _summed(log.spend, ["run_id", *own], by_run)
-    runs = log.runs.select(
-        **{key: log.runs[column] for key, column in of_runs.items()}
-        | {name: log.runs[name] for name in ("run_id", "ticket", "status", "counted")}
-    )
+    spend = _with_labels(log, charges(log), own)
+    charged = _summed(spend, ["run_id", *own], by_run)
+    columns = {name: name for name in ("run_id", "ticket", "status", "counted")} | dict(of_runs)
+    runs = log.runs.select(**columns, run_usd="cost_usd")
     # A run that logs no cost still has a label and an outcome.
     rows = charged.left_join(runs, "run_id") if own else runs.left_join(charged, "run_id")
     priced = rows.counted & rows.cost_usd.notnull()
     judged = rows.counted & rows.status.isin(JUDGED)
     succeeded = rows.counted & (rows.status == "succeeded")
+    whole = rows.cost_usd if own else rows.run_usd  # a success also costs what came before a span
     groups = rows.group_by(keys).aggregate(
         **{name: rows[name].sum() for name in by_run},
         runs=rows.count(where=rows.counted),
@@ -45,13 +46,12 @@ def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
         cost_per_ticket=rows.cost_usd.sum(where=rows.counted & rows.ticket.notnull())
         / rows.ticket.nunique(where=priced).nullif(0),
         # Runs of unknown outcome may hold successes, so their cost would overstate this.
-        cost_per_success=rows.cost_usd.sum(where=judged)
-        / rows.cost_usd.count(where=succeeded).nullif(0),
+        cost_per_success=whole.sum(where=judged) / whole.count(where=succeeded).nullif(0),
         example_run_id=rows.run_id.max(where=rows.counted),
     )
     table = fetch(groups)
     if not of_runs:
-        table = table.merge(fetch(_summed(log.spend, own, _SUMS[1:])), on=keys)
+        table = table.merge(fetch(_summed(spend, own, _SUMS[1:])), on=keys)
     calls = ["llm_calls", "unpriced_calls"]
     table[calls] = table[calls].fillna(0).astype(int)
     table["successes"] = table["successes"].where(table["judged"] > 0)
@@ -61,6 +61,17 @@ def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     if "part" in keys:
         table = _with_remedies(table)
     return largest_first(table, ["cost_usd", "unpriced_calls", "runs"], keys)
+
+
+def _with_labels(log: Log, spend: ibis.Table, keys: list[str]) -> ibis.Table:
+    """Where a charge names no branch or folder of its own, it has its run's."""
+    names = [key for key in keys if key in CHANGING_LABELS and key in log.labels]
+    if not names:
+        return spend
+    rows = spend.left_join(log.runs.select("run_id", *names), "run_id")
+    return rows.mutate({name: rows[name].coalesce(rows[f"{name}_right"]) for name in names}).select(
+        spend.columns
+    )
 
 
 def _summed(spend: ibis.Table, keys: list[str], names: Sequence[str]) -> ibis.Table:

@@ -12,8 +12,6 @@ from episodic_analysis.analyses.grouping import MANY
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     NO_OUTCOMES,
-    RunCounts,
-    count_runs,
     counted_runs,
     why_empty,
 )
@@ -21,6 +19,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, listing, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import Totals, totals
 
 _KEYS = ["phase", "cause"]
 _SHOWN = [*_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id"]
@@ -44,7 +43,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     0  refine  cost ceiling     4
     """
     require_logs(log, baseline)
-    runs, failures, found = count_runs(log), faults(log), list[ToolAssociation]()
+    runs, failures, found = totals(log), faults(log), list[ToolAssociation]()
     if (failures["kind"] == UNEXPLAINED).any() and runs.judged > len(failures):
         used = ToolUse(log, failures)
         found = used.associations()
@@ -76,7 +75,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     if found and (before["kind"] == UNEXPLAINED).any():
         before = ToolUse(baseline, before).explain(found)
     measure = Measure("runs", "run_share", "of runs", "runs that failed", "failures", name=_name)
-    earlier = count_runs(baseline).judged
+    earlier = totals(baseline).judged
     return against(report, runs.judged, _causes(before, log.tz), earlier, _KEYS, measure)
 
 
@@ -117,7 +116,7 @@ def _name(row: Row, _: Sequence[str] = ()) -> str:
     return cause if is_unknown(row["phase"]) else f"{cause} in {row['phase']}"
 
 
-def _headline(log: Log, table: pd.DataFrame, runs: RunCounts, endings: list[Row]) -> str:
+def _headline(log: Log, table: pd.DataFrame, runs: Totals, endings: list[Row]) -> str:
     if not runs.runs:
         return why_empty(log, "These logs hold only warm-ups, or runs that can't be told apart.")
     ended = listing(f"{count(row['runs'])} {_ENDINGS[row['ending']]}" for row in endings)
@@ -151,7 +150,7 @@ def _headline(log: Log, table: pd.DataFrame, runs: RunCounts, endings: list[Row]
     return f"{text}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}."
 
 
-def _how_many_failed(failed: int, runs: RunCounts) -> str:
+def _how_many_failed(failed: int, runs: Totals) -> str:
     unknown = runs.runs - runs.judged
     if unknown > runs.judged:
         return (
@@ -167,7 +166,7 @@ def _how_many_failed(failed: int, runs: RunCounts) -> str:
 
 
 def _notes(
-    table: pd.DataFrame, runs: RunCounts, found: list[ToolAssociation], endings: list[Row]
+    table: pd.DataFrame, runs: Totals, found: list[ToolAssociation], endings: list[Row]
 ) -> list[str]:
     notes = []
     if general := [one for one in found if one.tickets is None]:

@@ -4,12 +4,13 @@ import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first, top
-from episodic_analysis.analyses.run_counts import RunCounts, count_runs, why_empty
+from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK, is_rough, rough_note
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, percent, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import Totals, totals
 
 _SHOWN = [
     "phase", "attempts", "failed", "unfinished", "failure_rate", "turns_p50", "turns_p95",
@@ -39,7 +40,7 @@ def phase_health(log: Log, baseline: Log | None = None) -> Report:
     'validate'
     """
     require_logs(log, baseline)
-    runs = count_runs(log)
+    runs = totals(log)
     table = _phases(log, runs)
     headline = _headline(table) if len(table) else why_empty(log, "These logs have no phases.")
     notes = rough_note(table, ["phase"])
@@ -69,12 +70,12 @@ def phase_health(log: Log, baseline: Log | None = None) -> Report:
     )
     if baseline is None:
         return report
-    earlier = count_runs(baseline)
+    earlier = totals(baseline)
     before = _phases(baseline, earlier)
     return against(report, runs.phased, before, earlier.phased, ["phase"], _MEASURE)
 
 
-def _phases(log: Log, runs: RunCounts) -> pd.DataFrame:
+def _phases(log: Log, runs: Totals) -> pd.DataFrame:
     attempts = log.phases
     if runs.uncounted:
         # Where runs interleave, an end can't be paired with its start, so only ends are attempts.

@@ -9,12 +9,13 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
-from episodic_analysis.analyses.run_counts import count_runs, why_empty
+from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import totals
 
 _KEYS = ["flag", "set_by", "reason"]
 _SHOWN = [*_KEYS, "runs", "leaked", "phase", "turn", "example_run_id"]
@@ -32,13 +33,13 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
     ['blast_radius']
     """
     require_logs(log, baseline)
-    table, totals = _settings(log), _totals(log)
+    table, by_flag = _settings(log), _by_flag(log)
     if table.empty:
         headline = why_empty(log, "No policy flag was set.")
     elif len(table) == 1 and table["runs"].sum() <= 1:
         headline = table["explanation"].iloc[0]
     else:
-        headline = _headline(totals)
+        headline = _headline(by_flag)
     notes = []
     if len(leaks := table[table["leaked"] > 0]):
         notes.append(
@@ -46,15 +47,15 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
             f"runs, starting at {leaks['file'].iloc[0]}:{leaks['line'].iloc[0]}."
         )
     report = Report(
-        "Policy flags", table, headline, notes, lambda: _chart(totals, headline), _SHOWN
+        "Policy flags", table, headline, notes, lambda: _chart(by_flag, headline), _SHOWN
     )
     if baseline is None:
         return report
-    runs, earlier = count_runs(log).runs, count_runs(baseline).runs
+    runs, earlier = totals(log).runs, totals(baseline).runs
     rows = against(report, runs, _settings(baseline), earlier, _KEYS, _MEASURE)
     # A reason often names what the run worked on, so most are new. The words are about flags.
-    flags = replace(report, table=totals)
-    flags = against(flags, runs, _totals(baseline), earlier, ["flag"], _MEASURE)
+    flags = replace(report, table=by_flag)
+    flags = against(flags, runs, _by_flag(baseline), earlier, ["flag"], _MEASURE)
     return replace(flags, table=rows.table, shown=rows.shown)
 
 
@@ -81,7 +82,7 @@ def _settings(log: Log) -> pd.DataFrame:
     return largest_first(table[columns], ["runs", "leaked"], _KEYS)
 
 
-def _totals(log: Log) -> pd.DataFrame:
+def _by_flag(log: Log) -> pd.DataFrame:
     """One row a flag. A run may set one flag for two reasons, so the table's rows don't add up."""
     changes = log.flags.filter(log.flags.action == "set")
     changes = changes.join(log.runs.select("run_id", "counted"), "run_id")
@@ -93,10 +94,10 @@ def _totals(log: Log) -> pd.DataFrame:
     return largest_first(fetch(flags), ["runs"], ["flag"])
 
 
-def _headline(totals: pd.DataFrame) -> str:
-    if not totals["runs"].any():
-        return f"Runs that can't be told apart set {listing(totals['flag'], 3)}."
-    flags = rows_of(totals)
+def _headline(by_flag: pd.DataFrame) -> str:
+    if not by_flag["runs"].any():
+        return f"Runs that can't be told apart set {listing(by_flag['flag'], 3)}."
+    flags = rows_of(by_flag)
     first, *others = flags
     counts = [f"{first['flag']} was on in {plural(first['runs'], 'run')}"]
     counts += [f"{row['flag']} in {plural(row['runs'], 'run')}" for row in others]
@@ -107,18 +108,18 @@ def _headline(totals: pd.DataFrame) -> str:
     return f"The flag {text}" + (f"; {listing(leaks, 2)} that never set it." if leaks else ".")
 
 
-def _chart(totals: pd.DataFrame, title: str) -> Any:
+def _chart(by_flag: pd.DataFrame, title: str) -> Any:
     parts = pd.concat(
         [
-            totals.assign(how="set by the run", runs=totals["runs"] - totals["leaks"]),
-            totals.assign(how="leaked", runs=totals["leaks"]),
+            by_flag.assign(how="set by the run", runs=by_flag["runs"] - by_flag["leaks"]),
+            by_flag.assign(how="leaked", runs=by_flag["leaks"]),
         ]
     )
     return charts.bars(
         parts[parts["runs"] > 0],
         label="flag",
         value="runs",
-        color="how" if totals["leaks"].any() else None,
+        color="how" if by_flag["leaks"].any() else None,
         title=title,
         axis="runs",
         tooltip=["example_run_id"],

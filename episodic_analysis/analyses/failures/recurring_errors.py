@@ -1,7 +1,5 @@
 """Which errors keep coming back?"""
 
-from typing import Any
-
 import ibis
 import pandas as pd
 
@@ -9,17 +7,18 @@ from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
-from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, count_runs, why_empty
+from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import totals
 
 _SHOWN = [
-    "message", "tool", "command", "runs", "errors", "recovered_share", "unsuccessful_runs",
+    "signature", "tool", "command", "runs", "errors", "recovered_share", "unsuccessful_runs",
     "first_seen_at", "example_run_id",
 ]  # fmt: skip
-_COLUMNS = ["signature", *_SHOWN, "elsewhere", "last_seen_at", "file", "line"]
+_COLUMNS = ["signature", "message", *_SHOWN[1:], "elsewhere", "last_seen_at", "file", "line"]
 _MEASURE = Measure(
     "runs",
     "run_share",
@@ -27,7 +26,6 @@ _MEASURE = Measure(
     "runs affected",
     name=lambda row, _: f'"{plain(row["signature"], 80)}"',
 )
-_SILENT = "no message"  # the signature of an error that the log says nothing about
 
 
 def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
@@ -35,15 +33,18 @@ def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
 
     One row a `signature`, the one that affected most `runs` first. `tool` and `command` are where
     it is most common, and `elsewhere` counts its other `errors`. `message`, `example_run_id`,
-    `file` and `line` are of the earliest one there. A person's refusal is no error.
+    `file` and `line` are of the earliest one there. Only failed calls and error events count.
 
     >>> ea.recurring_errors(ea.sample()).table.signature[0]
     'AssertionError: expected <n>, got <n>'
     """
     require_logs(log, baseline)
-    table, runs = _signatures(log), count_runs(log).runs
+    table, runs = _signatures(log), totals(log).runs
     headline = _headline(table, runs) if len(table) else why_empty(log, "No errors were logged.")
-    notes = ["An error is recovered if its tool and command later worked, or its phase succeeded."]
+    notes = [
+        "An error is recovered if the same call, command or target later worked, or its run "
+        "succeeded."
+    ]
     report = Report(
         "Recurring errors",
         table,
@@ -62,29 +63,12 @@ def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
     if baseline is None:
         return report
     return against(
-        report, runs, _signatures(baseline), count_runs(baseline).runs, ["signature"], _MEASURE
+        report, runs, _signatures(baseline), totals(baseline).runs, ["signature"], _MEASURE
     )
-
-
-def _told_once(errors: ibis.Table) -> ibis.Table:
-    """A failed call stands for the error events that link to it, unless it has no message."""
-
-    def among_linked(holds: Any) -> Any:
-        return holds.cast("int64").max().over(group_by=["run_id", "trigger_step"]) > 0
-
-    raised = errors.event == "error"
-    call_tells = among_linked(~raised & errors.message.notnull())
-    kept = raised.ifelse(~call_tells, call_tells | ~among_linked(raised))
-    return errors.mutate(kept=kept).filter(ibis._.kept)
 
 
 def _signatures(log: Log) -> pd.DataFrame:
-    errors = _told_once(log.errors.filter(~log.errors.refused.fill_null(False)))
-    # Two tools that fail without a word have no fault in common.
-    source = (errors.command.coalesce(errors.tool) + ": ").fill_null("")
-    errors = errors.mutate(
-        signature=(errors.signature == _SILENT).ifelse(source + _SILENT, errors.signature)
-    )
+    errors = log.errors.filter(~log.errors.is_duplicate)
     errors = errors.select(
         "run_id",
         "step",
@@ -123,19 +107,18 @@ def _signatures(log: Log) -> pd.DataFrame:
 
 def _headline(table: pd.DataFrame, runs: int) -> str:
     first, errors = rows_of(table.head(1))[0], table["errors"].sum()
-    message = f'"{plain(first["message"], 100)}"'
-    if first["signature"].endswith(_SILENT):
-        message = "one with no message"
     if errors == 1:
-        return f"The only error was {message}" + "." * (not message.endswith('."'))
+        return f'The only error was "{plain(first["message"], 100).removesuffix(".")}".'
     if first["runs"] < 2:
         spread = "none in more than one run" if runs else "in runs that can't be told apart"
         return f"{plural(errors, 'error')} of {plural(len(table), 'kind')} came up, {spread}."
+    # The counts are the pattern's, so the pattern is quoted and not one of its messages.
+    error = f'"{plain(first["signature"], 100)}"'
     if not is_unknown(first["tool"]) and first["elsewhere"] * 2 < first["errors"]:
-        message += ", mostly" * (first["elsewhere"] > 0)
-        message += f" from {group_name(first, ['tool', 'command'])}"
+        link = ", mostly from" if first["elsewhere"] else " from"
+        error += f"{link} {group_name(first, ['tool', 'command'])}"
     return (
-        f"The most widespread error, {message}, hit {count(first['runs'])} of "
+        f"The most widespread error, {error}, hit {count(first['runs'])} of "
         f"{plural(runs, 'run')} and was recovered from {percent(first['recovered_share'])} "
         "of the time."
     )

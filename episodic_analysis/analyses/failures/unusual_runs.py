@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import ibis
 import pandas as pd
 from ibis import _
 
-from episodic_analysis.analyses.failures.loops import repeated_calls
 from episodic_analysis.analyses.failures.peers import MIN_RUNS_TO_JUDGE, against_peers
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.run_counts import counted_runs, why_empty
@@ -15,6 +15,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plain, plural, usd
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
 
 _TITLE = "Unusual runs"
 _COLUMNS = [
@@ -23,7 +24,6 @@ _COLUMNS = [
 ]  # fmt: skip
 _SHOWN = ("run_id", "ticket", "status", "finding", "compared_with", "file", "line")
 _MIN_EXTRA_STEPS = 5
-_MIN_REPEATS = 5  # a call and three retries are an ordinary policy
 _USUAL_LOOP_RATIO, _NOTABLE_RATIO = 2, 4
 _DOMINANT_SHARE = 0.25
 
@@ -46,7 +46,7 @@ def unusual_runs(log: Log) -> Report:
         headline = why_empty(log, "These runs are warm-ups or interleave, so none can be judged.")
         return Report(_TITLE, table, headline)
     judged = set(measures.reason[measures.usual.notna() | (measures.reason == "loop")])
-    headline = _headline(table, len(runs), judged)
+    headline = _headline(table, runs, judged)
     draw = partial(
         charts.bars,
         table,
@@ -70,7 +70,9 @@ def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     steps = against_peers(runs, length, whole, labels)
     steps["apart"] &= steps.value - steps.usual >= _MIN_EXTRA_STEPS
     repeats = against_peers(runs, runs.repeats, runs.repeats.notna(), labels)
-    repeats["apart"] = (repeats.value >= _MIN_REPEATS) & ~(repeats.times_usual < _USUAL_LOOP_RATIO)
+    repeats["apart"] = (repeats.value >= MIN_LOOP_REPEATS) & ~(
+        repeats.times_usual < _USUAL_LOOP_RATIO
+    )
     cost = against_peers(runs, runs.cost_usd, whole, labels)
     # Chance or not, one run that takes this much of the bill is worth opening.
     dominant = cost.value >= _DOMINANT_SHARE * cost.value.sum()
@@ -100,11 +102,22 @@ def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
         hashed=_.run_id.isin(log.tool_calls.filter(_.args_hash.notnull()).run_id),
         **{column: _[name] for column, name in labels.items()},
     )
-    loops = repeated_calls(log).rename(loop_file="file", loop_line="line")
-    frame = fetch(runs.left_join(loops, "run_id"))
+    frame = fetch(runs.left_join(_longest_repeats(log), "run_id"))
     frame["repeats"] = frame.repeats.fillna(1).where(frame.hashed)
     # A label with a value for nearly every run, such as a request's id, says nothing of its kind.
     return frame, {c: n for c, n in labels.items() if 1 < frame[c].nunique() <= len(frame) / 2}
+
+
+def _longest_repeats(log: Log) -> ibis.Table:
+    """One row a run that repeated a call: its most `repeats` and where they start, and `polls`."""
+    calls = log.tool_calls.filter(_.repeats.notnull() | _.polls.notnull())
+    longest = ibis.window(group_by="run_id", order_by=[_.repeats.fill_null(0).desc(), _.step])
+    calls = calls.mutate(
+        place=ibis.row_number().over(longest), polls=_.polls.max().over(group_by="run_id")
+    )
+    return calls.filter(_.place == 0).select(
+        "run_id", "repeats", "polls", "tool", "command", loop_file="file", loop_line="line"
+    )
 
 
 def _one_row_a_run(findings: pd.DataFrame) -> pd.DataFrame:
@@ -132,15 +145,18 @@ def _finding(row: Any) -> str:
     return f"made the same {plain(name, 60)} call {count(row.value)} times"
 
 
-def _headline(table: pd.DataFrame, runs: int, judged: set[str]) -> str:
+def _headline(table: pd.DataFrame, runs: pd.DataFrame, judged: set[str]) -> str:
+    every = plural(len(runs), "run")
     if len(table):
         top = table.iloc[0]
         lead = "stands out:" if len(table) == 1 else "stand out; most of all,"
-        return f"{count(len(table))} of {plural(runs, 'run')} {lead} {top.run_id} {top.finding}."
+        return f"{count(len(table))} of {every} {lead} {top.run_id} {top.finding}."
     loops = ", and none loops" if "loop" in judged else ""
+    if looping := (runs.repeats >= MIN_LOOP_REPEATS).sum():
+        loops = f"; loops are usual here, in {count(looping)} of them"
     if measures := [name for name in ("steps", "cost") if name in judged]:
-        return f"None of {plural(runs, 'run')} stands out for {' or '.join(measures)}{loops}."
-    return f"There is too little data in {plural(runs, 'run')} to say what is usual{loops}."
+        return f"None of {every} stands out for {' or '.join(measures)}{loops}."
+    return f"There is too little data in {every} to say what is usual{loops}."
 
 
 def _notes(runs: pd.DataFrame, measures: pd.DataFrame, judged: set[str]) -> list[str]:
@@ -165,10 +181,10 @@ def _notes(runs: pd.DataFrame, measures: pd.DataFrame, judged: set[str]) -> list
         )
     if "loop" not in judged:
         notes.append("No tool call's arguments or args_hash are logged, so loops are unknown.")
-    usual_loops = others[(others.reason == "loop") & (others.value >= _MIN_REPEATS)]
-    polling = runs[(runs.polls >= _MIN_REPEATS) & ~runs.index.isin(listed.index)]
+    usual_loops = others[(others.reason == "loop") & (others.value >= MIN_LOOP_REPEATS)]
+    polling = runs[(runs.polls >= MIN_LOOP_REPEATS) & ~runs.index.isin(listed.index)]
     notes += [
-        f"Left out: {plural(len(left), 'run')} that made one call {_MIN_REPEATS} times or more,"
+        f"Left out: {plural(len(left), 'run')} that made one call {MIN_LOOP_REPEATS} times or more,"
         f" {why} ({listing(sorted(runs.run_id[left.index]), 2)})."
         for left, why in ((usual_loops, "as runs like them do"), (polling, "seemingly to poll"))
         if len(left)

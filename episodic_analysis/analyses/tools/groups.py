@@ -7,56 +7,71 @@ import pandas as pd
 
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import key_column
+from episodic_analysis.analyses.run_counts import RATED
 from episodic_analysis.analyses.sample_sizes import is_rough
 from episodic_analysis.log import Log
 
-SHOWN = [
-    "calls", "errors", "refused", "error_rate", "p50_ms", "p95_ms", "total_ms", "lost_ms",
-    "top_error",
-]  # fmt: skip
+# The outcomes that no error rate counts.
+UNRATED = ("refused", "cancelled", "paused")
 _COLUMNS = [
-    *SHOWN, "failed", "rated", "no_outcome", "piped", "timed", "p95_is_rough", "example_run_id",
+    "calls", "rated", "failed", "error_rate", "p50_ms", "p95_ms", "work_ms", "total_ms", "lost_ms",
+    "top_error", "errors", *UNRATED, "no_match", "no_outcome", "piped", "timed", "gaps",
+    "p95_is_rough", "example_run_id",
 ]  # fmt: skip
-# With the columns on the way to those, these are the names that a label can't go by.
-TAKEN = (*_COLUMNS, "is_error", "duration_ms", "worked", "percentiles", "signature", "message")
+_OF_CALLS = ("outcome", "is_error", "piped", "duration_ms", "duration_is_gap")
+# The names that a label can't go by: those columns, and the ones that they are made from.
+TAKEN = (*_COLUMNS, *_OF_CALLS, "percentiles", "signature", "message")
 
 
 def tool_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
-    calls = _keyed(
-        log, log.tool_calls, keys, of_runs, "is_error", "refused", "piped", "duration_ms"
-    )
-    refused = calls.refused.fill_null(False)
-    failed = calls.is_error & ~refused
-    groups = calls.group_by(keys).aggregate(
-        calls=calls.count(),
-        errors=calls.count(where=calls.is_error),
-        failed=calls.count(where=failed),
-        worked=calls.count(where=~calls.is_error & ~refused),
-        refused=calls.count(where=refused),
-        piped=calls.count(where=calls.piped),
-        timed=calls.duration_ms.count(),
-        percentiles=calls.duration_ms.quantile([0.5, 0.95]),
-        total_ms=calls.duration_ms.sum(),
-        lost_ms=calls.duration_ms.sum(where=failed),
-    )
-    groups = groups.mutate(p50_ms=groups.percentiles[0], p95_ms=groups.percentiles[1])
-    table = fetch(groups.drop("percentiles"))
-    table["rated"] = table["failed"] + table["worked"]
-    table["no_outcome"] = table["calls"] - table["refused"] - table["rated"]
+    calls = _with_work_time(log.tool_calls)
+    table = fetch(_sums(_keyed(log, calls, keys, of_runs, *_OF_CALLS, "work_ms"), keys))
     known = table["no_outcome"] < table["calls"]
-    table["errors"], table["failed"] = table["errors"].where(known), table["failed"].where(known)
     # Some logs mark only their failures, which would give a rate of 100%.
-    has_rate = (table["worked"] > 0) | (table["no_outcome"] == 0)
+    has_rate = (table["rated"] > table["failed"]) | (table["no_outcome"] == 0)
+    table["errors"], table["failed"] = table["errors"].where(known), table["failed"].where(known)
     table["error_rate"] = (table["failed"] / table["rated"]).where(has_rate)
     table["lost_ms"] = table["lost_ms"].mask((table["failed"] == 0) & (table["timed"] > 0), 0)
     table["p95_is_rough"] = is_rough(table["timed"])
     table = table.merge(_top_errors(log, keys, of_runs), on=keys, how="left")[[*keys, *_COLUMNS]]
-    return largest_first(table, ["total_ms", "failed", "calls"], keys)
+    return largest_first(table, ["work_ms", "failed", "calls"], keys)
+
+
+def _with_work_time(calls: ibis.Table) -> ibis.Table:
+    """A gap between two lines can hide a wait for a person, so it counts as the median gap.
+
+    The median is of the same tool, command and outcome, so that every grouping has the same total.
+    """
+    keys = ["tool", "command", "outcome"]
+    gaps = calls.filter(calls.duration_is_gap)
+    medians = gaps.group_by(keys).aggregate(gap_ms=gaps.duration_ms.quantile(0.5))
+    rows = calls.left_join(medians, [calls[key].identical_to(medians[key]) for key in keys])
+    is_gap = (rows.duration_is_gap & rows.duration_ms.notnull()).fill_null(False)
+    return rows.select(*calls.columns, work_ms=is_gap.ifelse(rows.gap_ms, rows.duration_ms))
+
+
+def _sums(calls: ibis.Table, keys: list[str]) -> ibis.Table:
+    failed, time = calls.outcome == "failed", calls.duration_ms
+    is_gap = calls.duration_is_gap.fill_null(False)
+    groups = calls.group_by(keys).aggregate(
+        calls=calls.count(),
+        errors=calls.count(where=calls.is_error),
+        rated=calls.count(where=calls.outcome.isin(RATED)),
+        no_outcome=calls.count(where=calls.outcome.isnull()),
+        piped=calls.count(where=calls.piped),
+        timed=time.count(),
+        gaps=time.count(where=is_gap),
+        percentiles=time.quantile([0.5, 0.95]),
+        total_ms=time.sum(),
+        work_ms=calls.work_ms.sum(),
+        lost_ms=calls.work_ms.sum(where=failed),
+        **{n: calls.count(where=calls.outcome == n) for n in ("failed", "no_match", *UNRATED)},
+    )
+    return groups.mutate(p50_ms=groups.percentiles[0], p95_ms=groups.percentiles[1])
 
 
 def _top_errors(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
-    errors = log.errors
-    failures = errors.filter(errors.event != "error", ~errors.refused.fill_null(False))
+    failures = log.errors.filter(log.errors.event != "error")
     rows = _keyed(log, failures, keys, of_runs, "signature", "message")
     kinds = rows.group_by([*keys, "signature"]).aggregate(
         calls=rows.count(), top_error=rows.message.min(), example_run_id=rows.run_id.max()

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
-from episodic_analysis.analyses.frames import TIMES, top
+from episodic_analysis.analyses.frames import TIMES, Row, top
 from episodic_analysis.analyses.grouping import (
     BARS,
     MANY,
@@ -15,15 +15,16 @@ from episodic_analysis.analyses.grouping import (
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import count_runs, why_empty
+from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
-from episodic_analysis.analyses.tools.groups import SHOWN, TAKEN, tool_groups
+from episodic_analysis.analyses.tools.groups import TAKEN, UNRATED, tool_groups
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, duration, listing, percent, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import totals
 
-_OWN = ("tool", "command", "phase", "agent", *TIMES)
+_OWN = ("tool", "command", "phase", "agent", "agent_type", *TIMES)
 _MEASURE = Measure(
     "failed",
     "failed_per_run",
@@ -42,10 +43,11 @@ def tool_performance(
 ) -> Report:
     """Which tools are slowest, and which fail?
 
-    One row a group, the largest `total_ms` first. `by` takes tool, command, phase, agent, day,
-    week, ticket, run_id, status or a label. `errors` is as logged, and includes the `refused`.
-    `error_rate` is `failed` over `rated`, and neither counts refusals. `lost_ms` is the time in
-    failed calls, and `top_error` their most common message. The percentiles are of `timed` calls.
+    One row a group, the largest `work_ms` first. `by` takes tool, command, phase, agent,
+    agent_type, day, week, ticket, run_id, status or a label. `error_rate` is `failed` over
+    `rated`, the calls that worked or failed. `work_ms` is `total_ms` without the waits that hide
+    in gaps between lines, and `lost_ms` its part in failed calls. `top_error` is their most common
+    message. The percentiles are of `timed` calls.
 
     >>> ea.tool_performance(ea.sample(), by="tool").table.tool[0]
     'run_tests'
@@ -57,38 +59,46 @@ def tool_performance(
         headline = why_empty(log, "These logs have no tool calls.")
     else:
         headline = _headline(table, keys)
-    shown = [*keys, *(name for name in SHOWN if name != "refused" or table[name].any())]
-    notes = _notes(table, keys)
-    title = "Tool performance" + f" by {listing(keys)}" * (keys != ["tool", "command"])
+    shown, notes = [*keys, *_shown(table)], _notes(table, keys)
+    title = "Tool performance"
+    if keys != ["tool", "command"]:
+        title += f" by {listing(keys)}"
     report = Report(title, table, headline, notes, lambda: _chart(table, keys, headline), shown)
     if baseline is None:
         return report
     before = tool_groups(baseline, *grouping(baseline, by, _OWN, TAKEN))
-    report = against(
-        report, count_runs(log).runs, before, count_runs(baseline).runs, keys, _MEASURE
-    )
+    report = against(report, totals(log).runs, before, totals(baseline).runs, keys, _MEASURE)
     return replace(report, headline=report.headline + _slowed(report.table, keys))
 
 
+def _shown(table: pd.DataFrame) -> list[str]:
+    counts = ["calls", "rated"] if (table["rated"] < table["calls"]).any() else ["calls"]
+    return [*counts, "failed", "error_rate", "p50_ms", "p95_ms", "work_ms", "lost_ms", "top_error"]
+
+
 def _headline(table: pd.DataFrame, keys: list[str]) -> str:
-    failing, slow = top(table, "failed"), top(table, "total_ms")
-    worst, slowest = (row and described(row, keys) for row in (failing, slow))
-    calls = plural(table["calls"].sum(), "tool call")
+    failing, slow = top(table, "failed"), top(table, "work_ms")
     if failing:
-        of = f"{plural(failing['rated'], 'call')}, {percent(failing['error_rate'])}"
-        if pd.isna(failing["error_rate"]):
-            of = f"{plural(failing['calls'], 'call')}, the rest with no outcome logged"
-        text = f"{worst} has the most failures ({count(failing['failed'])} of {of})"
+        text = f"{described(failing, keys)} has the most failures ({_failures(failing)})"
     elif rated := table["rated"].sum():
         text = f"No tool call failed, of {count(rated)} with an outcome"
     else:
-        text = f"The logs give no outcome for {calls}"
+        text = f"The logs give no outcome for {plural(table['calls'].sum(), 'tool call')}"
     if not slow:
         return f"{text}." if table["timed"].any() else f"{text}; no call is timed."
-    time = duration(slow["total_ms"])
-    if failing and worst == slowest:
+    time = f"about {duration(slow['work_ms'])}" if slow["gaps"] else duration(slow["work_ms"])
+    if failing and described(failing, keys) == described(slow, keys):
         return f"{text} and takes the most time ({time})."
-    return f"{text}; {slowest} takes the most time ({time} in {plural(slow['timed'], 'call')})."
+    calls = plural(slow["timed"], "call" if slow["timed"] == slow["calls"] else "timed call")
+    return f"{text}; {described(slow, keys)} takes the most time ({time} in {calls})."
+
+
+def _failures(row: Row) -> str:
+    failed = count(row["failed"])
+    if pd.isna(row["error_rate"]):
+        return f"{failed} of {plural(row['calls'], 'call')}, the rest with no outcome logged"
+    calls = plural(row["rated"], "call" if row["rated"] == row["calls"] else "rated call")
+    return f"{failed} of {calls}, {percent(row['error_rate'])}"
 
 
 def _slowed(table: pd.DataFrame, keys: list[str]) -> str:
@@ -101,18 +111,25 @@ def _slowed(table: pd.DataFrame, keys: list[str]) -> str:
 
 
 def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
-    counts = {
-        "piped": "went through a pipe, which hides an exit status, so some may have failed unseen",
-        "no_outcome": "had no outcome logged, and no error rate counts them",
-        "refused": "met a person's refusal: in errors, but not in the error rate or time lost",
-    }
-    notes = [
-        f"{plural(table[name].sum(), 'call')} {text}."
-        for name, text in counts.items()
-        if table[name].any()
-    ]
+    notes = []
+    if piped := table["piped"].sum():
+        notes.append(
+            f"{plural(piped, 'call')} went through a pipe, which hides an exit status, so some may "
+            "have failed unseen."
+        )
+    reasons = {name: name for name in UNRATED} | {"no_outcome": "with no outcome logged"}
+    unrated = [f"{count(table[n].sum())} {why}" for n, why in reasons.items() if table[n].any()]
+    if unrated:
+        notes.append(f"Calls that no error rate counts: {listing(unrated)}.")
+    if empty := table["no_match"].sum():
+        notes.append(f"{plural(empty, 'search', 'searches')} found nothing, which is no failure.")
     if table["timed"].any() and (untimed := (table["calls"] - table["timed"]).sum()):
-        notes.append(f"{plural(untimed, 'call')} had no duration logged.")
+        notes.append(f"{plural(untimed, 'call')} had no duration logged, or only a long wait.")
+    if gaps := table["gaps"].sum():
+        notes.append(
+            f"For {plural(gaps, 'call')} the log gives only the gap between two lines, which can "
+            "hide a wait. Work and lost time count each as the median of calls like it."
+        )
     if ((table["failed"] > 0) & table["error_rate"].isna()).any():
         notes.append("A tool that logs only its failures has no rate: log is_error on every call.")
     return notes + rough_note(table, keys)
@@ -133,8 +150,8 @@ def _chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
             axis=axis,
             tooltip=tooltip,
         )
-    timed = table["total_ms"].any()
-    whole, lost, axis = ("total_ms", "lost_ms", "time") if timed else ("calls", "failed", "calls")
+    timed = table["work_ms"].any()
+    whole, lost, axis = ("work_ms", "lost_ms", "time") if timed else ("calls", "failed", "calls")
     table = table.head(BARS) if len(table) > MANY else table
     named, bad = with_names(table, keys), table[lost].fillna(0)
     stack = "time_ms" if timed else "number"

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from ibis import _
 
 import episodic_analysis as ea
-from episodic_analysis.analyses.failures.loops import repeated_calls
 from episodic_analysis.analyses.statistics.tails import outlier_bound
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import Fleet
@@ -91,9 +91,9 @@ def test_a_few_steps_more_are_not_worth_a_row(tmp_path):
 
 
 def test_among_runs_that_vary_widely_the_furthest_is_only_a_note(tmp_path):
-    report = ea.unusual_runs(log_of(tmp_path, *(run(f"r{n}", cost=2**n) for n in range(11))))
-    assert report.headline == "None of 11 runs stands out for steps or cost."
-    assert "r10, cost $1,024 against a usual $32.00" in report.notes[0]
+    report = ea.unusual_runs(log_of(tmp_path, *(run(f"r{n}", cost=1.2**n) for n in range(21))))
+    assert report.headline == "None of 21 runs stands out for steps or cost."
+    assert "r20, cost $38.34 against a usual $6.19" in report.notes[0]
 
 
 def test_too_few_runs_are_not_judged_but_a_loop_still_shows(tmp_path):
@@ -122,7 +122,8 @@ def test_too_few_runs_are_not_judged_but_a_loop_still_shows(tmp_path):
 )
 def test_what_counts_as_a_repeat(tmp_path, letters, fields, repeats, polls):
     log = log_of(tmp_path, *calls(letters, duration_ms=5000, **fields))
-    assert rows(repeated_calls(log), "repeats", "polls") == [(repeats, polls)]
+    most = log.tool_calls.aggregate(repeats=_.repeats.max(), polls=_.polls.max())
+    assert rows(most, "repeats", "polls") == [(repeats, polls)]
 
 
 def test_calls_without_arguments_are_not_identical(tmp_path):
@@ -133,7 +134,7 @@ def test_usual_loops_and_polling_are_left_out_and_counted(tmp_path):
     usual = [call for n in range(12) for call in calls("aaaaa", f"h{n:02}")]
     log = log_of(tmp_path, *usual, *calls("a" * 10, "x"), *calls("a" * 9, "p", tool="wait"))
     assert listed(log) == [["x", "loop", 10, 5]]
-    *_, usual, polling = ea.unusual_runs(log).notes
+    usual, polling = ea.unusual_runs(log).notes[-2:]
     assert usual.startswith("Left out: 12 runs")
     assert polling.endswith("seemingly to poll (p).")
 

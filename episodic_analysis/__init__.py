@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from episodic_analysis.loading import sample as sample
     from episodic_analysis.log import Log as Log
     from episodic_analysis.recording.recorder import Recorder as Recorder
-    from episodic_analysis.replay.raising import RecordedError as RecordedError
+    from episodic_analysis.replay.errors import RecordedError as RecordedError
     from episodic_analysis.replay.replay import Replay as Replay
     from episodic_analysis.run.run import Run as Run
     from episodic_analysis.study import Study as Study
@@ -53,7 +53,7 @@ _HOMES = {
     "Archive": "archive.archive",
     "EpisodicError": "exceptions",
     "ReplayMismatch": "exceptions",
-    "RecordedError": "replay.raising",
+    "RecordedError": "replay.errors",
     "failure_causes": "analyses.failures.failure_causes",
     "phase_health": "analyses.failures.phase_health",
     "tool_performance": "analyses.tools.tool_performance",

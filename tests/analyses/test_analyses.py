@@ -42,7 +42,7 @@ def check(name, report):
     assert report.headline.rstrip('"').endswith(".")
     if (chart := report.draw()) is not None:
         assert len(report.table)
-        assert any(mark["value"] for mark in marks_of(chart))
+        assert marks_of(chart)
     assert report.headline in repr(report)
 
 

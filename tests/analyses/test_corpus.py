@@ -73,13 +73,12 @@ def test_the_katas_have_one_error_about_ignored_builds(katas):
 
 def test_what_sets_the_katas_failures_apart(katas):
     report = ea.failure_causes(katas)
-    assert values(report, "cause", "evidence")[:2] == [
-        ("associated with using Skill: test-list", "in 20 of 24 failures and 5 of 54 successes"),
-        (
-            "associated with never using Bash: pnpm test",
-            "in 23 of 24 failures and 10 of 54 successes",
+    assert dict(values(report, "cause", "evidence")) == {
+        "associated with never using Bash: pnpm test": (
+            "in 23 of 24 failures and 10 of 54 successes"
         ),
-    ]
+        "associated with using Skill: test-list": "in 20 of 24 failures and 5 of 54 successes",
+    }
     assert report.table.runs.sum() == 24
 
 

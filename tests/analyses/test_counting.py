@@ -59,10 +59,10 @@ def test_tool_performance(tmp_path):
     assert values(report, "top_error", "example_run_id")[1] == ("FAIL x", "a")
     assert report.headline == (
         "shell: go test has the most failures (1 of 2 calls, 50%); "
-        "read takes the most time (500ms in 1 call)."
+        "read takes the most time (500ms in 1 timed call)."
     )
     assert report.notes[0].startswith("1 call went through a pipe")
-    assert drawn(report, "label", "color", "value")[0] == ("shell: go test", "failed", 300)
+    assert drawn(report, "group", "outcome", "time_ms")[0] == ("shell: go test", "failed", 300)
     assert values(ea.tool_performance(log, by="team"), "team", "calls", "top_error") == [
         ("y", 3, None),
         ("x", 2, "FAIL x"),
@@ -225,7 +225,7 @@ def test_a_baseline_is_compared_per_run(tmp_path):
         "the total went from 4 to 8 failed calls a run."
     )
     assert "Only in the baseline: gone." in report.notes
-    assert drawn(report, "label", "value", "before") == [
+    assert drawn(report, "group", "failed_per_run", "baseline_failed_per_run") == [
         ("old", 5, 1),
         ("same", 2, 2),
         ("fresh", 1, 0),
@@ -259,3 +259,25 @@ def test_an_error_that_links_to_a_call_that_worked_is_told(tmp_path):
     log = log_of_runs(tmp_path, run("a", call("t"), raised, call("u", error="gone"), success=True))
     assert sorted(values(ea.recurring_errors(log), "message")) == ["boom", "gone"]
     assert log.run("a").findings.quote.tolist() == ["boom", "gone"]
+
+
+def test_only_failed_calls_count_and_the_headline_is_its_row(tmp_path):
+    outcomes = ["ok", "failed", "no_match", "refused", "cancelled", "paused"]
+    calls = [call("t", error=outcome != "ok", outcome=outcome) for outcome in outcomes]
+    report = ea.tool_performance(log_of_runs(tmp_path, run("a", *calls)))
+    assert values(report, "calls", "rated", "failed", "errors") == [(6, 3, 1, 5)]
+    assert "t has the most failures (1 of 3 rated calls, 33%)" in report.headline
+    assert {"rated", "failed"} <= set(report.shown)
+
+
+def test_a_wait_hidden_in_one_gap_does_not_make_a_tool_the_slowest(tmp_path):
+    events, now = [], 1_780_000_000
+    for tool, seconds in [("edit", 1), ("edit", 1), ("edit", 600), ("test", 20), ("test", 20)]:
+        events.append({"run_id": "a", "ts": now, "event": "tool_call", "tool": tool})
+        now += seconds
+        events.append({"run_id": "a", "ts": now, "event": "tool_response", "is_error": False})
+    report = ea.tool_performance(log_of_runs(tmp_path, events))
+    assert values(report, "tool", "work_ms", "total_ms") == [
+        ("test", 40_000, 40_000),
+        ("edit", 3_000, 602_000),
+    ]

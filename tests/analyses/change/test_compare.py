@@ -111,7 +111,7 @@ def test_the_samples_prompt_change_is_worse_and_its_undoing_better():
     assert list(back.table["verdict"][:3]) == ["better"] * 3
     assert list((forth.table["low"] > 0) == (forth.table["verdict"] == "worse")) == [True] * 5
     points = forth.chart().to_dict()["datasets"].values()
-    assert any(row.get("label") == "failure rate: 12% to 38%" for rows in points for row in rows)
+    assert any(row.get("metric") == "failure rate: 12% to 38%" for rows in points for row in rows)
 
 
 def test_an_empty_side_says_when_the_newest_event_was():

@@ -29,7 +29,7 @@ def test_the_sample_has_its_degrading_tool_and_its_prompt_change():
     assert (prompt.suspect, f"{prompt.started_at:%F}") == ("prompt_version=v42", "2026-05-18")
     assert report.table["cleared_at"].isna().all()
     assert "the error rate of search_code rose from 3.3% to 37%" in report.headline
-    assert all(f'"text": "{rule}"' in report.chart().to_json() for rule in ("began", "alarm"))
+    assert all(f'"rule text": "{rule}"' in report.chart().to_json() for rule in ("began", "alarm"))
 
 
 def test_a_simulated_fleet_with_nothing_planted_is_quiet(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
 from tests.claude_logs import assistant
-from tests.logs import log_of
+from tests.logs import log_of, write
 from tests.ticket_runs import call, ceiling, drawn, llm, log_of_runs, phase, run, values
 
 PRICES = {"m": {"input": 10_000, "output": 100_000, "cache_read": 1000}}  # a cent an input token
@@ -35,7 +35,7 @@ def test_cost_by_phase(tmp_path):
     assert report.headline == (
         "Of the $14.00 spent, the largest share, 64% ($9.00), went on phase refine."
     )
-    assert drawn(report, "label", "value") == [("refine", 9), ("learn", 5)]
+    assert drawn(report, "group", "cost_usd") == [("refine", 9), ("learn", 5)]
 
 
 def test_parts_are_the_default_without_phases(tmp_path):
@@ -68,8 +68,8 @@ def test_a_day_is_in_the_logs_zone_in_table_and_chart(tmp_path):
     log = log_of(tmp_path, line, tz="America/Los_Angeles")
     report = ea.cost_breakdown(log, by="day")
     assert values(report, "day") == [pd.Timestamp("2026-02-28")]
-    [(left, right, tooltip)] = drawn(report, "x", "x2", "tip0")
-    assert (pd.Timestamp((left + right) / 2, unit="ms"), tooltip) == (
+    [(day, tooltip)] = drawn(report, "day", "day text")
+    assert (pd.Timestamp(day, unit="ms"), tooltip) == (
         pd.Timestamp("2026-02-28"),
         "2026-02-28",
     )
@@ -115,6 +115,34 @@ def test_a_tie_for_the_highest_success_rate_is_told_and_the_best_evidence_named(
     assert ea.cost_breakdown(log, by="variant").headline.endswith(
         "2 tie for the highest success rate, among them many with 6 of 6 runs at $2.00."
     )
+
+
+def test_each_request_is_charged_to_its_own_branch(tmp_path):
+    branches = ["main", "fix", "fix"]
+    lines = [assistant(f"m{n}") | {"gitBranch": name} for n, name in enumerate(branches)]
+    labelled = run("other", llm(0), git_branch="main")
+    write(tmp_path / "a.jsonl", *lines)
+    write(tmp_path / "b.jsonl", *labelled)
+    report = ea.cost_breakdown(ea.load(tmp_path), by="git_branch")
+    assert values(report, "git_branch", "llm_calls") == [("fix", 2), ("main", 2)]
+
+
+def test_a_span_costs_what_was_spent_inside_it(tmp_path):
+    def spent(day, cost):
+        return {"run_id": "long", "ts": f"2026-05-{day}T12:00Z", **llm(cost)}
+
+    path = write(tmp_path / "a.jsonl", spent(10, 100), spent(20, 7), spent(30, 19))
+    study = ea.Study(path, last="7d", as_of="2026-06-01")
+    report = ea.cost_breakdown(study.log, by="run_id")
+    assert values(report, "cost_usd") == [19]
+    assert values(ea.cost_breakdown(study.baseline, by="run_id"), "cost_usd") == [7]
+
+
+def test_the_note_names_why_a_cost_is_incomplete(tmp_path):
+    line = assistant()
+    line["message"]["usage"]["quantum_tokens"] = 5
+    notes = " ".join(ea.cost_breakdown(log_of(tmp_path, line)).notes)
+    assert "known only in part. Why: usage field quantum_tokens (1 run)." in notes
 
 
 def test_a_label_cannot_hide_a_column(tmp_path):

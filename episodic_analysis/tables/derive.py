@@ -17,6 +17,7 @@ from episodic_analysis.tables.price_list import Prices
 from episodic_analysis.tables.run_totals import prepare_totals
 from episodic_analysis.tables.runs import RUN_TYPES, labels, runs
 from episodic_analysis.tables.spend import Ledger
+from episodic_analysis.tables.subagents import fill_agent_types
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.tables.tool_calls import tool_calls
 
@@ -38,6 +39,7 @@ def derive(
     logged = ordering.in_order(logged)
     events, copied = copies.without_copies(logged)
     events = prepare_totals(events, logged.take(copied))
+    fill_agent_types(events)
     duplicates = logged.take(copied[logged.is_true("counts_line")[copied]])
     tallies = [_tally("duplicate", duplicates["file"])]
     if not len(events):

@@ -134,4 +134,4 @@ def test_a_subagents_type_comes_from_any_source(tmp_path):
 
 def test_real_outcomes(corpus):
     outcomes = Counter(rows(ea.load(corpus / "claude-code/team").tool_calls, "outcome"))
-    assert (outcomes["refused"], outcomes["cancelled"], outcomes["failed"]) == (29, 13, 59)
+    assert (outcomes["refused"], outcomes["cancelled"], outcomes["failed"]) == (29, 14, 62)

@@ -14,9 +14,9 @@ from episodic_analysis.bundled import folder
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache import entries as store
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.detection import suggest_format
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.formats.texts import LogTexts
+from episodic_analysis.formats.unknown import suggest_format
 from episodic_analysis.log import Log, Origin, connect, moment, zone
 from episodic_analysis.paths import local_path
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
@@ -159,5 +159,7 @@ def _nothing_found(selection: Selection, loaded: store.Loaded) -> str:
     states = sorted((s for s in loaded.files.values() if s.stamp[0]), key=lambda s: not s.expected)
     if not states:
         return f"{where}: {'every file is empty' if loaded.files else 'there are no files'}."
-    hint = suggest_format([os.fsdecode(state.path) for state in states])
-    return "\n".join([f"{where}.", *_problems(selection.root, loaded), "", hint])
+    lines = [f"{where}.", *_problems(selection.root, loaded)]
+    if paths := [os.fsdecode(state.path) for state in states if not state.producer]:
+        lines += ["", suggest_format(paths)]
+    return "\n".join(lines)

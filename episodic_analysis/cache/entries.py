@@ -30,8 +30,8 @@ from episodic_analysis.cache.summary import summarise
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.paths import local_path
-from episodic_analysis.readers.batches import FileState
 from episodic_analysis.readers.discovery import Found, Selection
+from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.recording.files import replacing
 from episodic_analysis.tables.derive import derive
 
@@ -54,7 +54,8 @@ class Manifest(msgspec.Struct):
     batches: list[parsing.StoredBatch] = []
     parts: list[StoredPart] = []
     copies: set[str] = set()
-    tangled: dict[str, int] = {}
+    unknown: set[str] = set()
+    interleaved: dict[str, int] = {}
     prices: dict[str, dict[str, float]] = {}
     summary: str = ""
 
@@ -123,7 +124,7 @@ def _versions() -> str:
 
 def _refresh(folder: Path, old: Manifest, request: Request, found: list[Found]) -> Loaded:
     new = old
-    unchanged = [f for f in found if f.name in old.files and old.files[f.name].stamp == f.stamp]
+    unchanged = [f for f in found if f.name in old.files and old.files[f.name].is_current(f.stamp)]
     if not (
         old.summary
         and len(found) == len(unchanged) == len(old.files)
@@ -150,7 +151,7 @@ def _read_changes(folder: Path, old: Manifest, request: Request, found: list[Fou
     kept = dict.fromkeys(old.files.keys() - {file.name for file in found}, 0)
     for path, name, stamp, expected in map(msgspec.structs.astuple, found):
         state = old.files.get(name)
-        if state is None or state.stamp != stamp:
+        if state is None or not state.is_current(stamp):
             if state is None or not state.only_grew():
                 state = FileState(os.fsencode(path), name, stamp, expected)
             if name in old.files:
@@ -158,6 +159,23 @@ def _read_changes(folder: Path, old: Manifest, request: Request, found: list[Fou
             state.stamp = stamp
             unread.append(state)
         files[name] = state
+    batches = _without_dropped_lines(folder, old.batches, kept)
+    size = sum(map(parsing.unread_bytes, unread))
+    with _progress("Reading", size, "B", size > _LONG_LOAD_BYTES) as bar:
+        added, states = parsing.parse(folder, unread, request.format, request.tz, bar.update)
+    files |= {state.name: state for state in states}
+    batches += added
+    added, states = parsing.parse_rotated(folder, files, request.format, request.tz)
+    if states:
+        files |= {state.name: state for state in states}
+        batches = _without_dropped_lines(folder, batches, {s.name: 0 for s in states}) + added
+    return Manifest(files, batches, prices=request.prices)
+
+
+def _without_dropped_lines(
+    folder: Path, stored: list[parsing.StoredBatch], kept: dict[str, int]
+) -> list[parsing.StoredBatch]:
+    """Keep only so many lines of each file in `kept`, and merge batches that are small."""
 
     def outdated(batch: parsing.StoredBatch) -> bool:
         return any(batch.last_lines[n] > kept[n] for n in batch.last_lines.keys() & kept.keys())
@@ -165,23 +183,19 @@ def _read_changes(folder: Path, old: Manifest, request: Request, found: list[Fou
     def survives(batch: parsing.StoredBatch) -> bool:
         return any(kept.get(name, 1) > 0 for name in batch.last_lines)
 
-    batches = [batch for batch in old.batches if survives(batch)]
+    batches = [batch for batch in stored if survives(batch)]
     small = [batch for batch in batches if batch.events < _SMALL_BATCH_EVENTS]
     if len(small) > _SMALL_BATCHES:
         batches = [b for b in batches if b not in small] + [parsing.combine(folder, small, kept)]
-    batches = [parsing.combine(folder, [b], kept) if outdated(b) else b for b in batches]
-    size = sum(map(parsing.unread_bytes, unread))
-    with _progress("Reading", size, "B", size > _LONG_LOAD_BYTES) as bar:
-        added, states = parsing.parse(folder, unread, request.format, request.tz, bar.update)
-    files |= {state.name: state for state in states}
-    return Manifest(files, batches + added, prices=request.prices)
+    return [parsing.combine(folder, [b], kept) if outdated(b) else b for b in batches]
 
 
 def _derive_changes(folder: Path, old: Manifest, new: Manifest, request: Request) -> None:
     batches = {batch.name: bundles.read(folder / batch.name) for batch in new.batches}
     index = parts.Index(batches, new.files.values())
-    new.copies, new.tangled = index.copies, index.tangled
-    recount = (old.copies ^ new.copies) | dict(old.tangled.items() ^ new.tangled.items()).keys()
+    new.copies, new.unknown, new.interleaved = index.copies, index.unknown, index.interleaved
+    recount = (old.copies ^ new.copies) | (old.unknown ^ new.unknown)
+    recount |= {name for name, _ in old.interleaved.items() ^ new.interleaved.items()}
     added = batches.keys() - {batch.name for batch in old.batches}
     reusable = old.parts if old.prices == new.prices else []
     kept, plans = index.plan(folder, reusable, added, recount)
@@ -189,16 +203,18 @@ def _derive_changes(folder: Path, old: Manifest, new: Manifest, request: Request
     with _progress("Building tables", size, " events", size > parts.EVENTS_A_PART * 2) as bar:
 
         def build(plan: parts.Plan) -> StoredPart:
-            events = parts.events_of(folder, plan, new.copies)
+            events = parts.events_of(folder, plan, new.copies | new.unknown)
             cumulative = request.format.cumulative
-            tables = derive(events, index.roots, request.tz, new.prices, cumulative, new.tangled)
+            tables = derive(
+                events, index.roots, request.tz, new.prices, cumulative, new.interleaved
+            )
             name = bundles.write(folder, tables | {"members": pa.table({"run_id": plan.runs})})
             bar.update(plan.events)
             return StoredPart(name, plan.events, plan.batches)
 
         new.parts = kept + parsing.in_threads(build, plans)
     stored = [bundles.read(folder / part.name) for part in new.parts]
-    summary = summarise(new.files.values(), index.entries, new.copies, batches.values(), stored)
+    summary = summarise(new.files.values(), index, stored)
     new.summary = bundles.write(folder, summary)
 
 

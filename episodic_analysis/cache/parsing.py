@@ -17,10 +17,13 @@ import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Rows, concat
-from episodic_analysis.formats.detection import READERS, Detector
+from episodic_analysis.formats.detection import Detector
 from episodic_analysis.formats.episodic.mapping import Format
-from episodic_analysis.readers.batches import Batch, BatchReader, FileState
+from episodic_analysis.readers import rotation
+from episodic_analysis.readers.batches import Batch, BatchReader, Follows
+from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader
+from episodic_analysis.readers.records import Reader
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.schema import Identity
 
@@ -43,7 +46,7 @@ def parse(
 ) -> tuple[list[StoredBatch], list[FileState]]:
     """Read each file from where its state says. Return the new batches and the new states.
 
-    DuckDB parses episodic logs without the GIL, so threads do for them. The other readers are
+    DuckDB parses episodic logs without the GIL, so threads are enough for them. The other readers are
     Python, and need processes.
     """
     size = sum(map(unread_bytes, files))
@@ -77,6 +80,25 @@ def parse(
         # A spare thread keeps a job waiting for the workers while this process holds the GIL.
         results = in_threads(run, jobs, CORES + (processes is not None))
     return [b for done in results for b in done[0]], [s for done in results for s in done[1]]
+
+
+def parse_rotated(
+    folder: Path, files: dict[str, FileState], format: Format, tz: str
+) -> tuple[list[StoredBatch], list[FileState]]:
+    """Read again, in order, the rotated files whose first run began in the file before.
+
+    Files are first read apart, which is parallel and is right for every log with run ids.
+    """
+    again: dict[str, FileState] = {}
+    follows = {}
+    for earlier, later in rotation.in_order(files.values()):
+        start = later.runs.start
+        carried = earlier.runs.carried_to(start) if earlier else None
+        if carried != later.runs.carried or (start and earlier and earlier.name in again):
+            again[later.name] = later.unread()
+            if earlier:
+                follows[later.name] = (again.get(earlier.name, earlier).runs, start)
+    return _parse_job(folder, list(again.values()), format, tz, bool, follows)
 
 
 def in_threads(function: Callable[[T], R], items: list[T], number: int = CORES) -> list[R]:
@@ -129,8 +151,11 @@ def _jobs(files: list[FileState], job_bytes: float) -> Iterator[list[FileState]]
 def _needs_python(job: list[FileState], format: Format) -> bool:
     state = max(job, key=unread_bytes)
     path = os.fsdecode(state.path)
+    detector = Detector(format)
+    if detector.of_file(path):
+        return True
     first = islice(LineReader(path, block_bytes=2**16).blocks(), 1)
-    return any(Detector(format).detect(block, True)[0] in READERS for block in first)
+    return any(isinstance(detector.of_block(block, True).format, Reader) for block in first)
 
 
 class _NoPandas:
@@ -146,9 +171,15 @@ class _NoPandas:
 
 
 def _parse_job(
-    folder: Path, job: list[FileState], format: Format, tz: str, on_bytes: Callable[[int], object]
+    folder: Path,
+    job: list[FileState],
+    format: Format,
+    tz: str,
+    on_bytes: Callable[[int], object],
+    follows: Follows | None = None,
 ) -> tuple[list[StoredBatch], list[FileState]]:
-    return [_store(folder, batch) for batch in BatchReader(format, tz, on_bytes).read(job)], job
+    reader = BatchReader(Detector(format), tz, on_bytes, follows or {})
+    return [_store(folder, batch) for batch in reader.read(job)], job
 
 
 def _store(folder: Path, batch: Batch) -> StoredBatch:

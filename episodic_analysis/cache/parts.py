@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache.parsing import CORES
 from episodic_analysis.columnar import Rows, changes, concat
-from episodic_analysis.readers.batches import FileState
+from episodic_analysis.readers.batches import PROBLEM_TYPES
+from episodic_analysis.readers.file_state import FileState
 
 EVENTS_A_PART = 200_000
 _SMALL_PARTS = 4
@@ -33,7 +34,7 @@ class Plan(NamedTuple):
 
 
 class Index:
-    """Which runs stand in which batches, and which runs have to be derived together."""
+    """Which runs are in which batches, and which runs have to be derived together."""
 
     def __init__(self, batches: Mapping[str, bundles.Bundle], files: Collection[FileState]) -> None:
         self._names = list(batches)
@@ -42,8 +43,11 @@ class Index:
         batch = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
         self._run, self._batch = self.entries.codes("run_id"), batch
         self.copies = self._copies(files)
-        self.tangled = _tangled(batches.values())
-        self._is_copy = self.entries.is_in("file", *self.copies)
+        problems = concat(bundles.table(bundle, "problems") for bundle in batches.values())
+        self.problems = problems if len(problems) else pa.schema(PROBLEM_TYPES).empty_table()
+        self.interleaved = self._interleaved(batches.values())
+        self.unknown = self._unknown(files)
+        self._is_left_out = self.entries.is_in("file", *self.copies, *self.unknown)
         self._ids = self.entries["run_id"].dictionary
         self.roots = self._roots()
         shared = concat(bundles.table(bundle, "shared") for bundle in batches.values())
@@ -54,26 +58,26 @@ class Index:
     ) -> tuple[list[StoredPart], list[Plan]]:
         """Return the parts that still hold, given the `new` batches, and plans for all other runs.
 
-        `recount` names files that have become, or have stopped being, copies or tangled.
+        `recount` names files that have become, or have stopped being, copies, unknown or interleaved.
         """
         fresh = np.isin(self._batch, [i for i, name in enumerate(self._names) if name in new])
         touched = np.zeros(len(self._ids), bool)
         touched[self._family[self._run[fresh | self.entries.is_in("file", *recount)]]] = True
-        standing = [part for part in parts if set(part.batches) <= set(self._names)]
-        small = [part for part in standing if part.events < EVENTS_A_PART // 10]
-        standing = [p for p in standing if len(small) <= _SMALL_PARTS or p not in small]
-        members = [bundles.table(bundles.read(folder / p.name), "members") for p in standing]
+        valid = [part for part in parts if set(part.batches) <= set(self._names)]
+        small = [part for part in valid if part.events < EVENTS_A_PART // 10]
+        valid = [p for p in valid if len(small) <= _SMALL_PARTS or p not in small]
+        members = [bundles.table(bundles.read(folder / p.name), "members") for p in valid]
         part_of = np.full(len(self._ids), -1)
-        if standing:
+        if valid:
             runs = pc.index_in(concat(members)["run_id"], self._ids).to_numpy()
-            part_of[runs] = np.repeat(np.arange(len(standing)), [len(m) for m in members])
+            part_of[runs] = np.repeat(np.arange(len(valid)), [len(m) for m in members])
         stale = np.unique(part_of[touched[self._family]])
         pending = (part_of < 0) | np.isin(part_of, stale)
-        kept = [part for i, part in enumerate(standing) if i not in stale]
-        return kept, self._cut(np.flatnonzero(pending[self._run] & ~self._is_copy))
+        kept = [part for i, part in enumerate(valid) if i not in stale]
+        return kept, self._cut(np.flatnonzero(pending[self._run] & ~self._is_left_out))
 
     def _cut(self, entries: np.ndarray) -> list[Plan]:
-        """Share the runs out in the order of the logs, so that each part reads few batches."""
+        """Divide the runs in the order of the logs, so that each part reads few batches."""
         run, batch = self._run[entries], self._batch[entries]
         events = self.entries.numbers("events")[entries]
         _, first, family = np.unique(self._family[run], return_index=True, return_inverse=True)
@@ -109,6 +113,31 @@ class Index:
                 copies |= {name} if runs & known else set()
                 known |= runs
         return copies
+
+    def _files_with(self, code: str) -> list[str]:
+        names: list[str] = (
+            self.problems.filter(pc.field("code") == code)["file"].unique().to_pylist()
+        )
+        return names
+
+    def _interleaved(self, batches: Collection[bundles.Bundle]) -> dict[str, int]:
+        """The files in which runs interleave, each with the widest scope of the costs it logs."""
+        widest = dict.fromkeys(self._files_with("interleaved_runs"), 0)
+        if widest:
+            for row in concat(bundles.table(batch, "scopes") for batch in batches).to_pylist():
+                if row["file"] in widest:
+                    widest[row["file"]] = max(widest[row["file"]], row["scope"])
+        return widest
+
+    def _unknown(self, files: Collection[FileState]) -> set[str]:
+        """Files of JSON objects with no known event or field, and no run that another file has."""
+        doubtful = {state.name for state in files if not state.understood}
+        is_doubtful = self.entries.is_in("file", *doubtful)
+        if is_doubtful.any():
+            belongs = is_doubtful & np.isin(self._run, self._run[~is_doubtful])
+            doubtful -= set(self.entries["file"].filter(belongs).to_pylist())
+        with_events = self.entries["file"].filter(is_doubtful).to_pylist()
+        return doubtful & {*with_events, *self._files_with("not_an_event")}
 
     def _roots(self) -> dict[str, str]:
         children = self.entries.take(np.flatnonzero(self.entries.has("parent_run_id")))
@@ -146,28 +175,17 @@ class Index:
         return family
 
 
-def events_of(folder: Path, plan: Plan, copies: Collection[str]) -> Rows:
+def events_of(folder: Path, plan: Plan, left_out: Collection[str]) -> Rows:
     tables = []
     for name in plan.batches:
         table = bundles.table(bundles.read(folder / name), "events")
         keys = Rows.from_table(table.select(["run_id", "file"]))
         own = pc.is_in(keys["run_id"].dictionary, plan.runs).to_numpy(zero_copy_only=False)
-        wanted = own[keys.codes("run_id")] & ~keys.is_in("file", *copies)
+        wanted = own[keys.codes("run_id")] & ~keys.is_in("file", *left_out)
         if len(rows := np.flatnonzero(wanted)):
             together = rows[-1] - rows[0] + 1 == len(rows)
             tables.append(table[rows[0] : rows[-1] + 1] if together else table.filter(wanted))
     return Rows.from_table(concat(tables))
-
-
-def _tangled(batches: Collection[bundles.Bundle]) -> dict[str, int]:
-    """The files in which runs interleave, each with the widest scope of the costs it reports."""
-    if not len(scopes := concat(bundles.table(batch, "scopes") for batch in batches)):
-        return {}
-    problems = Rows.from_table(concat(bundles.table(batch, "problems") for batch in batches))
-    files = problems.take(np.flatnonzero(problems.is_in("code", "interleaved_runs")))["file"]
-    interleaved = set(files.unique().to_pylist())
-    pairs = sorted(zip(scopes["file"].to_pylist(), scopes["scope"].to_pylist(), strict=True))
-    return {file: scope for file, scope in pairs if file in interleaved}
 
 
 def _sharing_history(shared: pa.Table) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""The tables that speak of the whole log: runs with their status, files and problems."""
+"""The tables about the whole log: runs with their status, files and problems."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -7,38 +7,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles
+from episodic_analysis.cache.parts import Index
 from episodic_analysis.columnar import Rows, concat
-from episodic_analysis.readers.batches import PROBLEM_TYPES, FileState
+from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.status import with_status
 
 
 def summarise(
-    files: Iterable[FileState],
-    index: Rows,
-    copies: Collection[str],
-    batches: Iterable[bundles.Bundle],
-    parts: list[bundles.Bundle],
+    files: Collection[FileState], index: Index, parts: list[bundles.Bundle]
 ) -> dict[str, pa.Table]:
     def gathered(name: str, *only: str) -> pa.Table:
         return concat(bundles.table(part, name, *only) for part in parts)
 
-    problems = concat(bundles.table(batch, "problems") for batch in batches)
-    problems = problems if len(problems) else pa.schema(PROBLEM_TYPES).empty_table()
-    problems = problems.sort_by(
-        [(name, "ascending") for name in ("file", "line", "code", "message")]
-    )
+    problems = _problems(files, index)
     tallies: dict[str, Counter[str]] = {}
     for row in gathered("tallies").to_pylist():
         for value in row["value"].split("\n") if row["kind"] == "unused" else [row["value"]]:
             tallies.setdefault(row["kind"], Counter())[value] += row["count"]
     duplicates = tallies.pop("duplicate", Counter())
-    interleaved = problems.filter(pc.field("code") == "interleaved_runs")["file"].unique()
     runs = Rows.from_table(gathered("runs"))
     phases = gathered("phases", "run_id", "phase", "status", "ended_at")
     return {
-        "runs": with_status(runs, phases, gathered("labels"), interleaved.to_pylist()),
-        "files": _files(files, index, copies, duplicates, problems),
+        "runs": with_status(runs, phases, gathered("labels"), list(index.interleaved)),
+        "files": _files(files, index, duplicates),
         "problems": problems.drop_columns("rejects"),
         "tallies": pa.Table.from_pylist([
             {"kind": kind, "value": value, "count": count}
@@ -48,27 +40,42 @@ def summarise(
     }  # fmt: skip
 
 
-def _files(
-    files: Iterable[FileState],
-    index: Rows,
-    copies: Collection[str],
-    duplicates: Counter[str],
-    problems: pa.Table,
-) -> pa.Table:
+def _problems(files: Iterable[FileState], index: Index) -> pa.Table:
+    """A file in an unknown format gets one warning, in place of one for each line."""
+    is_unknown = pc.field("file").isin(pa.array(index.unknown, pa.string()))
+    is_damage = (pc.field("severity") == "error") & (pc.field("code") != "not_an_event")
+    problems = index.problems.filter(~is_unknown | is_damage)
+    warnings = []
+    for state in files:
+        if state.name in index.unknown:
+            message = "no known event or field, so the file was not loaded"
+            if state.producer:
+                message = f"written by {state.producer}, whose logs can't be read yet"
+            row = {"severity": "warning", "code": "unknown_format", "message": message}
+            warnings.append(row | {"file": state.name})
+    problems = pa.concat_tables([problems, pa.Table.from_pylist(warnings, problems.schema)])
+    return problems.sort_by([(name, "ascending") for name in ("file", "line", "code", "message")])
+
+
+def _files(files: Iterable[FileState], index: Index, duplicates: Counter[str]) -> pa.Table:
     def by_file(table: pa.Table, column: str, how: str) -> dict[str, int]:
         if not len(table):
             return {}
         sums = table.group_by("file").aggregate([(column, how)])
         return dict(zip(*(column.to_pylist() for column in sums.columns), strict=True))
 
-    with_events = by_file(index.table({"file": pa.string(), "lines": pa.int64()}), "lines", "sum")
-    rejects = by_file(problems.filter(pc.field("rejects")), "line", "count_distinct")
+    entries = index.entries.table({"file": pa.string(), "lines": pa.int64()})
+    with_events = by_file(entries, "lines", "sum")
+    rejects = by_file(index.problems.filter(pc.field("rejects")), "line", "count_distinct")
     rows = []
     for state in sorted(files, key=lambda state: state.name):
+        if state.name in index.unknown:
+            rows.append((state.name, None, state.lines, 0, 0, 0, state.lines))
+            continue
         used = with_events.get(state.name, 0)
         rejected = min(rejects.get(state.name, 0), state.lines - used)
-        duplicate = used if state.name in copies else duplicates[state.name]
-        # The lines over which a document spreads a record share that record's fate.
+        duplicate = used if state.name in index.copies else duplicates[state.name]
+        # A record that is spread over several lines counts as all of them.
         spread = min(state.continued, state.lines - used - rejected) if used else 0
         duplicate += spread if duplicate == used else 0
         loaded = used + spread - duplicate

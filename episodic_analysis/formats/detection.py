@@ -1,112 +1,75 @@
-"""Which format a file is in, by its first records; and what to say when it is in none."""
+"""Which format a file is in, by its name, its first bytes or its first records."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from episodic_analysis.formats import registry
-from episodic_analysis.formats.episodic.mapping import Format, squash
-from episodic_analysis.readers.lines import Block, LineReader
-from episodic_analysis.readers.records import Source
-from episodic_analysis.text.masking import mask
+from episodic_analysis.formats import episodic
+from episodic_analysis.formats.episodic.mapping import Format, flatten, squash
+from episodic_analysis.formats.registry import READERS, traits_of
+from episodic_analysis.formats.unknown import producer_of
+from episodic_analysis.readers.batches import Detected
+from episodic_analysis.readers.lines import Block
+from episodic_analysis.readers.parsed import Parsed
+from episodic_analysis.readers.records import FIRST_LINES, Reader, Traits, first_records
 
-EPISODIC = "episodic"
-READERS = {reader.name: reader for reader in registry.READERS}
-FIRST_LINES = 200
-_NOWHERE = Path()
+if TYPE_CHECKING:
+    from episodic_analysis.formats.episodic.reader import EpisodicParser
+
+_FIRST_BYTES = 512
 _OBJECT = re.compile(rb'\{\s*"')
-
-# Parts of a key's name that hint at one of our fields, best first.
-_HINTS = {
-    "event": ("eventtype", "eventname", "kind", "type", "event", "action", "op", "category", "msg"),
-    "run_id": ("runid", "sessionid", "session", "traceid", "conversation", "thread", "job", "run"),
-    "ts": ("timestamp", "time", "date", "when", "created"),
-    "tool": ("toolname", "tool", "function", "name"),
-    "duration_ms": ("durationms", "latencyms", "elapsedms", "ms"),
-    "cost_usd": ("costusd", "cost", "usd"),
-    "model": ("model",),
-}
+_SAVED_REPLAY = re.compile(rb'[^\n]*"replay": ?\{"format":')
 
 
 class Detector:
+    """The `Formats` that a `BatchReader` asks: the listed ones, then the episodic format."""
+
     def __init__(self, format: Format) -> None:
+        self._format = format
         self._names = format.event_names()
         self._event = set(format.paths("event"))
         self._context = {*format.paths("ts"), *format.paths("run_id")}
-        self._mapped = "event" in format.fields
+        self._parser: EpisodicParser | None = None
 
-    def detect(self, block: Block, expected: bool) -> tuple[str | None, bool]:
-        """Return the format (None if this is no log), and whether that is certain."""
-        plausible = expected
+    def named(self, name: str) -> Traits:
+        return traits_of(name)
+
+    def of_file(self, path: str) -> Reader | None:
+        """The format that knows a file by its name or first bytes."""
+        tests = [(reader, reader.recognises_file) for reader in READERS if reader.recognises_file]
+        if not tests:
+            return None
+        try:
+            with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+                start = stream.read(_FIRST_BYTES)
+        except OSError:  # reading its lines fails too, and reports why
+            return None
+        file = Path(path)
+        return next((reader for reader, recognises in tests if recognises(file, start)), None)
+
+    def of_block(self, block: Block, expected: bool) -> Detected:
+        """The format of a file that begins with this block."""
+        plausible, producer = expected, None
         if expected or _OBJECT.search(block.data, 0, 2**16):
-            for record in _first_records(block):
-                for reader in READERS.values():
+            for record in first_records(block):
+                for reader in READERS:
                     if reader.recognises(record):
-                        return reader.name, True
-                keys = {squash(key): value for key, value in _flat(record)}
+                        return Detected(reader, certain=True)
+                producer = producer or producer_of(record)
+                keys = {squash(key): value for key, value in flatten(record)}
                 names = [keys[key] for key in self._event & keys.keys()]
                 if any(isinstance(name, str) and squash(name) in self._names for name in names):
-                    return EPISODIC, True
+                    is_replay = bool(_SAVED_REPLAY.match(block.data, 0, 2**14))
+                    return Detected(episodic.TRAITS, True, is_replay, producer)
                 # package.json has a "type" too, so an unknown name alone proves nothing.
-                plausible |= bool(names and (self._mapped or self._context & keys.keys()))
-        return EPISODIC if plausible else None, len(block.numbers) >= FIRST_LINES
+                has_context = "event" in self._format.fields or self._context & keys.keys()
+                plausible |= bool(producer or (names and has_context))
+        certain = len(block.numbers) >= FIRST_LINES
+        return Detected(episodic.TRAITS if plausible else None, certain, producer=producer)
 
+    def parse_blocks(self, blocks: list[Block], tz: str) -> Parsed:
+        if self._parser is None:  # DuckDB is slow to import, and other formats don't need it
+            from episodic_analysis.formats.episodic.reader import EpisodicParser
 
-def suggest_format(paths: list[str]) -> str:
-    """Show the keys that some unreadable files hold, and a mapping to start from."""
-    records = [
-        dict(_flat(record))
-        for path in paths[:20]
-        for block in islice(LineReader(path).blocks(), 1)
-        for record in _first_records(block)
-    ]
-    counts = Counter(mask(key) for record in records for key in record if key.isprintable())
-    if not counts:
-        return (
-            "They hold no JSON objects. A log has one JSON object a line, or a JSON array of them."
-        )
-    keys = [key for key, _ in counts.most_common(40)]
-    fields: dict[str, str] = {}
-    for name, hints in _HINTS.items():
-        likely = (k for hint in hints for k in keys if squash(k.rpartition(".")[2]).endswith(hint))
-        if guess := next((key for key in likely if key not in fields.values()), None):
-            fields[name] = guess
-    words = [key for key in keys if any(_is_word(record.get(key)) for record in records)]
-    fields = {"event": next(iter(words), "=tool_call")} | fields
-    seen = Counter(r[fields["event"]] for r in records if _is_word(r.get(fields["event"])))
-    events = {name: _our_event(name) for name, _ in seen.most_common(12)}
-    toml = [f'{name} = "{path}"' for name, path in fields.items()]
-    toml = ["[fields]", *toml, "[events]", *(f'"{a}" = "{b}"' for a, b in events.items())]
-    return (
-        f"Keys seen: {', '.join(keys)}\n\n"
-        "Say which of them mean what. These are guesses to start from:\n\n"
-        f"    ea.load(..., format=ea.Format(fields={fields}, events={events}))\n\n"
-        "or, in a file for `episodic --format`:\n\n    " + "\n    ".join(toml)
-    )
-
-
-def _first_records(block: Block) -> Iterator[dict[str, Any]]:
-    return Source(_NOWHERE, islice(block.lines(), FIRST_LINES)).records(dict[str, Any])
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and prefix.count(".") < 3:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def _is_word(value: Any) -> bool:
-    is_short = isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w.:-]{0,30}", value)
-    return bool(is_short) and mask(value) == value
-
-
-def _our_event(theirs: str) -> str:
-    name = theirs.lower()
-    if "tool" in name:
-        return "tool_response" if re.search("result|response|end|done", name) else "tool_call"
-    return "llm_call" if re.search("llm|model|generation", name) else theirs
+            self._parser = EpisodicParser(self._format, tz)
+        return self._parser.parse(blocks)

@@ -4,22 +4,25 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.detection import EPISODIC, READERS
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.formats.episodic.reader import EpisodicParser
-from episodic_analysis.readers.batches import FileState, source_of
+from episodic_analysis.formats.registry import traits_of
+from episodic_analysis.readers.discovery import stamp_of
+from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
-from episodic_analysis.readers.parsed import number_parts
+from episodic_analysis.readers.parsed import hash_uid, number_parts
+from episodic_analysis.readers.records import Reader, Source, source_of
 from episodic_analysis.recording.detail import read_detail
 from episodic_analysis.schema import TEXT_FIELDS, Event
+from episodic_analysis.text.json_text import decode_json
 
 Text = dict[str, Any]
 _JOINED = ("reply", "reasoning")
@@ -46,48 +49,76 @@ class LogTexts:
     def _of_file(self, name: str, events: list[dict[str, Any]]) -> list[Text]:
         state = self.files[name]
         path = os.fsdecode(state.path)
+        format = traits_of(state.format)
+        if isinstance(format, Reader) and format.unpack and _has_changed(path, state):
+            return _by_uid(path, state, format, events)
         _require_unchanged(path, state)
         lines = {event["line"] for event in events}
-        if state.format == EPISODIC:
-            found = self._episodic(_blocks(path, state, lines), lines)
-            runs = {event["agent"] or event["run_id"] for event in events}
-            detail = {run: read_detail(Path(path), run) for run in runs}
-            return [
-                found.get((e["line"], e["part"]), {})
-                | detail[e["agent"] or e["run_id"]].get(e["step_index"], {})
-                for e in events
-            ]
-        reader = READERS[state.format or ""]
-        blocks = _blocks(path, state, lines) if reader.resumable else LineReader(path).blocks()
-        source = source_of(path, blocks, text=True)
-        parts: dict[int, int] = defaultdict(int)
-        found = {(event["line"], event["part"]): {} for event in events}
-        originals: dict[tuple[str, str | None], Text] = {}
-        for event in reader.read(source):
-            line = event.line or source.line
-            if (text := found.get((line, parts[line]))) is not None:
-                originals[event.event, event.uid] = text
-            elif event.uid:
-                text = originals.get((event.event, event.uid))
-            if text is not None:
-                _merge(text, event)
-            parts[line] += 1
-        return [found[event["line"], event["part"]] for event in events]
+        if isinstance(format, Reader):
+            if format.resumable and not format.unpack:
+                blocks = _blocks(path, state, lines)
+            else:
+                blocks = LineReader(path, unpack=format.unpack).blocks()
+            return _by_line(source_of(path, blocks, text=True), format, events)
+        found = self._episodic(_blocks(path, state, lines), lines)
+        detail = cache(partial(read_detail, Path(path)))
+        texts = []
+        for event in events:
+            # Detail is kept under the logged id, which a run that shares its id no longer has.
+            logged_id, text = found.get((event["line"], event["part"]), (None, {}))
+            run = logged_id or event["agent"] or event["run_id"]
+            texts.append(text | detail(run).get(event["step_index"], {}))
+        return texts
 
-    def _episodic(self, blocks: Iterator[Block], lines: set[int]) -> dict[tuple[int, int], Text]:
+    def _episodic(
+        self, blocks: Iterator[Block], lines: set[int]
+    ) -> dict[tuple[int, int], tuple[str | None, Text]]:
+        """The logged run id and the text of each event on these lines."""
         numbers = np.array(sorted(lines))
         wanted = [pair for block in blocks for pair in block.only(numbers)]
         block = Block(b"".join(data for _, data in wanted), [number for number, _ in wanted], None)
-        events, origin, _ = EpisodicParser(self.format, "UTC", text=True).parse([block])
-        number_parts(events, origin)
+        parsed = EpisodicParser(self.format, "UTC", text=True).parse([block])
+        events = parsed.events
+        number_parts(events, parsed.origin)
         names = [name for name in TEXT_FIELDS if name in events]
-        columns = [events[name].to_pylist() for name in ("line", "part", *names)]
-        return {
-            (line, part): {
-                n: _decoded(v) for n, v in zip(names, texts, strict=True) if v is not None
-            }
-            for line, part, *texts in zip(*columns, strict=True)
-        }
+        columns = [events[name].to_pylist() for name in ("line", "part", "run_id", *names)]
+        found = {}
+        for line, part, run, *values in zip(*columns, strict=True):
+            pairs = zip(names, values, strict=True)
+            found[line, part] = (run, {n: decode_json(v) for n, v in pairs if v is not None})
+        return found
+
+
+def _by_line(source: Source, format: Reader, events: list[dict[str, Any]]) -> list[Text]:
+    parts: dict[int, int] = defaultdict(int)
+    found: dict[tuple[int, int], Text] = {(event["line"], event["part"]): {} for event in events}
+    originals: dict[tuple[str, str | None], Text] = {}
+    for event in format.read(source):
+        line = event.line or source.line
+        if (text := found.get((line, parts[line]))) is not None:
+            originals[event.event, event.uid] = text
+        elif event.uid:
+            text = originals.get((event.event, event.uid))
+        if text is not None:
+            _merge(text, event)
+        parts[line] += 1
+    return [found[event["line"], event["part"]] for event in events]
+
+
+def _by_uid(
+    path: str, state: FileState, format: Reader, events: list[dict[str, Any]]
+) -> list[Text]:
+    """A database in use changes all the time, and its rows move. Their uids stay."""
+    keys = [(event["event"], event["uid"]) for event in events]
+    wanted = {key for key in keys if key[1] is not None}
+    found: dict[tuple[str, int | None], Text] = {}
+    source = source_of(path, LineReader(path, unpack=format.unpack).blocks(), text=True)
+    for event in format.read(source):
+        if event.uid and (key := (event.event, hash_uid(event.uid))) in wanted:
+            _merge(found.setdefault(key, {}), event)
+    if wanted - found.keys() or not wanted:
+        raise _changed(state)
+    return [found.get(key, {}) for key in keys]
 
 
 def _blocks(path: str, state: FileState, lines: set[int]) -> Iterator[Block]:
@@ -97,14 +128,21 @@ def _blocks(path: str, state: FileState, lines: set[int]) -> Iterator[Block]:
     return takewhile(lambda block: block.numbers[0] <= last, blocks)
 
 
-def _require_unchanged(path: str, state: FileState) -> None:
+def _has_changed(path: str, state: FileState) -> bool:
     try:
-        status = Path(path).stat()
+        return not state.is_current(stamp_of(Path(path).stat()))
     except OSError as error:
         raise EpisodicError(f"Can't read the text in {state.name}: {error.strerror}") from None
-    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    if stamp != state.stamp and LineReader(path).digest_of(state.size) != state.digest:
-        raise EpisodicError(f"{state.name} has changed since it was loaded. Load it again.")
+
+
+def _require_unchanged(path: str, state: FileState) -> None:
+    """Lines may have been added, but those that were loaded must be the same."""
+    if _has_changed(path, state) and LineReader(path).digest_of(state.size) != state.digest:
+        raise _changed(state)
+
+
+def _changed(state: FileState) -> EpisodicError:
+    return EpisodicError(f"{state.name} has changed since it was loaded. Load it again.")
 
 
 def _merge(text: Text, event: Event) -> None:
@@ -115,10 +153,3 @@ def _merge(text: Text, event: Event) -> None:
             joins = name in _JOINED and isinstance(value, str)
             if joins and isinstance(earlier, str) and value not in earlier:
                 text[name] = f"{earlier}\n\n{value}" if earlier else value
-
-
-def _decoded(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):  # NaN, or nested past the limit
-        return text

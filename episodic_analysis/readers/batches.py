@@ -1,67 +1,55 @@
 """Files to batches of events. Small files share a batch, and a large one fills several."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes
-from episodic_analysis.formats.detection import EPISODIC, READERS, Detector
-from episodic_analysis.formats.episodic.mapping import Format
-from episodic_analysis.readers import run_ids
-from episodic_analysis.readers.discovery import Stamp
+from episodic_analysis.readers import clock_changes, run_ids
+from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import BLOCK_BYTES, Block, LineReader
 from episodic_analysis.readers.parsed import Parsed, from_events, make_safe, number_parts
-from episodic_analysis.readers.records import Source
+from episodic_analysis.readers.records import Reader, Traits, source_of
 from episodic_analysis.readers.repair import Problem
-from episodic_analysis.schema import Event
-
-if TYPE_CHECKING:
-    from episodic_analysis.formats.episodic.reader import EpisodicParser
+from episodic_analysis.schema import EVENTS, Event
 
 _EVENTS_A_BATCH = 50_000
-_SAVED_REPLAY = re.compile(rb'[^\n]*"replay": ?\{"format":')
 _REMEMBERED_LINES = 500
 _REJECTING_WARNINGS = ("not_json", "unfinished")
+# Almost any program logs an "error", so that event alone proves little.
+_KNOWN_EVENTS = [name for name in EVENTS if name != "error"]
+_KNOWN_FIELDS = ("cost_usd", "phase")
 PROBLEM_TYPES = {
-    **{"file": pa.string(), "line": pa.int64()},
-    **dict.fromkeys(("severity", "code", "message"), pa.string()),
+    "file": pa.string(),
+    "line": pa.int64(),
+    "severity": pa.string(),
+    "code": pa.string(),
+    "message": pa.string(),
     "rejects": pa.bool_(),  # the line gave no event
 }
+# For a rotated file's name: the runs of the file before it, and how it starts itself.
+Follows = Mapping[str, tuple[run_ids.RunsSoFar, run_ids.Start | None]]
 
 
-class FileState(msgspec.Struct, array_like=True, gc=False):
-    """What we have read of a file, and what it takes to read on when it grows."""
-
-    path: bytes
-    name: str
-    stamp: Stamp
-    expected: bool
-    format: str | None = None
+class Detected(NamedTuple):
+    format: Traits | None  # None if the file is no log
+    certain: bool  # more lines could not change that
     is_replay: bool = False
-    resumable: bool = False
-    lines: int = 0
-    continued: int = 0
-    events: int = 0  # of its whole lines
-    whole_lines: int = 0
-    whole_bytes: int = 0
-    whole_digest: int = 0
-    size: int = 0  # the same two, with the unfinished line
-    digest: int = 0
-    checkpoints: tuple[tuple[int, int], ...] = ()  # line, byte
-    runs: run_ids.RunsSoFar = msgspec.field(default_factory=run_ids.RunsSoFar)
+    producer: str | None = None
 
-    def only_grew(self) -> bool:
-        """Whether what we have read of the file still stands."""
-        can_resume = self.resumable and (self.format != EPISODIC or self.runs.settled)
-        reader = LineReader(os.fsdecode(self.path))
-        return can_resume and reader.digest_of(self.whole_bytes) == self.whole_digest
+
+class Formats(Protocol):
+    """What reading needs from the formats. One that is no `Reader` is parsed in blocks."""
+
+    def named(self, name: str) -> Traits: ...
+    def of_file(self, path: str) -> Reader | None: ...
+    def of_block(self, block: Block, expected: bool) -> Detected: ...
+    def parse_blocks(self, blocks: list[Block], tz: str) -> Parsed: ...
 
 
 class Batch(NamedTuple):
@@ -72,10 +60,10 @@ class Batch(NamedTuple):
 class BatchReader:
     """Reads each file from where its state says, and brings that state up to date."""
 
-    def __init__(self, format: Format, tz: str, on_bytes: Callable[[int], object]) -> None:
-        self._format, self._tz, self._on_bytes = format, tz, on_bytes
-        self._detector = Detector(format)
-        self._parser: EpisodicParser | None = None
+    def __init__(
+        self, formats: Formats, tz: str, on_bytes: Callable[[int], object], follows: Follows
+    ) -> None:
+        self._formats, self._tz, self._on_bytes, self._follows = formats, tz, on_bytes, follows
         self._blocks: list[tuple[FileState, Block]] = []
         self._held_bytes = 0
         self._events: list[Event] = []
@@ -95,19 +83,29 @@ class BatchReader:
     def _read_file(self, state: FileState) -> Iterator[Batch]:
         path = os.fsdecode(state.path)
         reader = LineReader(path, state.whole_lines, state.whole_lines, state.whole_bytes)
-        blocks, certain = reader.blocks(), state.resumable
+        format: Traits | None
+        if state.resumable and state.format:
+            format = self._formats.named(state.format)
+        elif format := self._formats.of_file(path):
+            reader.unpack, state.format = format.unpack, format.name
+            _note_companions(state, format)  # before reading, so that no later change is missed
+        blocks, certain = reader.blocks(), format is not None
         if first := next(blocks, None):
-            if not state.resumable:
-                state.format, certain = self._detector.detect(first, state.expected)
-                state.is_replay = bool(_SAVED_REPLAY.match(first.data, 0, 2**14))
-            if state.format is None:
-                return
+            if format is None:
+                format, certain, state.is_replay, state.producer = self._formats.of_block(
+                    first, state.expected
+                )
+                if format is None:
+                    return
+                state.format = format.name
+                _note_companions(state, format)
             blocks = self._noting_checkpoints(state, chain([first], blocks))
-            if state.format == EPISODIC:
-                yield from self._hold_blocks(state, blocks)
+            if isinstance(format, Reader):
+                state.understood = True
+                yield from self._hold_events(state, format, blocks)
+                certain &= format.resumable
             else:
-                yield from self._hold_events(state, path, blocks, READERS[state.format].resumable)
-                certain &= READERS[state.format].resumable
+                yield from self._hold_blocks(state, blocks)
         self._problems += [(state.name, problem) for problem in reader.problems]
         state.resumable = certain and reader.resumable
         state.lines, state.continued = reader.lines, reader.continued
@@ -118,10 +116,8 @@ class BatchReader:
 
     def _noting_checkpoints(self, state: FileState, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
-            if (
-                block.offset
-                and block.offset > BLOCK_BYTES // 2 + max(state.checkpoints or [(0, 0)])[1]
-            ):
+            latest = state.checkpoints[-1][1] if state.checkpoints else 0
+            if block.offset and block.offset > latest + BLOCK_BYTES // 2:
                 state.checkpoints += ((block.numbers[0] - 1, block.offset),)
             yield block
             self._on_bytes(len(block.data))
@@ -134,14 +130,15 @@ class BatchReader:
                 yield self._parse_blocks()
 
     def _hold_events(
-        self, state: FileState, path: str, blocks: Iterable[Block], resumable: bool
+        self, state: FileState, format: Reader, blocks: Iterable[Block]
     ) -> Iterator[Batch]:
+        path, resumable = os.fsdecode(state.path), format.resumable
         stretches = ([block] for block in blocks) if resumable else [blocks]
         for stretch in stretches:
             source = source_of(path, stretch)
             provisional = isinstance(stretch, list) and stretch[0].unfinished
             self._sources.append((state, len(self._events), provisional))
-            for event in READERS[state.format or ""].read(source):
+            for event in format.read(source):
                 if event.line is None:
                     event.line = source.line
                 full = not resumable and len(self._events) >= _EVENTS_A_BATCH
@@ -154,16 +151,17 @@ class BatchReader:
                 yield self._convert_events()
 
     def _parse_blocks(self) -> Batch:
-        if self._parser is None:  # DuckDB is slow to import, and other formats don't need it
-            from episodic_analysis.formats.episodic.reader import EpisodicParser
-
-            self._parser = EpisodicParser(self._format, self._tz)
         held, self._blocks, self._held_bytes = self._blocks, [], 0
-        parsed = self._parser.parse([block for _, block in held])
-        run_ids.assign(
-            parsed,
-            [(os.fsdecode(s.path), s.runs, b.unfinished) for s, b in held],
-        )
+        parsed = self._formats.parse_blocks([block for _, block in held], self._tz)
+        clocks = [dict(state.clocks) if block.unfinished else state.clocks for state, block in held]
+        clock_changes.resolve(parsed.events, parsed.origin, clocks)
+        origins = [
+            run_ids.Origin(state.name, state.runs, block.unfinished, self._follows.get(state.name))
+            for state, block in held
+        ]
+        run_ids.assign(parsed, origins)
+        for block in np.flatnonzero(_understood(parsed, len(held))):
+            held[block][0].understood = True
         return self._finish(parsed, [(state, block.unfinished) for state, block in held], [])
 
     def _convert_events(self) -> Batch:
@@ -171,6 +169,8 @@ class BatchReader:
         self._events, self._sources, self._problems = [], [], []
         sizes = np.diff([start for _, start, _ in sources] + [len(events)])
         parsed = from_events(events, np.repeat(np.arange(len(sources)), sizes), self._tz)
+        clocks = [dict(state.clocks) if last else state.clocks for state, _, last in sources]
+        clock_changes.resolve(parsed.events, parsed.origin, clocks)
         return self._finish(parsed, [(state, last) for state, _, last in sources], problems)
 
     def _finish(
@@ -197,11 +197,15 @@ class BatchReader:
             number_parts(events, events.codes("file"))
             line = events["line"].to_numpy()
             self._continue_lines(events)
-            troubled = events.take(
+            with_problems = events.take(
                 np.flatnonzero(np.isin(line, [p.line or 0 for _, p in problems]))
             )
             loaded = set(
-                zip(troubled["file"].to_pylist(), troubled["line"].to_pylist(), strict=True)
+                zip(
+                    with_problems["file"].to_pylist(),
+                    with_problems["line"].to_pylist(),
+                    strict=True,
+                )
             )
         rows = [
             (name, *problem, _rejects(problem) and (name, problem.line) not in loaded)
@@ -224,13 +228,24 @@ class BatchReader:
         self._last_lines[events["source"][-1].as_py()] = (latest, dict([*kept, *parts]))
 
 
-def source_of(path: str, blocks: Iterable[Block], text: bool = False) -> Source:
-    def lines(block: Block) -> Iterator[tuple[int, bytes]]:
-        source.unfinished_line = block.numbers[0] if block.unfinished else None
-        return block.lines()
+def _note_companions(state: FileState, format: Traits) -> None:
+    if isinstance(format, Reader) and format.companions:
+        state.note_companions(format.companions(Path(os.fsdecode(state.path))))
 
-    source = Source(Path(path), chain.from_iterable(map(lines, blocks)), text)
-    return source
+
+def _understood(parsed: Parsed, blocks: int) -> np.ndarray:
+    """Whether each block has a known event or field, or else only errors."""
+    events = parsed.events
+    known = events.is_in("event", *_KNOWN_EVENTS)
+    for name in _KNOWN_FIELDS:
+        known |= events.has(name)
+
+    def any_in_block(mask: np.ndarray) -> np.ndarray:
+        return np.bincount(parsed.origin[mask], minlength=blocks) > 0
+
+    is_error = events.is_in("event", "error")
+    result: np.ndarray = any_in_block(known) | (any_in_block(is_error) & ~any_in_block(~is_error))
+    return result
 
 
 def _rejects(problem: Problem) -> bool:

@@ -19,8 +19,14 @@ ARCHIVE_MARKER = "episodic-archive.json"
 
 # Claude Code keeps the oversized results of tool calls in tool-results.
 _SKIPPED_FOLDERS = {
-    *(".git", ".ipynb_checkpoints", ".venv", "__pycache__", "node_modules", "tool-results"),
+    ".git",
+    ".ipynb_checkpoints",
+    ".venv",
+    "__pycache__",
+    "node_modules",
+    "tool-results",
 }
+_DETAIL_FILES = (".detail.jsonl", ".detail.jsonl.gz", ".detail.jsonl.zst")
 _LOG_NAME = re.compile(r"\.(jsonl|ndjson)([.-][\w-]+)*$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -55,15 +61,19 @@ class Selection:
                 raise EpisodicError(f"No such file or folder: {pattern}")
             for path, status in _walk(matches, seen):
                 # A Recorder's detail is read with its run. A workflow's journal is no transcript.
-                if path.endswith(".detail.jsonl") or (
+                if path.endswith(_DETAIL_FILES) or (
                     path.endswith("journal.jsonl") and "subagents" in path
                 ):
                     continue
                 name = path[prefix:].encode(errors="backslashreplace").decode()
-                stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+                stamp = stamp_of(status)
                 expected = path.endswith(".jsonl") or path == pattern or _LOG_NAME.search(name)
                 found.append(Found(path, name, stamp, bool(expected) and "._" not in name[:2]))
         return found
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def _folder(pattern: str) -> Path:

@@ -1,28 +1,19 @@
 """A file's bytes as blocks of numbered UTF-8 lines, however the file was saved."""
 
-import codecs
-import gzip
 import io
 import json
 import os
 import re
-import sys
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from episodic_analysis.readers.repair import Problem
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from episodic_analysis.readers.streams import READ_ERRORS, read_text
 
 BLOCK_BYTES = 42 * 2**20
 MAX_LINE_BYTES = 256 * 2**20
@@ -61,7 +52,7 @@ class Block(NamedTuple):
 
 @dataclass
 class LineReader:
-    """Reads one file, and keeps what it takes to carry on once the file has grown."""
+    """Reads one file, and keeps what is needed to continue when the file has grown."""
 
     path: str
     lines: int = 0  # so far, the unfinished one included
@@ -73,12 +64,13 @@ class LineReader:
     block_bytes: int = BLOCK_BYTES
     problems: list[Problem] = field(default_factory=list)
     hasher: xxhash.xxh3_64 = field(default_factory=xxhash.xxh3_64)
+    unpack: Callable[[Path], Iterator[bytes]] | None = None  # as in `Reader`
 
     def blocks(self, verifying: bool = True) -> Iterator[Block]:
         """Yield the lines after `whole_bytes`. If `verifying`, `hasher` sees those before too."""
         chunks = self._chunks(0 if verifying else self.whole_bytes)
         first = self._skip(chunks, self.whole_bytes if verifying else 0) or next(chunks, b"")
-        if not self.whole_bytes and _DOCUMENT.match(first):
+        if not (self.whole_bytes or self.unpack) and _DOCUMENT.match(first):
             self.resumable = False
             yield from self._document(first, chunks)
         else:
@@ -102,8 +94,13 @@ class LineReader:
         too_long = False
         while chunk:
             end = chunk.rfind(b"\n") + 1
+            first_part = chunk.index(b"\n") if end else len(chunk)
+            if not too_long and len(self.tail) + first_part > MAX_LINE_BYTES:
+                too_long, self.tail = True, b""
+                self.lines += 1
+                self._refuse_line(self.lines)
             if too_long and end:
-                too_long, chunk = False, chunk[chunk.index(b"\n") + 1 :]
+                too_long, chunk = False, chunk[first_part + 1 :]
                 self.whole_lines = self.lines
                 end = chunk.rfind(b"\n") + 1
             if end:
@@ -118,12 +115,12 @@ class LineReader:
                 yield Block(data, numbers, offset)
             if not too_long:
                 self.tail += chunk[end:]
-            if len(self.tail) > MAX_LINE_BYTES:
-                too_long, self.tail, self.resumable = True, b"", False
-                self.lines += 1
-                self._refuse(self.lines, "line_too_long", f"{MAX_LINE_BYTES >> 20} MB for a line")
             chunk = next(chunks, b"")
-        if self.tail:
+        if len(self.tail) > MAX_LINE_BYTES:
+            self.tail = b""
+            self.lines += 1
+            self._refuse_line(self.lines)
+        elif self.tail:
             self.lines += 1
             yield Block(self.tail + b"\n", [self.lines], None, unfinished=True)
 
@@ -145,8 +142,11 @@ class LineReader:
                 position = start
                 if start == len(text) or (end := _end(text, start, chunk is None)) is None:
                     break
-                records.append(text[start:end].replace("\n", " ") + "\n")
-                numbers.append(line)
+                if end - start > MAX_LINE_BYTES:
+                    self._refuse_line(line)
+                else:
+                    records.append(text[start:end].replace("\n", " ") + "\n")
+                    numbers.append(line)
                 span = text.count("\n", start, end)
                 self.continued += span
                 position, line = end, line + span
@@ -154,59 +154,50 @@ class LineReader:
             if records:
                 yield Block("".join(records).encode("latin-1"), numbers, None)
             if len(text) - position > MAX_LINE_BYTES:
-                self._refuse(line, "line_too_long", f"{MAX_LINE_BYTES >> 20} MB for a record")
+                self._refuse_line(line)
                 return
 
     def _chunks(self, start: int = 0) -> Iterator[bytes]:
+        """The file's text in large pieces. Damage ends it, and what came before is kept."""
         parts: list[bytes] = []
+        held = total = 0
         try:
-            with ExitStack() as stack:
-                stream: Any = stack.enter_context(open(self.path, "rb"))  # noqa: PTH123
-                size = os.fstat(stream.fileno()).st_size
-                limit = max(MAX_UNPACKED_BYTES, size * MAX_RATIO)
-                head = stream.peek(4)[:4]
-                read = partial(_to_a_line_end, stream) if size > self.block_bytes else stream.read
-                if head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
-                    stream = stack.enter_context((gzip if head[0] == 0x1F else zstd).open(stream))
-                    head, size = stream.peek(4)[:4], 2**20
-                    read = stream.read1  # after damage, `read` would lose what it had unpacked
-                if not (encoding := json.detect_encoding(head)).startswith("utf-8") and any(head):
-                    read = codecs.EncodedFile(stream, "utf-8", encoding, "replace").read
-                    while start and (part := read(min(start, BLOCK_BYTES))):
-                        if len(part) > start:
-                            parts.append(part[start:])
-                        start = max(start - len(part), 0)
-                elif start:
-                    stream.seek(start)
-                held = total = 0
-                while part := read(min(max(size, 2**12), self.block_bytes)):
-                    parts.append(part)
-                    held += len(part)
-                    if (total := total + len(part)) > limit:
-                        self._refuse(None, "too_large", f"{limit / 2**30:.0f} GB when unpacked")
-                        break
-                    if held >= self.block_bytes:
-                        yield b"".join(parts)
-                        parts, held = [], 0
-        except (OSError, EOFError, zlib.error, zstd.ZstdError, UnicodeError) as error:
+            limit = max(MAX_UNPACKED_BYTES, os.stat(self.path).st_size * MAX_RATIO)  # noqa: PTH116
+            if self.unpack:
+                stream = self._unpacked(self.unpack(Path(self.path)))
+            else:
+                stream = read_text(self.path, start, self.block_bytes)
+            for part in stream:
+                parts.append(part)
+                held, total = held + len(part), total + len(part)
+                if total > limit:
+                    self._refuse(None, "too_large", f"{limit / 2**30:.0f} GB when unpacked")
+                    break
+                if held >= self.block_bytes:
+                    yield b"".join(parts)
+                    parts, held = [], 0
+        except READ_ERRORS as error:
             cause = getattr(error, "strerror", None) or str(error)
             self.problems.append(Problem(None, "error", "unreadable", cause))
             self.resumable = False
         if parts:
             yield b"".join(parts)
 
+    def _unpacked(self, records: Iterator[bytes]) -> Iterator[bytes]:
+        self.resumable = False
+        for number, record in enumerate(records, start=1):
+            if len(record) > MAX_LINE_BYTES:
+                self._refuse_line(number)
+                yield b"\n"
+            else:
+                yield record.replace(b"\n", b" ") + b"\n"
+
+    def _refuse_line(self, line: int) -> None:
+        self._refuse(line, "line_too_long", f"{MAX_LINE_BYTES >> 20} MB for a line or record")
+
     def _refuse(self, line: int | None, code: str, limit: str) -> None:
         self.resumable = False
         self.problems.append(Problem(line, "error", code, f"past the limit of {limit}"))
-
-
-def _to_a_line_end(stream: io.BufferedReader, size: int) -> bytes:
-    """Read a little more than `size`, which saves copying the block to cut it between lines."""
-    start = stream.tell()
-    stream.seek(start + size)
-    size += len(stream.readline(2**16))
-    stream.seek(start)
-    return stream.read(size)
 
 
 def _pieces(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -228,7 +219,7 @@ def count_equal(values: np.ndarray, wanted: int) -> int:
 def _count_lines(data: bytes) -> int:
     if len(data) < 2**14:
         return data.count(b"\n")
-    return count_equal(np.frombuffer(data, np.uint8), 10)  # thrice as quick
+    return count_equal(np.frombuffer(data, np.uint8), 10)  # three times as fast
 
 
 def _end(text: str, start: int, final: bool) -> int | None:

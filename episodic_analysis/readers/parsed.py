@@ -1,4 +1,4 @@
-"""Events in columns, as every format arrives at them."""
+"""Events in columns: the form that every format is converted to."""
 
 from functools import lru_cache
 from operator import attrgetter
@@ -10,12 +10,13 @@ import pyarrow as pa
 import xxhash
 
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by
-from episodic_analysis.formats.episodic.flag_states import MAX_MESSAGE
-from episodic_analysis.readers import values
+from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
 from episodic_analysis.text.masking import mask
 from episodic_analysis.text.messages import signature, telling_line
+
+MAX_MESSAGE = 300
 
 
 class Parsed(NamedTuple):
@@ -24,10 +25,13 @@ class Parsed(NamedTuple):
     events: Rows
     origin: np.ndarray
     problems: list[tuple[int, Problem]]
+    # For a format that is parsed in blocks: the lines' text, and each event's row in it.
+    lines: pa.Array = None
+    line_rows: np.ndarray = np.array([], int)
 
 
 def from_events(found: list[Event], origin: np.ndarray, tz: str) -> Parsed:
-    """Turn a reader's events into columns, less their text."""
+    """Turn a reader's events into columns, without their text."""
     events = Rows({}, len(found))
     problems = []
     cells: list[Any] = []
@@ -41,7 +45,10 @@ def from_events(found: list[Event], origin: np.ndarray, tz: str) -> Parsed:
             events[name] = _hashes(column)
         elif field.kind in ("time", "count", "amount") or name == "web_searches":
             kind = "count" if field.kind == "internal" else field.kind
-            bad, why = values.store(events, name, kind, _array(column), tz)
+            logged = _array(column)
+            bad, why = values.store(events, name, kind, logged, tz)
+            if name == "ts":
+                clock_changes.note_repeated_hour(events, logged, tz)
             lines = map(attrgetter("line"), map(found.__getitem__, bad))
             problems += [
                 (at, Problem(line, "warning", "bad_field", why))
@@ -84,9 +91,13 @@ def _telling(text: str) -> str | None:
 _recurring, _signature = lru_cache(2**13)(_telling), lru_cache(2**13)(signature)
 
 
+def hash_uid(uid: str) -> int:
+    """The number that stands for a reader's `uid` in the tables."""
+    return xxhash.xxh3_64_intdigest(uid.encode()) >> 1
+
+
 def _hashes(uids: list[str | None]) -> pa.Array:
-    digest = xxhash.xxh3_64_intdigest
-    return pa.array([(uid and digest(uid.encode()) >> 1) or None for uid in uids], pa.int64())
+    return pa.array([hash_uid(uid) if uid else None for uid in uids], pa.int64())
 
 
 def _array(column: list[Any]) -> pa.Array:

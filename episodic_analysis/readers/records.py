@@ -4,15 +4,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from episodic_analysis.readers.lines import Block
 from episodic_analysis.readers.repair import Problem, repair, too_deep
 from episodic_analysis.schema import Event
 
 T = TypeVar("T")
+FIRST_LINES = 200  # that can show a file's format
 _MAX_BAD_FIELDS = 20
 _PATH_STEP = re.compile(r"\.([^.\[`]+)|\[(\d+)\]")
 
@@ -60,7 +63,7 @@ class Source:
                 self.problems.append(too_deep(self.line))
                 return None
             except ValueError:
-                data = self._mended(data)
+                data = self._repaired(data)
         self.problems.append(Problem(self.line, "error", "not_an_event", "too many bad fields"))
         return None
 
@@ -68,7 +71,7 @@ class Source:
         """Report a fault on the current line. The message must not quote the log's text."""
         self.problems.append(Problem(self.line, "warning", code, message))
 
-    def _mended(self, data: bytes | str | msgspec.Raw) -> bytes:
+    def _repaired(self, data: bytes | str | msgspec.Raw) -> bytes:
         # A part kept raw was never checked for stray bytes and lone surrogates.
         part = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
         objects, problems = repair(b'{"":%b}' % part, self.line)
@@ -99,10 +102,30 @@ class Traits:
 class Reader(Traits):
     """A log format: how to recognise it and read it, and its traits."""
 
-    recognises: Callable[[dict[str, Any]], bool]  # given one of a file's first records
+    recognises: Callable[[dict[str, Any]], bool]  # given one of a JSON file's first records
     read: Callable[[Source], Iterator[Event]]
     # Each line's events depend on that line alone, so reading can start at any line.
     resumable: bool = False
+    # Given a file's path and first 512 bytes. This is asked before `recognises`.
+    recognises_file: Callable[[Path, bytes], bool] | None = None
+    # Yields each record of such a file as a JSON object, if the file is not JSON text. Each then
+    # counts as a line. `containers` opens zip and SQLite files.
+    unpack: Callable[[Path], Iterator[bytes]] | None = None
+    # The other files that reading this one depends on, whether they exist yet or not.
+    companions: Callable[[Path], Iterable[Path]] | None = None
+
+
+def source_of(path: str, blocks: Iterable[Block], text: bool = False) -> Source:
+    def lines(block: Block) -> Iterator[tuple[int, bytes]]:
+        source.unfinished_line = block.numbers[0] if block.unfinished else None
+        return block.lines()
+
+    source = Source(Path(path), chain.from_iterable(map(lines, blocks)), text)
+    return source
+
+
+def first_records(block: Block) -> Iterator[dict[str, Any]]:
+    return Source(Path(), islice(block.lines(), FIRST_LINES)).records(dict[str, Any])
 
 
 @cache

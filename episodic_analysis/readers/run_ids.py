@@ -1,13 +1,15 @@
 """Ids for the events that a log leaves without one.
 
-Such an event belongs to the run that its file named last. Where the file names none, the file is
-the run, split after a flag reset or a completion and wherever its first phase starts again.
+Such an event belongs to the run that its file named last. Where the file names none, the run gets
+an id from its first line, so that the id survives when the file is moved, copied or extended.
+Different runs with the same first line are separated later, in `tables.restarts`.
 """
 
 import copy
-import re
+import math
 from collections.abc import Sequence
-from pathlib import PurePath
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,90 +19,93 @@ import xxhash
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, pick
 from episodic_analysis.readers.parsed import Parsed
 from episodic_analysis.readers.repair import Problem
+from episodic_analysis.readers.run_boundaries import Boundaries, OpenRun, Step, turning_points
+from episodic_analysis.schema import Identity
 
 _WORK = ("tool_call", "tool_response", "llm_call", "phase_end", "completion")
-_OPENERS = ("run_start", "phase_start", "user_message", "planning", "llm_call", "tool_call")
-_MARKERS = ("run_start", "phase_start", "phase_end", "completion")
-_ROTATED = re.compile(
-    r"(?<=\w)([ _-]+(20\d\d-?\d\d-?\d\d([T_-][\d_-]{2,8}Z?)?|copy|old|backup|\(\d+\)))+$",
-    re.IGNORECASE,
-)
-_REMEMBERED_TICKETS = 1000
 _INTERLEAVED = "runs without ids interleave here, so their run-level figures are withheld"
+_LONGEST_ROTATION_GAP_US = 3600e6
 
 
-class _Run(msgspec.Struct, array_like=True):
-    id: str
-    first_phase: str | None = None
-    first_attempt: int = 1
-    phase: str | None = None
-    open: list[str] = []
-    marked: bool = False  # it logs the starts of its phases
-    worked: bool = False
-    over: bool = False
-    reset: bool = False  # inside a phase, which either goes on to its end or had crashed
+class Start(NamedTuple):
+    """A file's first line."""
+
+    digest: int
+    micros: float | None
+
+
+class Carried(NamedTuple):
+    """What a rotated file hands on to the next."""
+
+    named: str | None
+    boundaries: Boundaries
 
 
 class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
-    """What the next line of a file needs to know of the lines before it."""
+    """What the next line of a file needs to know about the lines before it."""
 
     named: str | None = None
-    ticket: str = ""
-    runs: dict[str, _Run] = {}  # the latest of each ticket
-    open: dict[str, int] = {}
+    boundaries: Boundaries = msgspec.field(default_factory=Boundaries)
     latest_start: tuple[float, int] = (0.0, 0)  # and how many earlier runs started just then
+    untimed_digest: int = 0  # of all lines without a time
+    latest_micros: float | None = None
+    start: Start | None = None  # set if the file begins with events that have no id
+    carried: Carried | None = None  # from the file before
 
     @property
     def settled(self) -> bool:
-        """Whether a later line could no longer claim the earlier ones for a run that it names."""
-        return self.named is not None or any(run.worked for run in self.runs.values())
+        """Whether a later line that names a run can no longer claim the earlier lines for it."""
+        return self.named is not None or any(run.worked for run in self.boundaries.runs.values())
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.boundaries.runs) and not self.settled
+
+    def carried_to(self, start: Start | None) -> Carried | None:
+        """What the next file of a rotation continues, given how that file starts."""
+        if start is None or start == self.start:  # it names its runs, or is a copy
+            return None
+        if start.micros is not None and self.latest_micros is not None:
+            gap = start.micros - self.latest_micros
+            if not 0 <= gap <= _LONGEST_ROTATION_GAP_US:
+                return None
+        if self.named is None and all(run.over for run in self.boundaries.runs.values()):
+            return None
+        return Carried(self.named, self.boundaries)
 
 
-def assign(parsed: Parsed, files: Sequence[tuple[str, RunsSoFar, bool]]) -> None:
-    """Fill `run_id`, given each block's path and state, and whether its line is unfinished."""
-    events, origin = parsed.events, parsed.origin
-    blocks = Groups(changes(origin))
-    logged = events.has("run_id")
+class Origin(NamedTuple):
+    """The file that a block of lines came from."""
+
+    name: str
+    state: RunsSoFar
+    unfinished: bool  # the block is a last line that will be read again
+    follows: tuple[RunsSoFar, Start | None] | None  # the file before it, and its own start
+
+
+def assign(parsed: Parsed, origins: Sequence[Origin]) -> None:
+    """Fill `run_id`, and bring each file's state up to date."""
+    events = parsed.events
+    blocks = Groups(changes(parsed.origin))
+    logged, time = events.has("run_id"), events.numbers("ts")
     last_named = events.take(blocks.last(logged))["run_id"].to_pylist()
-    if logged.all():
-        for block, name in zip(origin[blocks.starts].tolist(), last_named, strict=True):
-            if not files[block][2]:
-                files[block][1].named = name
-        return
-    work = events.is_in("event", *_WORK)
-    first_named, source = blocks.first(logged), blocks.latest(logged)
-    work_before = blocks.count(work & (source < 0))
-    stops = np.flatnonzero((source < 0) & _turning_points(events, blocks))
-    facts = events.take(stops)
-    columns = [facts[n].to_pylist() for n in ("event", "phase", "ticket", "attempt", "action")]
-    worked = np.add.reduceat(work & (source < 0), stops) > 0 if len(stops) else stops
-    places = zip(facts.numbers("line").tolist(), facts.numbers("ts").tolist(), strict=True)
-    steps = list(zip(*columns, worked.tolist(), places, strict=True))
-    bounds = np.searchsorted(stops, [*blocks.starts, len(events)]).tolist()
-    ids: list[str | None] = []
-    made_up = np.zeros(len(stops), bool)
-    for i, block in enumerate(origin[blocks.starts].tolist()):
-        path, state, provisional = files[block]
-        state = copy.deepcopy(state) if provisional else state
-        own = steps[bounds[i] : bounds[i + 1]]
-        if not state.settled and first_named[i] >= 0 and not work_before[i]:
-            state.named = events["run_id"][first_named[i]].as_py()
-        if state.named is not None:
-            ids += [state.named] * len(own)
-        else:
-            made_up[bounds[i] : bounds[i + 1]] = True
-            for *step, did_work, place in own:
-                run, interleaved = _advance(state, path, place, *step)
-                run.worked |= did_work
-                ids.append(run.id)
-                if interleaved:
-                    problem = Problem(int(place[0]), "warning", "interleaved_runs", _INTERLEAVED)
-                    parsed.problems.append((block, problem))
+    last_times = pick(time, blocks.last(~np.isnan(time))).tolist()
+    inference = None if logged.all() else _Inference(parsed, blocks)
+    for i, block in enumerate(parsed.origin[blocks.starts].tolist()):
+        origin = origins[block]
+        state = origin.state
+        if origin.follows and state.start is None:
+            _continue_rotated(state, *origin.follows)
+        if origin.unfinished:
+            state = copy.deepcopy(state)
+        if inference:
+            inference.add_block(i, block, origin.name, state)
+            origin.state.start = state.start
         state.named = last_named[i] or state.named
-    stop = np.where(source < 0, np.searchsorted(stops, np.arange(len(events)), "right") - 1, -1)
-    inferred = Rows({"run_id": pa.array(ids, NAME)}, len(ids)).take(stop)["run_id"]
-    events["run_id"] = choose(source >= 0, events.take(source)["run_id"], inferred)
-    events["made_up_id"] = pick(made_up, stop, False)
+        if not math.isnan(last_times[i]):
+            state.latest_micros = last_times[i]
+    if inference:
+        inference.store()
 
 
 def cost_scope(events: Rows) -> np.ndarray:
@@ -110,84 +115,94 @@ def cost_scope(events: Rows) -> np.ndarray:
     return result
 
 
-def _turning_points(events: Rows, blocks: Groups) -> np.ndarray:
-    """The few rows at which the run can change."""
-    closes = events.is_in("action", "reset") | events.is_in("event", "completion")
-    opens = events.is_in("event", *_OPENERS)
-    points: np.ndarray = closes | events.is_in("event", *_MARKERS) | changes(blocks.ids)
-    points |= opens & pick(closes, blocks.before(opens | closes), True)
-    for name in ("ticket", "phase"):
-        codes = events.codes(name)
-        points |= (codes >= 0) & (codes != pick(codes, blocks.before((codes >= 0) & ~closes), -1))
-    return points
+def _continue_rotated(state: RunsSoFar, earlier: RunsSoFar, start: Start | None) -> None:
+    state.start, state.carried = start, copy.deepcopy(earlier.carried_to(start))
+    if state.carried:
+        state.named, state.boundaries = copy.deepcopy(state.carried)
 
 
-def _advance(
-    state: RunsSoFar,
-    path: str,
-    place: tuple[float, float],
-    event: str,
-    phase: str | None,
-    ticket: str | None,
-    attempt: int | None,
-    action: str | None,
-) -> tuple[_Run, bool]:
-    """Return the run that an event belongs to, and whether it shows that runs interleave."""
-    resets = action == "reset"
-    if ticket and ticket != state.ticket and not (resets and state.runs):
-        if "" in state.runs:  # the run names its ticket late
-            state.runs[ticket] = state.runs.pop("")
-        state.ticket = ticket
-    run = state.runs.get(state.ticket)
-    starts = event == "phase_start" or bool(
-        run and not run.marked and phase and phase != run.phase and not resets
-    )
-    if run and (
-        (run.over and event in _OPENERS)
-        or (run.reset and event == "phase_start")
-        or (event == "run_start" and (run.worked or run.marked))
-        or (
-            starts
-            and phase == run.first_phase
-            and (run.marked or run.worked)
-            and (attempt or 0) <= run.first_attempt
-        )
-    ):
-        run, state.ticket = None, ticket or ""
-    if run is None:
-        run = state.runs[state.ticket] = _Run(_new_id(state, path, *place))
-        if len(state.runs) > _REMEMBERED_TICKETS:
-            del state.runs[next(iter(state.runs))]
-    run.over |= event == "completion" or (resets and run.worked and not run.open)
-    run.reset = (run.reset or (resets and run.worked)) and event != "phase_end"
-    if phase and not resets:
-        if run.first_phase is None or (event == "phase_start" and not (run.marked or run.worked)):
-            run.first_phase, run.first_attempt = phase, 1 if attempt is None else attempt
-        run.phase = phase
-        if event == "phase_start":
-            run.marked = True
-            run.open.append(phase)
-            state.open[phase] = state.open.get(phase, 0) + 1
-        elif event == "phase_end" and state.open.get(phase):
-            if phase not in run.open:
-                return run, True
-            run.open.remove(phase)
-            state.open[phase] -= 1
-    return run, False
+class _Inference:
+    """Finds the run at each turning point before a block's first id. Other rows follow those."""
 
+    def __init__(self, parsed: Parsed, blocks: Groups) -> None:
+        self._parsed, self._blocks = parsed, blocks
+        events = parsed.events
+        logged = events.has("run_id")
+        self._first_named, self._source = blocks.first(logged), blocks.latest(logged)
+        work = events.is_in("event", *_WORK) & (self._source < 0)
+        self._work_before = blocks.count(work)
+        self._points = np.flatnonzero((self._source < 0) & turning_points(events, blocks))
+        self._bounds = np.searchsorted(self._points, [*blocks.starts, len(events)]).tolist()
+        at_points = events.take(self._points)
+        self._steps = list(map(Step, *(at_points[name].to_pylist() for name in Step._fields)))
+        self._worked = (np.add.reduceat(work, self._points) > 0).tolist()
+        self._lines, self._times = events["line"].to_numpy(), events.numbers("ts")
+        self._untimed = np.isnan(self._times) & (self._source < 0)
+        # For an event without a time: a hash of its file's untimed lines, up to its own.
+        self._digests = np.zeros(len(events), np.uint64)
+        self._ids: list[str | None] = []
+        self._files: list[str | None] = []
 
-def _new_id(state: RunsSoFar, path: str, line: float, micros: float) -> str:
-    """Hash as little of the place as tells runs apart, so that ids survive moves and rotation."""
-    file = PurePath(path)
-    stem = file.name.lstrip(".").partition(".")[0].encode(errors="backslashreplace").decode()
-    place: tuple[str, float, float]
-    if np.isnan(micros):
-        place = (str(file), line, micros)
-    else:
-        # Runs that start at one moment are told apart by their order, or else by their line.
-        latest, tied = state.latest_start
-        nth = -int(line) if micros < latest else (tied + 1) * (micros == latest)
-        state.latest_start = max(state.latest_start, (micros, nth))
-        place = (file.parent.name if micros % 1e6 else str(file.parent), nth, micros)
-        stem = _ROTATED.sub("", stem) if micros % 1e6 else stem
-    return f"{stem}-{xxhash.xxh3_64_hexdigest(ascii(place).encode())[:10]}"
+    def add_block(self, i: int, block: int, file: str, state: RunsSoFar) -> None:
+        points = range(self._bounds[i], self._bounds[i + 1])
+        if not state.settled and self._first_named[i] >= 0 and not self._work_before[i]:
+            state.named = self._parsed.events["run_id"][self._first_named[i]].as_py()
+        if state.named is not None or not points:
+            self._ids += [state.named] * len(points)
+            self._files += [None] * len(points)
+            return
+        first, end = self._blocks.starts[i], self._blocks.ends[i]
+        self._hash_untimed(first + np.flatnonzero(self._untimed[first:end]), state)
+        if state.start is None:
+            micros = None if self._untimed[first] else float(self._times[first])
+            state.start = Start(self._hashes([first])[0], micros)
+        for point in points:
+            row = self._points[point]
+            new_run = partial(self._new_run, row, file, state)
+            run, interleaved = state.boundaries.advance(self._steps[point], new_run)
+            run.worked |= self._worked[point]
+            self._ids.append(run.id)
+            self._files.append(run.file)
+            if interleaved:
+                line = int(self._lines[row])
+                problem = Problem(line, "warning", "interleaved_runs", _INTERLEAVED)
+                self._parsed.problems.append((block, problem))
+
+    def store(self) -> None:
+        events, source = self._parsed.events, self._source
+        latest_point = np.searchsorted(self._points, np.arange(len(events)), "right") - 1
+        columns = {"run_id": pa.array(self._ids, NAME), "run_file": pa.array(self._files, NAME)}
+        inferred = Rows(columns, len(self._ids)).take(np.where(source < 0, latest_point, -1))
+        events["run_id"] = choose(source >= 0, events.take(source)["run_id"], inferred["run_id"])
+        events["run_file"] = inferred["run_file"]
+        events["made_up_id"] = inferred.has("run_file")
+        # With these, the lines that a copy of the file repeats count once.
+        unhashed = self._digests == 0
+        events.fill("uid", pa.array(self._digests.view(np.int64), mask=unhashed))
+        identity = np.full(len(events), Identity.FILES, np.int8)
+        events.fill("identity", pa.array(identity, mask=unhashed))
+
+    def _hashes(self, rows: Sequence[int] | np.ndarray) -> list[int]:
+        """Hash lines without their spaces, so that indenting a file changes no id."""
+        lines = self._parsed.lines.take(self._parsed.line_rows[rows]).view(pa.binary())
+        digest = xxhash.xxh3_64_intdigest
+        return [digest(line.translate(None, b" \t\r\n")) for line in lines.to_pylist()]
+
+    def _hash_untimed(self, rows: np.ndarray, state: RunsSoFar) -> None:
+        if len(rows):
+            sums = np.cumsum(np.array([state.untimed_digest, *self._hashes(rows)], np.uint64))
+            self._digests[rows], state.untimed_digest = sums[1:], int(sums[-1])
+
+    def _new_run(self, row: int, file: str, state: RunsSoFar) -> OpenRun:
+        if self._untimed[row]:
+            digest, nth = int(self._digests[row]), 0
+        else:
+            # Runs that start at one moment differ by their order, or else by their line.
+            micros, (latest, tied) = float(self._times[row]), state.latest_start
+            if micros < latest:
+                nth = -int(self._lines[row])
+            else:
+                nth = tied + 1 if micros == latest else 0
+                state.latest_start = (micros, nth)
+            digest = self._hashes([row])[0]
+        return OpenRun(f"run-{xxhash.xxh3_64_hexdigest(f'{digest} {nth}'.encode())[:12]}", file)

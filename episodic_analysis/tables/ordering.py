@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, order_by
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.values import each_distinct
+from episodic_analysis.tables.restarts import split_restarts
 
 
 def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
@@ -18,6 +19,7 @@ def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
         own = events["run_id"]
         events.fill("agent", each_distinct(own, lambda run: run if run in roots else None, NAME))
         events["run_id"] = each_distinct(own, lambda run: roots.get(run, run), NAME)
+    split_restarts(events)
 
 
 def split_sessions(events: Rows) -> None:

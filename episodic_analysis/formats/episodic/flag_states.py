@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from episodic_analysis.readers.parsed import MAX_MESSAGE
 from episodic_analysis.readers.values import flag as truth
 from episodic_analysis.text.masking import mask
 
-MAX_MESSAGE = 300
 _ACTIONS = {
     **dict.fromkeys(("set", "enable", "enabled", "raised", "true"), "set"),
     **dict.fromkeys(("clear", "cleared", "unset", "disable", "disabled", "false"), "cleared"),

@@ -3,10 +3,10 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -23,6 +23,15 @@ _CUMULATIVE = ("cost_usd", "prompt_tokens", "cached_tokens", *TOKENS)
 def squash(name: str) -> str:
     """What is left of a name when case, `_`, `-` and spaces don't count."""
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+def flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a record with its dotted path, down to four levels."""
+    for key, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < 3:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 @dataclass(frozen=True)

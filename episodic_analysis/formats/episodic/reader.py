@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import NAME, Rows, choose, named, present
 from episodic_analysis.formats.episodic import extra_fields, flag_states
 from episodic_analysis.formats.episodic.mapping import LOGGED, Format, squash
-from episodic_analysis.readers import values
+from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.json_columns import Lines, Splitter, query
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.readers.parsed import Parsed
@@ -58,6 +58,8 @@ class EpisodicParser:
         for name, spec in LOGGED.items():
             if name != "event" and (raw := picker.pick(name)) is not None:
                 bad, why = values.store(events, name, spec.kind, raw, self._tz)
+                if name == "ts":
+                    clock_changes.note_repeated_hour(events, raw, self._tz)
                 lines.problems += [
                     (block[i], Problem(number[i], "warning", "bad_field", why)) for i in bad
                 ]
@@ -77,7 +79,7 @@ class EpisodicParser:
             elif name in events and not any(squash(p) in self._prose for p in picker.used[name]):
                 events[name] = each_distinct(events[name], _as_json, pa.string())
         events["line"] = number
-        return Parsed(events, block, lines.problems)
+        return Parsed(events, block, lines.problems, lines.text, row)
 
     def _flatten(self, objects: pa.Array, prefix: str = "") -> dict[str, pa.Array]:
         columns = self._splitter.split(objects, prefix) if len(objects) else {}

@@ -1,0 +1,105 @@
+"""Where one run ends and the next begins, in a log that has no run ids.
+
+A run ends at a completion or a flag reset, and when its first phase starts again. Each ticket has
+a run of its own.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from episodic_analysis.columnar import Groups, Rows, changes, pick
+
+_OPENERS = ("run_start", "phase_start", "user_message", "planning", "llm_call", "tool_call")
+_MARKERS = ("run_start", "phase_start", "phase_end", "completion")
+_REMEMBERED_TICKETS = 1000
+
+
+class Step(NamedTuple):
+    """The fields of an event that decide its run."""
+
+    event: str
+    phase: str | None
+    ticket: str | None
+    attempt: int | None
+    action: str | None
+
+
+class OpenRun(msgspec.Struct, array_like=True):
+    id: str
+    file: str  # where it began
+    first_phase: str | None = None
+    first_attempt: int = 1
+    phase: str | None = None
+    open: list[str] = []  # phases
+    marked: bool = False  # it logs the starts of its phases
+    worked: bool = False
+    over: bool = False
+    reset: bool = False  # flags were reset inside a phase, which may have crashed or may go on
+
+
+class Boundaries(msgspec.Struct, array_like=True, gc=False):
+    """The runs that the next event can belong to."""
+
+    ticket: str = ""
+    runs: dict[str, OpenRun] = {}  # the latest of each ticket
+    open: dict[str, int] = {}  # how many runs are inside each phase
+
+    def advance(self, step: Step, new_run: Callable[[], OpenRun]) -> tuple[OpenRun, bool]:
+        """Return the run that an event belongs to, and whether it shows that runs interleave."""
+        event, phase, ticket, attempt, action = step
+        resets = action == "reset"
+        if ticket and ticket != self.ticket and not (resets and self.runs):
+            if "" in self.runs:  # the run names its ticket late
+                self.runs[ticket] = self.runs.pop("")
+            self.ticket = ticket
+        run = self.runs.get(self.ticket)
+        if run and _starts_again(run, step):
+            run, self.ticket = None, ticket or ""
+        if run is None:
+            run = self.runs[self.ticket] = new_run()
+            if len(self.runs) > _REMEMBERED_TICKETS:
+                del self.runs[next(iter(self.runs))]
+        run.over |= event == "completion" or (resets and run.worked and not run.open)
+        run.reset = (run.reset or (resets and run.worked)) and event != "phase_end"
+        if not phase or resets:
+            return run, False
+        if run.first_phase is None or (event == "phase_start" and not (run.marked or run.worked)):
+            run.first_phase, run.first_attempt = phase, 1 if attempt is None else attempt
+        run.phase = phase
+        if event == "phase_start":
+            run.marked = True
+            run.open.append(phase)
+            self.open[phase] = self.open.get(phase, 0) + 1
+        elif event == "phase_end" and self.open.get(phase):
+            if phase not in run.open:
+                return run, True
+            run.open.remove(phase)
+            self.open[phase] -= 1
+        return run, False
+
+
+def turning_points(events: Rows, blocks: Groups) -> np.ndarray:
+    """The few rows at which the run can change."""
+    closes = events.is_in("action", "reset") | events.is_in("event", "completion")
+    opens = events.is_in("event", *_OPENERS)
+    points: np.ndarray = closes | events.is_in("event", *_MARKERS) | changes(blocks.ids)
+    points |= opens & pick(closes, blocks.before(opens | closes), True)
+    for name in ("ticket", "phase"):
+        codes = events.codes(name)
+        points |= (codes >= 0) & (codes != pick(codes, blocks.before((codes >= 0) & ~closes), -1))
+    return points
+
+
+def _starts_again(run: OpenRun, step: Step) -> bool:
+    has_begun = run.worked or run.marked
+    if (run.over and step.event in _OPENERS) or (run.reset and step.event == "phase_start"):
+        return True
+    if step.event == "run_start" and has_begun:
+        return True
+    changes_phase = bool(step.phase) and step.phase != run.phase and step.action != "reset"
+    enters_phase = step.event == "phase_start" or (changes_phase and not run.marked)
+    is_retry = (step.attempt or 0) > run.first_attempt
+    return enters_phase and step.phase == run.first_phase and has_begun and not is_retry

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from datetime import date, tzinfo
-from functools import cache as memoised
+from functools import cache as memoized
 from pathlib import Path
 
 import ibis
@@ -11,15 +11,16 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from episodic_analysis.bundled import folder
-from episodic_analysis.cache import bundles
-from episodic_analysis.cache import entries as store
+from episodic_analysis.cache import bundles, entries
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.formats.texts import LogTexts
 from episodic_analysis.formats.unknown import suggest_format
-from episodic_analysis.log import Log, Origin, connect, moment, zone
+from episodic_analysis.log import Log
 from episodic_analysis.paths import local_path
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
+from episodic_analysis.selection.origin import Origin, connect
+from episodic_analysis.selection.times import moment, zone
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
 from episodic_analysis.tables.prices import Prices, checked
 
@@ -39,7 +40,7 @@ def load(
     cache: bool = True,
     key: bytes | PathLike | None = None,
 ) -> Log:
-    """Read agent logs from files, folders and globs. Each file's format is told by its content.
+    """Read agent logs from files, folders and globs. Each file's format is found from its content.
 
     - `format`: a `Format`, or the path of one in TOML, for a home-grown log.
     - `prices`: dollars a million tokens, as in `{"my-model": {"input": 3, "output": 15}}`.
@@ -66,7 +67,7 @@ def load(
             'Give format as ea.Format(fields={"tool": "name"}), or as the path of one in TOML.'
         )
     selection = Selection.of(given)
-    loaded = store.load(store.Request(selection, format, tz, checked(prices)), keep=cache)
+    loaded = entries.load(entries.Request(selection, format, tz, checked(prices)), keep=cache)
     if "runs" not in loaded.summary:
         raise EpisodicError(_nothing_found(selection, loaded))
     if strict and "problems" in loaded.summary:
@@ -75,7 +76,7 @@ def load(
     for row in bundles.table(loaded.summary, "tallies").to_pylist():
         tallies[row["kind"]][row["value"]] = row["count"]
     tables, texts = _Tables(loaded), LogTexts(loaded.files, format)
-    table = memoised(tables.whole)
+    table = memoized(tables.whole)
     return Log.of(Origin(table, texts, tz, now, selection.root, tallies, tables.of_run))
 
 
@@ -115,8 +116,9 @@ def _archived(
 class _Tables:
     """The cache's tables. `spend` and `llm_calls` are two views of its `charges`."""
 
-    def __init__(self, loaded: store.Loaded) -> None:
+    def __init__(self, loaded: entries.Loaded) -> None:
         self._loaded, self._backend = loaded, connect()
+        self._parts_of = memoized(self._find_parts)
 
     def whole(self, name: str) -> ibis.Table:
         if name in self._loaded.summary:
@@ -129,13 +131,14 @@ class _Tables:
 
     def of_run(self, name: str, run_id: str) -> pa.Table:
         own = ds.field("run_id") == run_id
-        parts = [
-            p
-            for p in self._loaded.parts
-            if "runs" in p and bundles.table(p, "runs", "run_id").filter(own)
-        ]
+        parts = self._parts_of(run_id)
         wanted = own & ds.field("is_call") if name == "llm_calls" else own
         return self._dataset(name, parts).to_table(list(COLUMNS[name]), wanted)
+
+    def _find_parts(self, run_id: str) -> list[bundles.Bundle]:
+        own = ds.field("run_id") == run_id
+        with_runs = (part for part in self._loaded.parts if "runs" in part)
+        return [part for part in with_runs if bundles.table(part, "runs", "run_id").filter(own)]
 
     def _dataset(self, name: str, parts: list[bundles.Bundle]) -> ds.Dataset:
         stored = "charges" if name in ("spend", "llm_calls") else name
@@ -144,17 +147,19 @@ class _Tables:
         return ds.FileSystemDataset(fragments, pa.schema(COLUMNS.get(stored, CHARGES)), ipc)
 
 
-def _problems(root: Path, loaded: store.Loaded) -> list[str]:
+def _problems(root: Path, loaded: entries.Loaded) -> list[str]:
+    if "problems" not in loaded.summary:
+        return []
     problems = bundles.table(loaded.summary, "problems")
-    lines = [
-        f"{root / row['file']}{f':{n}' if (n := row['line']) else ''}: {row['message']}"
-        for row in problems.slice(0, _PROBLEMS_SHOWN).to_pylist()
-    ]
+    lines = []
+    for row in problems.slice(0, _PROBLEMS_SHOWN).to_pylist():
+        place = f"{row['file']}:{row['line']}" if row["line"] else row["file"]
+        lines.append(f"{root / place}: {row['message']}")
     more = len(problems) - len(lines)
     return [*lines, f"... and {more:,} more"] if more else lines
 
 
-def _nothing_found(selection: Selection, loaded: store.Loaded) -> str:
+def _nothing_found(selection: Selection, loaded: entries.Loaded) -> str:
     where = f"No events in {', '.join(selection.patterns)}"
     states = sorted((s for s in loaded.files.values() if s.stamp[0]), key=lambda s: not s.expected)
     if not states:

@@ -46,8 +46,8 @@ def parse(
 ) -> tuple[list[StoredBatch], list[FileState]]:
     """Read each file from where its state says. Return the new batches and the new states.
 
-    DuckDB parses episodic logs without the GIL, so threads are enough for them. The other readers are
-    Python, and need processes.
+    DuckDB parses episodic logs without the GIL, so threads are enough for them.
+    The other readers are Python, and need processes.
     """
     size = sum(map(unread_bytes, files))
     shared = CORES > 1 and size > _WORTH_A_PROCESS_BYTES

@@ -58,7 +58,7 @@ class Index:
     ) -> tuple[list[StoredPart], list[Plan]]:
         """Return the parts that still hold, given the `new` batches, and plans for all other runs.
 
-        `recount` names files that have become, or have stopped being, copies, unknown or interleaved.
+        `recount` names the files that entered or left `copies`, `unknown` or `interleaved`.
         """
         fresh = np.isin(self._batch, [i for i, name in enumerate(self._names) if name in new])
         touched = np.zeros(len(self._ids), bool)

@@ -11,6 +11,7 @@ from episodic_analysis.cache.parts import Index
 from episodic_analysis.columnar import Rows, concat
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.tables.columns import COLUMNS
+from episodic_analysis.tables.endings import ERROR_COLUMNS, PHASE_COLUMNS, with_endings
 from episodic_analysis.tables.status import with_status
 
 
@@ -27,9 +28,10 @@ def summarise(
             tallies.setdefault(row["kind"], Counter())[value] += row["count"]
     duplicates = tallies.pop("duplicate", Counter())
     runs = Rows.from_table(gathered("runs"))
-    phases = gathered("phases", "run_id", "phase", "status", "ended_at")
+    phases = gathered("phases", *PHASE_COLUMNS, "ended_at")
+    with_statuses = with_status(runs, phases, gathered("labels"), list(index.interleaved))
     return {
-        "runs": with_status(runs, phases, gathered("labels"), list(index.interleaved)),
+        "runs": with_endings(with_statuses, phases, gathered("errors", *ERROR_COLUMNS)),
         "files": _files(files, index, duplicates),
         "problems": problems.drop_columns("rejects"),
         "tallies": pa.Table.from_pylist([

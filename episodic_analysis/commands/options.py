@@ -9,6 +9,7 @@ import click
 
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import local_path
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -25,8 +26,8 @@ def _checked(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Param
 
 
 def _absolute(path: str | Path) -> str:
-    """A notebook runs in another folder."""
-    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+    """Make a path absolute, since a notebook runs in another folder."""
+    return os.path.abspath(local_path(path))  # noqa: PTH100
 
 
 def _format(path: Path) -> str:
@@ -56,19 +57,19 @@ def _zone(name: str) -> str:
     from zoneinfo import available_timezones
 
     if name not in available_timezones():
-        raise click.BadParameter(f"{name!r} is no zone's name, as Europe/Berlin is.")
+        raise click.BadParameter(f"{name!r} is not a time zone. Give a name such as Europe/Berlin.")
     return name
 
 
 def _moment(text: str) -> str:
-    from episodic_analysis.log import moment
+    from episodic_analysis.selection.times import moment
 
     moment(text, "UTC")
     return text
 
 
 def _span(text: str) -> str:
-    from episodic_analysis.log import span_of
+    from episodic_analysis.selection.times import span_of
 
     span_of(text)
     return text
@@ -112,7 +113,7 @@ def settings(no_cache: bool, **given: Any) -> dict[str, Any]:
 
 
 def logs(paths: Sequence[str]) -> str | list[str] | None:
-    """The paths as `Study` takes them. One that leads nowhere is a usage error."""
+    """The paths as `Study` takes them. One that does not exist is a usage error."""
     from episodic_analysis.readers.discovery import Selection
 
     for path in paths:

@@ -1,4 +1,4 @@
-"""Which files the paths that a user gives stand for."""
+"""Find the files in the paths, folders and globs that a user gives."""
 
 import glob
 import os
@@ -17,7 +17,7 @@ from episodic_analysis.paths import local_path
 Stamp = tuple[int, int, int, int]  # size, modified, changed, inode
 ARCHIVE_MARKER = "episodic-archive.json"
 
-# Claude Code keeps the oversized results of tool calls in tool-results.
+# Claude Code keeps large results in tool-results, and a Recorder its markers in .provisional.
 _SKIPPED_FOLDERS = {
     ".git",
     ".ipynb_checkpoints",
@@ -25,6 +25,7 @@ _SKIPPED_FOLDERS = {
     "__pycache__",
     "node_modules",
     "tool-results",
+    ".provisional",
 }
 _DETAIL_FILES = (".detail.jsonl", ".detail.jsonl.gz", ".detail.jsonl.zst")
 _LOG_NAME = re.compile(r"\.(jsonl|ndjson)([.-][\w-]+)*$", re.IGNORECASE)

@@ -42,12 +42,12 @@ def query(select: str, lines: pa.Array) -> pa.Table:
 
 
 class Lines:
-    """The lines of several blocks. After `mend`, each is one valid JSON object."""
+    """The lines of several blocks. After `repair_all`, each is one valid JSON object."""
 
     def __init__(self, blocks: list[Block]) -> None:
         data = b"".join(block.data for block in blocks)
         data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-        octets = np.frombuffer(data, np.uint8)
+        raw_bytes = np.frombuffer(data, np.uint8)
         offsets = line_offsets(data).astype(np.int32)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         self.text = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
@@ -55,25 +55,25 @@ class Lines:
         self.number = np.concatenate([block.number_array() for block in blocks])
         self.problems: list[tuple[int, Problem]] = []
         self._unfinished = [block.unfinished for block in blocks]
-        sound = (octets[offsets[:-1]] == ord("{")) & (octets[offsets[1:] - 2] == ord("}"))
-        # Only the careful path minds depth, and only a line with many brackets can be deep.
+        intact = (raw_bytes[offsets[:-1]] == ord("{")) & (raw_bytes[offsets[1:] - 2] == ord("}"))
+        # Only the repair checks depth, and only a line with many brackets can be deep.
         long = np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING)
-        for row in long[_brackets(octets, offsets, long) > MAX_NESTING]:
-            sound[row] &= _decodes(data[offsets[row] : offsets[row + 1]])
+        for row in long[_brackets(raw_bytes, offsets, long) > MAX_NESTING]:
+            intact[row] &= _decodes(data[offsets[row] : offsets[row + 1]])
         try:
             self.text.validate(full=True)
         except pa.ArrowInvalid:
-            sound &= [_is_utf8(line) for line in self.text.view(pa.binary()).to_pylist()]
-        self._repair(~sound)
+            intact &= [_is_utf8(line) for line in self.text.view(pa.binary()).to_pylist()]
+        self._repair(~intact)
 
-    def mend(self) -> None:
-        """Find the damage that a look at a line's two ends doesn't show."""
+    def repair_all(self) -> None:
+        """Find and repair the damage that a line's first and last byte don't show."""
         self._repair(~query("json_valid(line)", self.text)[0].to_numpy())
 
     def _repair(self, damaged: np.ndarray) -> None:
         if not damaged.any():
             return
-        mended, origins = [], []
+        repaired, origins = [], []
         rows = np.flatnonzero(damaged)
         for row, line in zip(rows, self.text.view(pa.binary()).take(rows).to_pylist(), strict=True):
             if not line.isspace():
@@ -81,14 +81,14 @@ class Lines:
                 objects, problems = repair(
                     line, int(self.number[row]), last=self._unfinished[block]
                 )
-                mended += [found + b"\n" for found in objects]
+                repaired += [found + b"\n" for found in objects]
                 origins += [row] * len(objects)
                 self.problems += [(block, problem) for problem in problems]
         origin = np.r_[np.flatnonzero(~damaged), np.array(origins, int)]
         self.text = self.text.filter(~damaged)
-        if mended:
+        if repaired:
             order = np.argsort(origin, kind="stable")
-            self.text = pa.concat_arrays([self.text, pa.array(mended, pa.string())]).take(order)
+            self.text = pa.concat_arrays([self.text, pa.array(repaired, pa.string())]).take(order)
             origin = origin[order]
         self.block, self.number = self.block[origin], self.number[origin]
 
@@ -118,17 +118,25 @@ class Splitter:
         return self._extract(objects, keys, prefix)
 
     def _keys(self, objects: pa.Array, prefix: str) -> set[str]:
-        keys = pc.unique(pc.list_flatten(query("json_keys(line)", objects)[0])).to_pylist()
-        usable = sorted(key for key in keys if key and key.isprintable())
-        return set(sorted(usable, key=lambda key: not self._is_known(prefix + key))[:MAX_KEYS])
+        """The objects' keys. Of too many, the known ones and then the commonest are kept."""
+        keys, counts = pc.value_counts(
+            pc.list_flatten(query("json_keys(line)", objects)[0])
+        ).flatten()
+        ranked = sorted(
+            (not self._is_known(prefix + key), -count, key)
+            for key, count in zip(keys.to_pylist(), counts.to_pylist(), strict=True)
+            if key and key.isprintable()
+        )
+        return {key for _, _, key in ranked[:MAX_KEYS]}
 
     def _extract(self, objects: pa.Array, keys: Iterable[str], prefix: str) -> dict[str, pa.Array]:
         # DuckDB's structs can't hold two names that differ only in case: such keys take turns.
         turns: list[dict[str, str]] = []
         for key in sorted(keys):
-            if not (free := [turn for turn in turns if key.lower() not in turn]):
-                turns += (free := [{}])
-            free[0][key.lower()] = key
+            if all(key.lower() in turn for turn in turns):
+                turns.append({})
+            free = next(turn for turn in turns if key.lower() not in turn)
+            free[key.lower()] = key
         columns = {}
         for turn in turns:
             types = {
@@ -143,7 +151,7 @@ class Splitter:
         return dict(sorted(columns.items()))
 
 
-def _octets(strings: pa.Array) -> np.ndarray:
+def _raw_bytes(strings: pa.Array) -> np.ndarray:
     _, offsets, data = strings.buffers()
     first, last = np.frombuffer(offsets, np.int32)[[strings.offset, strings.offset + len(strings)]]
     return np.frombuffer(data or b"", np.uint8)[first:last]
@@ -151,19 +159,21 @@ def _octets(strings: pa.Array) -> np.ndarray:
 
 def _count_keys(strings: pa.Array) -> int:
     """Count `":`, which ends every key, as 16-bit words at even and at odd offsets."""
-    halves = (_octets(strings)[start:] for start in (0, 1))
+    halves = (_raw_bytes(strings)[start:] for start in (0, 1))
     return sum(count_equal(o[: len(o) & ~1].view("<u2"), 0x3A22) for o in halves)
 
 
 def _count_keys_with_values(strings: pa.Array) -> int:
-    octets = _octets(strings)
-    after = np.flatnonzero((octets[:-1] == ord('"')) & (octets[1:] == ord(":"))) + 2
-    after += octets.take(after, mode="clip") == ord(" ")
-    return int(np.count_nonzero(octets.take(after, mode="clip") != ord("n"))) if len(after) else 0
+    raw_bytes = _raw_bytes(strings)
+    after = np.flatnonzero((raw_bytes[:-1] == ord('"')) & (raw_bytes[1:] == ord(":"))) + 2
+    after += raw_bytes.take(after, mode="clip") == ord(" ")
+    return (
+        int(np.count_nonzero(raw_bytes.take(after, mode="clip") != ord("n"))) if len(after) else 0
+    )
 
 
-def _brackets(octets: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    opening = np.flatnonzero(octets | 0x20 == ord("{")) if len(rows) else rows  # { or [
+def _brackets(raw_bytes: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    opening = np.flatnonzero(raw_bytes | 0x20 == ord("{")) if len(rows) else rows  # { or [
     return np.diff(np.searchsorted(opening, [offsets[rows], offsets[rows + 1]]), axis=0).ravel()
 
 

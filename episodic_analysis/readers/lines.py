@@ -207,8 +207,8 @@ def _pieces(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 def line_offsets(data: bytes) -> np.ndarray:
     """Where each line starts, and where the last one ends."""
-    octets = np.frombuffer(data, np.uint8)
-    ends = (np.flatnonzero(piece == 10) + start + 1 for start, piece in _pieces(octets))
+    raw_bytes = np.frombuffer(data, np.uint8)
+    ends = (np.flatnonzero(piece == 10) + start + 1 for start, piece in _pieces(raw_bytes))
     return np.concatenate([[0], *ends])
 
 

@@ -14,7 +14,7 @@ from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
 from episodic_analysis.text.masking import mask
-from episodic_analysis.text.messages import signature, telling_line
+from episodic_analysis.text.messages import key_error_line, signature
 
 MAX_MESSAGE = 300
 
@@ -35,14 +35,14 @@ def from_events(found: list[Event], origin: np.ndarray, tz: str) -> Parsed:
     events = Rows({}, len(found))
     problems = []
     cells: list[Any] = []
-    for event in found:  # twice as quick as `zip`, whose tuples wake the garbage collector
+    for event in found:  # twice as fast as `zip`, whose tuples wake the garbage collector
         cells += msgspec.structs.astuple(event)
     nothing = [None] * len(found)
     for place, (name, field) in enumerate(FIELDS.items()):
         if name in TEXT_FIELDS or (column := cells[place :: len(FIELDS)]) == nothing:
             continue
         if name == "uid":
-            events[name] = _hashes(column)
+            events[name] = uid_hashes(column)
         elif field.kind in ("time", "count", "amount") or name == "web_searches":
             kind = "count" if field.kind == "internal" else field.kind
             logged = _array(column)
@@ -61,10 +61,10 @@ def from_events(found: list[Event], origin: np.ndarray, tz: str) -> Parsed:
 
 
 def make_safe(events: Rows) -> None:
-    """Cut the prose that we keep down to its telling line, with secrets masked."""
+    """Cut the prose that we keep down to its key error line, with secrets masked."""
     events["message"] = values.each_distinct(events["message"], _message, NAME)
     events["signature"] = values.each_distinct(events["message"], _signature, NAME)
-    for name in ("reason", "set_by", "error_type"):
+    for name in ("reason", "set_by", "error_type", "target"):
         events[name] = values.each_distinct(events[name], lambda s: mask(s)[:MAX_MESSAGE], NAME)
 
 
@@ -79,16 +79,16 @@ def number_parts(events: Rows, origin: np.ndarray) -> None:
 
 
 def _message(text: str) -> str | None:
-    return (_recurring if len(text) < 1000 else _telling)(text)
+    return (_recurring if len(text) < 1000 else _key_line)(text)
 
 
-def _telling(text: str) -> str | None:
+def _key_line(text: str) -> str | None:
     # Masking is slow, and only a private key runs over several lines.
-    return mask(telling_line(mask(text) if "PRIVATE KEY" in text else text))[:MAX_MESSAGE] or None
+    return mask(key_error_line(mask(text) if "PRIVATE KEY" in text else text))[:MAX_MESSAGE] or None
 
 
 # Most errors recur, batch after batch.
-_recurring, _signature = lru_cache(2**13)(_telling), lru_cache(2**13)(signature)
+_recurring, _signature = lru_cache(2**13)(_key_line), lru_cache(2**13)(signature)
 
 
 def hash_uid(uid: str) -> int:
@@ -96,8 +96,11 @@ def hash_uid(uid: str) -> int:
     return xxhash.xxh3_64_intdigest(uid.encode()) >> 1
 
 
-def _hashes(uids: list[str | None]) -> pa.Array:
+def uid_hashes(uids: list[str | None]) -> pa.Array:
     return pa.array([hash_uid(uid) if uid else None for uid in uids], pa.int64())
+
+
+_hashes = uid_hashes
 
 
 def _array(column: list[Any]) -> pa.Array:

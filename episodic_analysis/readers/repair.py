@@ -1,4 +1,4 @@
-"""The careful path for a line that is not one JSON object: keep what is whole, name the rest."""
+"""Repair a line that is not one JSON object: keep the whole objects, and report the rest."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _PADDING = " \t\r\n\0\ufeff\x1e,"
 
 
 class Problem(NamedTuple):
-    """A fault in the input. An `error` lost data; after a `warning` the line's events stand."""
+    """A fault in the input. An `error` lost data; after a `warning` the line's events are kept."""
 
     line: int | None
     severity: Literal["error", "warning"]

@@ -19,12 +19,33 @@ _LARGEST = 1e13  # sums of a million such values still fit in 64 bits
 _FIRST_US, _LAST_US = 31_536_000e6, 7_258_118_400e6  # 1971 and 2200: beyond, it is no clock time
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TRUE = {
-    *("true", "1", "1.0", "yes", "y", "ok"),
-    *("success", "succeeded", "passed", "pass", "completed"),
+    "true",
+    "1",
+    "1.0",
+    "yes",
+    "y",
+    "ok",
+    "success",
+    "succeeded",
+    "passed",
+    "pass",
+    "completed",
 }
 _FALSE = {
-    *("false", "0", "0.0", "no", "n", "error", "failure", "failed", "fail"),
-    *("timeout", "timed_out", "rate_limited", "max_steps", "max_turns"),
+    "false",
+    "0",
+    "0.0",
+    "no",
+    "n",
+    "error",
+    "failure",
+    "failed",
+    "fail",
+    "timeout",
+    "timed_out",
+    "rate_limited",
+    "max_steps",
+    "max_turns",
 }
 _BLANK = ("", "null", "None", "n/a", "N/A")
 _AMBIGUOUS_DATE = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]\d\d")
@@ -42,6 +63,8 @@ def store(events: Rows, name: str, kind: Kind, raw: pa.Array, tz: str) -> tuple[
     read, expected = readers.get(kind, (names, ""))
     if EVENT_TYPES.get(name) == pa.string() and kind == "name":  # too varied for a dictionary
         read = _usable_names
+    if name == "exit_code":  # negative after a signal
+        read, expected = integers, "a whole number"
     plain = _plain_counts(raw) if kind == "count" else None
     events[name] = column = plain or (where_present(raw, read) if kind in readers else raw)
     if column.null_count == raw.null_count:
@@ -79,7 +102,8 @@ def _usable_names(words: pa.Array) -> pa.Array:
 
 
 def flag(text: str) -> bool | None:
-    """
+    """Read a word that means yes or no.
+
     >>> flag("TRUE"), flag("failed"), flag("maybe")
     (True, False, None)
     """
@@ -97,13 +121,17 @@ def amounts(column: pa.Array) -> pa.Array:
 
 
 def counts(column: pa.Array) -> pa.Array:
+    return integers(column, least=0)
+
+
+def integers(column: pa.Array, least: float = -_LARGEST) -> pa.Array:
     numbers = _floats(column)
-    usable = (numbers >= 0) & (numbers < _LARGEST) & (numbers == np.floor(numbers))
+    usable = (numbers >= least) & (numbers < _LARGEST) & (numbers == np.floor(numbers))
     return pa.array(np.where(usable, numbers, 0).astype(np.int64), mask=~usable)
 
 
 def _plain_counts(column: pa.Array) -> pa.Array | None:
-    """The quick way, where every value is as it should be."""
+    """A fast cast, for a column whose values are all valid."""
     if column.type in (pa.string(), pa.int64()):
         with suppress(pa.ArrowInvalid):
             numbers = column.cast(pa.int64())
@@ -125,7 +153,8 @@ def times(strings: pa.Array, tz: str) -> pa.Array:
 
 
 def is_ambiguous_date(text: str) -> bool:
-    """
+    """Whether the day and the month could be swapped.
+
     >>> is_ambiguous_date("01/02/2026"), is_ambiguous_date("13/02/2026")
     (True, False)
     """

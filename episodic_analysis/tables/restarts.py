@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, order_by, pick
@@ -105,9 +106,8 @@ def _pieces(events: Rows, rows: np.ndarray) -> list[list[_Piece]]:
     run, file, made_up = events.codes("run_id"), events.ranks("file"), events.has("run_file")
     began_in = np.where(made_up, events.ranks("run_file"), file)
     # The file in which a run began comes before the rotated files that continue it.
-    is_continued = made_up & (
-        events["file"].cast(pa.string()).to_numpy(False) != _run_files(events)
-    )
+    elsewhere = pc.not_equal(events["file"].cast(pa.string()), events["run_file"].cast(pa.string()))
+    is_continued = elsewhere.fill_null(False).to_numpy(zero_copy_only=False)
     order = order_by(run, began_in, is_continued, file, events.numbers("position"))
     stretches = Groups(changes(run[order], began_in[order]))
     time = np.nan_to_num(stretches.fill(events.numbers("ts")[order]), nan=np.inf)
@@ -134,11 +134,6 @@ def _pieces(events: Rows, rows: np.ndarray) -> list[list[_Piece]]:
         facts = (first_steps[i], has_later_steps[i], announced[i], completed_at)
         found.setdefault(of_id[i], []).append(_Piece(rows[own], uid[own], time[own], *facts))
     return list(found.values())
-
-
-def _run_files(events: Rows) -> np.ndarray:
-    names: np.ndarray = events["run_file"].cast(pa.string()).to_numpy(False)
-    return names
 
 
 def _cuts(

@@ -1,9 +1,8 @@
-"""What becomes of the values that no field took: run labels, `extra`, and a list of keys."""
+"""Keep the values that no field took, as run labels, as `extra`, and as a list of keys."""
 
 import re
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +11,7 @@ from episodic_analysis.columnar import NAME, Rows, changes, present, spread
 from episodic_analysis.formats.episodic.flag_states import snake_case
 from episodic_analysis.formats.episodic.mapping import squash
 from episodic_analysis.readers.values import each_distinct
+from episodic_analysis.text.json_text import encode_json
 from episodic_analysis.text.masking import is_secret_key, mask
 
 MAX_LABEL = 80
@@ -85,7 +85,7 @@ def keep(
 
 def _label(text: str) -> str | None:
     short = 0 < len(text) <= MAX_LABEL and "\n" not in text and not text.startswith(("{", "["))
-    return _quoted(mask(text)) if short else None
+    return encode_json(mask(text)) if short else None
 
 
 def _literals(found: pa.Array) -> pa.Array:
@@ -107,7 +107,7 @@ def _objects(members: dict[str, Values], size: int) -> pa.Array:
     if not members:
         return pa.nulls(size, pa.string())
     pairs = pa.concat_arrays([
-        pc.binary_join_element_wise(_quoted(mask(name)), found.cast(pa.string()), ":")
+        pc.binary_join_element_wise(encode_json(mask(name)), found.cast(pa.string()), ":")
         for name, (_, found) in members.items()
     ])  # fmt: skip
     rows = np.concatenate([at for at, _ in members.values()])[present(pairs)]
@@ -117,7 +117,3 @@ def _objects(members: dict[str, Values], size: int) -> pa.Array:
     objects = pc.binary_join_element_wise("{", pc.binary_join(lists, ","), "}", "")
     place = spread(np.arange(len(starts)), rows[order][starts], size)
     return objects.take(pa.array(place, mask=place < 0))
-
-
-def _quoted(text: str) -> str:
-    return msgspec.json.encode(text).decode()

@@ -1,20 +1,20 @@
 """The many ways in which a policy-flag object describes a change and its state."""
 
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
 from episodic_analysis.readers.parsed import MAX_MESSAGE
-from episodic_analysis.readers.values import flag as truth
+from episodic_analysis.readers.values import flag as read_flag
+from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.text.masking import mask
 
 _ACTIONS = {
-    **dict.fromkeys(("set", "enable", "enabled", "raised", "true"), "set"),
-    **dict.fromkeys(("clear", "cleared", "unset", "disable", "disabled", "false"), "cleared"),
-    "reset": "reset",
+    "set": ("set", "enable", "enabled", "raised", "true"),
+    "cleared": ("clear", "cleared", "unset", "disable", "disabled", "false"),
+    "reset": ("reset",),
 }
 _DETAILS = {"_reason": 0, "_reasons": 0, "_set_by": 1, "_source": 1}
 _NO_FLAGS = ("reason", "reasons", "set_by", "source", "turn", "phase", "ts", "timestamp")
@@ -37,7 +37,8 @@ def snake_case(name: str) -> str:
 
 
 def action_of(word: Any) -> str | None:
-    return _ACTIONS.get(str(word).lower())
+    spelling = str(word).lower()
+    return next((action for action, words in _ACTIONS.items() if spelling in words), None)
 
 
 @lru_cache(maxsize=1024)
@@ -47,7 +48,7 @@ def read_mutation(text: str) -> Change:
     >>> read_mutation("setForceDraft")
     Change(flag='force_draft', action='set', reason=None, set_by=None)
     """
-    value = _decoded(text)
+    value = decode_json(text)
     if not isinstance(value, dict):
         return _named(text)
     keys = {snake_case(key): item for key, item in value.items()}
@@ -72,7 +73,7 @@ def read_snapshot(text: str) -> str | None:
     >>> read_snapshot('{"forceDraft": true, "forceDraftReason": "big", "blockPr": false}')
     '{"force_draft":["big",null]}'
     """
-    value = _decoded(text)
+    value = decode_json(text)
     if isinstance(value, list):
         value = dict.fromkeys(map(str, value), True)
     if not isinstance(value, dict):
@@ -90,7 +91,7 @@ def read_snapshot(text: str) -> str | None:
             state = next(switches, bool(inner))
         for suffix, slot in _DETAILS.items():
             about[slot] = about[slot] or _text(states.get(name + suffix))
-        if state is True or (isinstance(state, str) and truth(state)):
+        if state is True or (isinstance(state, str) and read_flag(state)):
             found[name] = about
     return msgspec.json.encode(found).decode()
 
@@ -100,14 +101,8 @@ def _named(text: str) -> Change:
     for verb, rest in ((words[:1], words[1:]), (words[-1:], words[:-1])):
         if verb and (action := action_of(verb[0])):
             return Change("_".join(rest) or None, action)
-    # A bare word may be a flag or only the hook's name; the snapshots tell which.
+    # A bare word may be a flag or only the hook's name; the snapshots show which.
     return Change(action="changed")
-
-
-def _decoded(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    return None
 
 
 def _text(value: Any) -> str | None:

@@ -21,7 +21,7 @@ _CUMULATIVE = ("cost_usd", "prompt_tokens", "cached_tokens", *TOKENS)
 
 @lru_cache(maxsize=4096)
 def squash(name: str) -> str:
-    """What is left of a name when case, `_`, `-` and spaces don't count."""
+    """A name in lower case, without `_`, `-` and spaces."""
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 

@@ -28,6 +28,8 @@ def summarise(
             tallies.setdefault(row["kind"], Counter())[value] += row["count"]
     duplicates = tallies.pop("duplicate", Counter())
     runs = Rows.from_table(gathered("runs"))
+    if not len(runs):
+        return {"problems": problems.drop_columns("rejects")}
     phases = gathered("phases", *PHASE_COLUMNS, "ended_at")
     with_statuses = with_status(runs, phases, gathered("labels"), list(index.interleaved))
     return {

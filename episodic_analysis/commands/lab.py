@@ -39,40 +39,51 @@ def lab(arguments: tuple[str, ...], wanted: Path | None, no_open: bool, **given:
     options open the same folder again, and others get a folder of their own. Options that are not
     listed here go to JupyterLab, as in --port=8890 or --no-browser.
     """
-    paths, passed_on = _sorted_out(arguments)
+    paths, passed_on = _split_arguments(arguments)
     if passed_on and no_open:
         raise click.NoSuchOption(passed_on[0])
     logs, settings = options.logs(paths), options.settings(**given)
     if values := parameters.parameters(logs, settings):
         from episodic_analysis.study import Study
 
-        study = Study(logs, **settings)  # a fault is better met here than in a cell
+        study = Study(logs, **settings)  # report a fault here, not later in a cell
         if study.last:
             _ = study.log  # raises if the span holds no run
     name = re.sub(r"[^\w-]+", "-", Path(paths[0]).resolve().stem).strip("-") if paths else "sample"
     place = next(f for f in _folders(wanted, name[:60] or "logs") if _is_free(f, repr(values)))
     copied = _copy(place, values)
     subject = shlex.join(paths) or "the simulated sample"
-    say(f"The notebooks on {subject} are in {place}{'' if copied else ', as you left them'}.")
+    state = "" if copied else ", as you left them"
+    say(f"The notebooks on {subject} are in {place}{state}.")
     if copied and values:
         say("They have no outputs yet: in each, choose Run > Run All Cells.")
     if not no_open:
         _open(place, passed_on)
 
 
-def _sorted_out(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Tell the paths from JupyterLab's options and their values.
+def _split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate the paths from JupyterLab's options and their values.
 
-    >>> _sorted_out(["logs", "--port", "8890", "--no-browser", ".", "--ip=::1", "more"])
+    >>> _split_arguments(["logs", "--port", "8890", "--no-browser", ".", "--ip=::1", "more"])
     (['logs', '.', 'more'], ['--port', '8890', '--no-browser', '--ip=::1'])
     """
     paths: list[str] = []
     passed_on: list[str] = []
     for before, word in zip(["", *arguments], arguments, strict=False):
-        follows_option = before.startswith("-") and "=" not in before
-        is_value = follows_option and not ("*" in word or Path(word).exists())
-        (passed_on if word.startswith("-") or is_value else paths).append(word)
+        if word.startswith("-") or _takes_value(before):
+            passed_on.append(word)
+        else:
+            paths.append(word)
     return paths, passed_on
+
+
+def _takes_value(word: str) -> bool:
+    """Whether this is an option of JupyterLab's whose value is the next word."""
+    if not word.startswith("-") or "=" in word:
+        return False
+    from jupyterlab.labapp import LabApp  # type: ignore[import-untyped]
+
+    return "." in word or word.lstrip("-") in LabApp.aliases
 
 
 def _folders(wanted: Path | None, name: str) -> Iterator[Path]:

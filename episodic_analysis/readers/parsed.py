@@ -14,7 +14,8 @@ from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
 from episodic_analysis.text.masking import mask
-from episodic_analysis.text.messages import key_error_line, signature
+from episodic_analysis.text.messages import key_error_line
+from episodic_analysis.text.signatures import signature
 
 MAX_MESSAGE = 300
 

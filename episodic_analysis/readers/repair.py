@@ -8,6 +8,8 @@ MAX_NESTING = 500
 _MAX_RESTARTS = 64
 _DECODER = json.JSONDecoder(strict=False, parse_constant=str)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TRAILING_COMMA = re.compile(r",\s*[}\]]")
+_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[}\]])')
 _PADDING = " \t\r\n\0\ufeff\x1e,"
 
 
@@ -37,6 +39,10 @@ def repair(data: bytes, line: int, *, last: bool = False) -> tuple[list[bytes], 
     text = text.strip(_PADDING)
     try:
         objects, rest = _leading_objects(text)
+        if rest and _TRAILING_COMMA.search(rest):  # DuckDB accepts these, so every format does
+            more, unread = _leading_objects(_STRING_OR_TRAILING_COMMA.sub(r"\1", rest))
+            if more:
+                objects, rest = objects + more, unread
         if rest and (appended := _appended_object(rest)) is not None:
             objects.append(appended)
             if rest.startswith("{"):

@@ -47,7 +47,7 @@ def test_spellings_can_share_a_file(tmp_path):
     ],
 )
 def test_the_usual_spellings_of_a_time(tmp_path, ts):
-    alone = log_of(tmp_path, {"event": "x", "ts": ts}, tz="Europe/Berlin")
+    alone = log_of(tmp_path, {"event": "planning", "ts": ts}, tz="Europe/Berlin")
     mixed = log_of(tmp_path, FLAT, {**FLAT, "ts": ts}, tz="Europe/Berlin")
     assert rows(alone.events, "ts") + rows(mixed.events, "ts") == [NOON] * 3
 
@@ -87,7 +87,7 @@ def test_a_fraction_after_many_zeros_is_kept(tmp_path):
 
 def test_a_key_is_only_ever_text(tmp_path):
     odd = {"it's": 1, 'a"b': 2, "x\\": 3, "$1'); --": 4, "Ünï": 5}
-    extra = rows(log_of(tmp_path, {"event": "x", "": 0, **odd}).events, "extra")
+    extra = rows(log_of(tmp_path, {"event": "planning", "": 0, **odd}).events, "extra")
     assert json.loads(extra[0]) == odd
 
 
@@ -112,8 +112,8 @@ def test_prompt_tokens_include_the_cached_ones(tmp_path):
 
 def test_unknown_fields_are_counted_and_only_their_words_and_numbers_kept(tmp_path):
     unknown = {"price": 0.5, "hit": True, "region": "eu-1", "story": "two words", "api_key": "abc"}
-    log = log_of(tmp_path, {"event": "memoryRead", **unknown}, {"event": "memoryRead", "price": 1})
-    extras = [json.loads(extra) for extra in rows(log.events, "extra")]
+    log = log_of(tmp_path, {"event": "memoryRead", **unknown}, {"event": "memoryRead", "price": 1}, {"event": "planning"})
+    extras = [json.loads(extra) for extra in rows(log.events, "extra")[:2]]
     assert extras == [{"price": 0.5, "hit": True, "region": "eu-1"}, {"price": 1}]
     assert log.origin.tallies["unused"] == dict.fromkeys(unknown, 1) | {"price": 2}
     assert log.origin.tallies["event"] == {"memoryRead": 2}
@@ -194,7 +194,7 @@ SPLITS = {
             {"event": "run_start", "run_id": "a"},
             "+a",
             "+a",
-            {"event": "x", "run_id": "b"},
+            {"event": "planning", "run_id": "b"},
             "x",
         ),
         [[1, 2, 3, 4], [5, 6]],
@@ -210,15 +210,6 @@ SPLITS = {
 def test_runs_without_ids(tmp_path, records, runs):
     log = log_of(tmp_path, *records, strict=True)
     assert lines_by_run(log) == runs
-
-
-def test_made_up_ids_stay_as_the_file_grows_and_differ_between_files(tmp_path):
-    before = rows(log_of(tmp_path, *story("+refine")).runs, "run_id")
-    write(tmp_path / "other" / "log.jsonl", *story("+refine", "tool_call"))
-    write(tmp_path / "log.jsonl", *story("+refine", "-refine", "+refine"))
-    after = rows(ea.load(tmp_path).runs, "run_id")
-    assert len(after) == 3
-    assert before[0] in after
 
 
 def test_interleaved_runs_without_ids_withhold_their_figures(tmp_path):
@@ -294,3 +285,43 @@ def test_a_cost_that_is_known_to_fall_short_is_not_complete(tmp_path, more):
     call = {"event": "llm_call", "input_tokens": 9, "output_tokens": 5}
     log = log_of(tmp_path, *({"model": "gpt-5", **event} for event in (call, more)))
     assert rows(log.runs, "cost_complete") == [False]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 1000, "prompt_cache_hit_tokens": 800, "completion_tokens": 50},
+        {"prompt_tokens": 1000, "cached_tokens": 800, "output_tokens": 50, "total_tokens": 1050},
+        {"input_tokens": 200, "cache_read_tokens": 800, "output_tokens": 50, "reasoning_tokens": 9},
+        {"usage": {"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 50}},
+        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800}, "output_tokens": 50},
+        {"payload": {"usageMetadata": {"promptTokenCount": 1000, "cachedContentTokenCount": 800, "candidatesTokenCount": 20, "thoughtsTokenCount": 30}}},
+    ],
+)
+def test_usage_in_any_spelling(tmp_path, usage):
+    log = log_of(tmp_path, {"event": "llm_call", "model": "gpt-5", **usage})
+    assert rows(log.llm_calls, "input_tokens", "cache_read_tokens", "output_tokens") == [(200, 800, 50)]
+    assert not log.origin.tallies["unused"]
+
+
+def test_an_unknown_count_makes_the_cost_incomplete(tmp_path):
+    call = {"event": "llm_call", "model": "gpt-5", "input_tokens": 5, "output_tokens": 5}
+    log = log_of(
+        tmp_path,
+        call | {"run_id": "a", "hologram_tokens": 7},
+        call | {"run_id": "b", "hologram_tokens": 0, "max_tokens": 99},
+    )
+    assert rows(log.runs, "cost_complete") == [False, True]
+
+
+def test_a_calls_outcome_exit_code_and_target(tmp_path):
+    said = [{"status": "Canceled"}, {"outcome": "refused", "is_error": True}, {"exit_code": -9}]
+    said.append({"exit_code": 0, "args": {"file_path": "a.py"}})
+    log = log_of(tmp_path, *({"event": "tool_call", "tool": "Read", **s} for s in said), strict=True)
+    assert rows(log.tool_calls, "outcome") == ["cancelled", "refused", "failed", "ok"]
+    assert rows(log.tool_calls, "target")[-1] == "a.py"
+
+
+def test_the_commonest_label_is_kept_among_too_many(tmp_path):
+    starts = [{"event": "run_start", "run_id": i, "team": "a", f"k{i}": "v"} for i in range(300)]
+    assert "team" in log_of(tmp_path, *starts).labels

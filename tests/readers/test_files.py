@@ -7,7 +7,7 @@ import os
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.readers import lines
+from episodic_analysis.readers import lines, streams
 from tests.logs import rows, write
 
 CALLS = [{"event": "tool_call", "run_id": "r", "tool": "t", "duration_ms": n} for n in (1, 2, 4)]
@@ -49,7 +49,7 @@ SOUND = {
     "utf-16 array": json.dumps(CALLS, indent=2).encode("utf-16"),
     "gzip": gzip.compress(CLEAN),
     "gzip in members": gzip.compress(CLEAN[:70]) + gzip.compress(CLEAN[70:]),
-    "zstd": lines.zstd.compress(CLEAN),
+    "zstd": streams.zstd.compress(CLEAN),
     "number as text": CLEAN.replace(b": 2}", b': " 2.0"}'),
     "NaN beside it": CLEAN.replace(b": 2}", b': 2, "score": NaN}'),
 }

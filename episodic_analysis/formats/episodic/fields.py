@@ -14,7 +14,6 @@ from episodic_analysis.schema import TOOL
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
 from episodic_analysis.text.json_text import decode_json
-from episodic_analysis.text.masking import mask
 from episodic_analysis.text.places import target
 
 # The numbers are those of Node's pino and bunyan.

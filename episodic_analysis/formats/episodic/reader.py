@@ -1,6 +1,5 @@
 """The episodic format, in any spelling that a `Format` describes: a block of lines at a time."""
 
-
 import duckdb
 import numpy as np
 import pyarrow as pa

@@ -25,7 +25,7 @@ from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader
 from episodic_analysis.readers.records import Reader
 from episodic_analysis.readers.run_ids import cost_scope
-from episodic_analysis.schema import Identity
+from episodic_analysis.tables.copies import shared_ids
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -195,10 +195,7 @@ def _store(folder: Path, batch: Batch) -> StoredBatch:
         files = index.group_by("file", use_threads=False).aggregate([("last_line", "max")])
         last_lines = dict(zip(*(column.to_pylist() for column in files.columns), strict=True))
         rows = Rows.from_table(events)
-        shared = rows.take(
-            np.flatnonzero((rows.numbers("identity") == Identity.LOG) & rows.has("uid"))
-        )
-        tables["shared"] = shared.table({"run_id": NAME, "uid": pa.int64()})
+        tables["shared"] = shared_ids(rows)
         if "made_up_id" in rows:
             scope = cost_scope(rows)
             pairs = pa.table({"file": rows["file"], "scope": scope}).filter(scope > 0)

@@ -112,7 +112,12 @@ def test_prompt_tokens_include_the_cached_ones(tmp_path):
 
 def test_unknown_fields_are_counted_and_only_their_words_and_numbers_kept(tmp_path):
     unknown = {"price": 0.5, "hit": True, "region": "eu-1", "story": "two words", "api_key": "abc"}
-    log = log_of(tmp_path, {"event": "memoryRead", **unknown}, {"event": "memoryRead", "price": 1}, {"event": "planning"})
+    log = log_of(
+        tmp_path,
+        {"event": "memoryRead", **unknown},
+        {"event": "memoryRead", "price": 1},
+        {"event": "planning"},
+    )
     extras = [json.loads(extra) for extra in rows(log.events, "extra")[:2]]
     assert extras == [{"price": 0.5, "hit": True, "region": "eu-1"}, {"price": 1}]
     assert log.origin.tallies["unused"] == dict.fromkeys(unknown, 1) | {"price": 2}
@@ -294,13 +299,28 @@ def test_a_cost_that_is_known_to_fall_short_is_not_complete(tmp_path, more):
         {"prompt_tokens": 1000, "cached_tokens": 800, "output_tokens": 50, "total_tokens": 1050},
         {"input_tokens": 200, "cache_read_tokens": 800, "output_tokens": 50, "reasoning_tokens": 9},
         {"usage": {"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 50}},
-        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800}, "output_tokens": 50},
-        {"payload": {"usageMetadata": {"promptTokenCount": 1000, "cachedContentTokenCount": 800, "candidatesTokenCount": 20, "thoughtsTokenCount": 30}}},
+        {
+            "prompt_tokens": 1000,
+            "prompt_tokens_details": {"cached_tokens": 800},
+            "output_tokens": 50,
+        },
+        {
+            "payload": {
+                "usageMetadata": {
+                    "promptTokenCount": 1000,
+                    "cachedContentTokenCount": 800,
+                    "candidatesTokenCount": 20,
+                    "thoughtsTokenCount": 30,
+                }
+            }
+        },
     ],
 )
 def test_usage_in_any_spelling(tmp_path, usage):
     log = log_of(tmp_path, {"event": "llm_call", "model": "gpt-5", **usage})
-    assert rows(log.llm_calls, "input_tokens", "cache_read_tokens", "output_tokens") == [(200, 800, 50)]
+    assert rows(log.llm_calls, "input_tokens", "cache_read_tokens", "output_tokens") == [
+        (200, 800, 50)
+    ]
     assert not log.origin.tallies["unused"]
 
 
@@ -317,7 +337,9 @@ def test_an_unknown_count_makes_the_cost_incomplete(tmp_path):
 def test_a_calls_outcome_exit_code_and_target(tmp_path):
     said = [{"status": "Canceled"}, {"outcome": "refused", "is_error": True}, {"exit_code": -9}]
     said.append({"exit_code": 0, "args": {"file_path": "a.py"}})
-    log = log_of(tmp_path, *({"event": "tool_call", "tool": "Read", **s} for s in said), strict=True)
+    log = log_of(
+        tmp_path, *({"event": "tool_call", "tool": "Read", **s} for s in said), strict=True
+    )
     assert rows(log.tool_calls, "outcome") == ["cancelled", "refused", "failed", "ok"]
     assert rows(log.tool_calls, "target")[-1] == "a.py"
 

@@ -35,7 +35,9 @@ def test_an_unknown_log_is_refused_alone_and_a_warning_among_others(tmp_path, re
     write(tmp_path / "ours.jsonl", {"event": "tool_call", "run_id": "r"})
     log = ea.load(tmp_path)
     assert rows(log.runs, "run_id") == ["r"]
-    assert rows(log.problems, "file", "severity", "code") == [("theirs.jsonl", "warning", "unknown_format")]
+    assert rows(log.problems, "file", "severity", "code") == [
+        ("theirs.jsonl", "warning", "unknown_format")
+    ]
     assert rows(log.files, "loaded", "rejected") == [(1, 0), (0, 2)]
 
 
@@ -53,7 +55,9 @@ def test_a_known_producer_is_named(tmp_path):
         log_of(tmp_path, {"type": "session.start", "data": {}})
 
 
-@pytest.mark.parametrize("names", [("llm_call", "llm_response"), ("model_start", "model_chunk", "model_end")])
+@pytest.mark.parametrize(
+    "names", [("llm_call", "llm_response"), ("model_start", "model_chunk", "model_end")]
+)
 def test_the_suggested_format_counts_a_call_once(tmp_path, names):
     records = [{"kind": name} for name in (*names, "tool_request", "tool_start", "tool_end")] * 2
     with pytest.raises(ea.EpisodicError) as error:

@@ -39,7 +39,9 @@ def test_trials_of_one_task_are_runs(tmp_path, steps, timed, one_file):
         for number, events in enumerate(trials):
             write(tmp_path / f"{number}.jsonl", *events)
     later = ["t@2026-06-02T10:00:00", "t@2026-06-03T10:00:00"] if timed else ["t@2", "t@3"]
-    assert rows(ea.load(tmp_path).runs, "run_id", "cost_usd") == list(zip(["t", *later], (1, 2, 3), strict=True))
+    assert rows(ea.load(tmp_path).runs, "run_id", "cost_usd") == list(
+        zip(["t", *later], (1, 2, 3), strict=True)
+    )
 
 
 def test_trials_that_run_at_once_and_one_that_crashed(tmp_path):
@@ -138,7 +140,9 @@ def test_a_rotated_file_continues_the_one_before(tmp_path, names):
 
 def test_files_of_days_that_are_far_apart_are_not_one_run(tmp_path):
     for day in (1, 2):
-        write(tmp_path / f"2026-06-0{day}.jsonl", {"event": "llm_call", "cost": day, "ts": at(0, day)})
+        write(
+            tmp_path / f"2026-06-0{day}.jsonl", {"event": "llm_call", "cost": day, "ts": at(0, day)}
+        )
     assert costs(ea.load(tmp_path)) == [1, 2]
 
 

@@ -36,11 +36,29 @@ def table_rows(path):
 
 
 TOYS = [
-    Reader("toy", lambda record: "toy" in record, read, companions=lambda path: [path.with_name("grade.txt")]),
-    Reader("toy-zip", lambda _: False, read, unpack=members,
-        recognises_file=lambda path, start: path.suffix == ".toy" and start.startswith(containers.ZIP_START)),
-    Reader("toy-db", lambda _: False, read, unpack=table_rows, companions=containers.write_ahead_log,
-        recognises_file=lambda path, start: start.startswith(containers.SQLITE_START)),
+    Reader(
+        "toy",
+        lambda record: "toy" in record,
+        read,
+        companions=lambda path: [path.with_name("grade.txt")],
+    ),
+    Reader(
+        "toy-zip",
+        lambda _: False,
+        read,
+        unpack=members,
+        recognises_file=lambda path, start: (
+            path.suffix == ".toy" and start.startswith(containers.ZIP_START)
+        ),
+    ),
+    Reader(
+        "toy-db",
+        lambda _: False,
+        read,
+        unpack=table_rows,
+        companions=containers.write_ahead_log,
+        recognises_file=lambda path, start: start.startswith(containers.SQLITE_START),
+    ),
 ]
 
 

@@ -34,6 +34,7 @@ from episodic_analysis.readers.discovery import Found, Selection
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.recording.files import replacing
 from episodic_analysis.tables.derive import derive
+from episodic_analysis.tables.ordering import assign_runs
 
 UNUSED_DAYS = 30
 MANIFEST, _SOURCES, _LOCK = "manifest", "sources", "lock"
@@ -204,10 +205,9 @@ def _derive_changes(folder: Path, old: Manifest, new: Manifest, request: Request
 
         def build(plan: parts.Plan) -> StoredPart:
             events = parts.events_of(folder, plan, new.copies | new.unknown)
+            assign_runs(events, index.roots)
             cumulative = request.format.cumulative
-            tables = derive(
-                events, index.roots, request.tz, new.prices, cumulative, new.interleaved
-            )
+            tables = derive(events, {}, request.tz, new.prices, cumulative, new.interleaved)
             name = bundles.write(folder, tables | {"members": pa.table({"run_id": plan.runs})})
             bar.update(plan.events)
             return StoredPart(name, plan.events, plan.batches)

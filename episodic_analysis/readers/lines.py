@@ -24,7 +24,10 @@ MAX_RATIO = 100
 _DOCUMENT = re.compile(
     rb"(\xef\xbb\xbf)?+(\s*+(?!\[\s*[{\]])[^{\n]*+\n){0,20}+"
     rb'\s*(\[\s*[{\]]|\{(?![^\n]*+(?<=\}))([^\n]*[\[{,])?[ \t]*\r?\n[ \t"])'
+    # Or an indented object after whatever a program printed, as long as that was not JSON.
+    rb'|((?![^\n]*\{\s*+")[^\n]*+\n){1,200}+\{\r?\n[ \t]+"'
 )
+_BANNER = re.compile(r'[^{]|\{[ \t]*[^\s"}]')  # printed text, a Python dictionary included
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]\xef\xbb\xbf]*")
 _DECODER = json.JSONDecoder(parse_int=str)
 
@@ -223,9 +226,10 @@ def _count_lines(data: bytes) -> int:
 
 
 def _end(text: str, start: int, final: bool) -> int | None:
-    """Where the record at `start` ends; None if that takes more of the file."""
-    if text[start] != "{":  # a banner
-        return end if (end := text.find("\n", start)) > 0 else len(text) if final else None
+    """Where the record at `start` ends; None if that needs more of the file."""
+    rest = len(text) if final else None
+    if _BANNER.match(text, start):
+        return end if (end := text.find("\n", start)) > 0 else rest
     try:
         return _DECODER.raw_decode(text, start)[1]
     except json.JSONDecodeError as error:
@@ -236,4 +240,4 @@ def _end(text: str, start: int, final: bool) -> int | None:
     # A damaged record runs up to the next one that is indented as it is.
     margin = text[text.rfind("\n", 0, start) + 1 : start]
     following = text.find(f"\n{margin}{{", start) if not margin.strip() else text.find("\n", start)
-    return following if following > 0 else len(text) if final else None
+    return following if following > 0 else rest

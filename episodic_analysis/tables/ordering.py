@@ -13,13 +13,19 @@ from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.tables.restarts import split_restarts
 
 
+def assign_runs(events: Rows, roots: Mapping[str, str]) -> None:
+    """Turn logged ids into the ids of runs. `roots` gives each subagent's topmost parent."""
+    split_sessions(events)
+    join_parents(events, roots)
+    split_restarts(events)
+
+
 def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
     """Move each subagent's events to its topmost parent's run, and name the agent after it."""
     if roots:
         own = events["run_id"]
         events.fill("agent", each_distinct(own, lambda run: run if run in roots else None, NAME))
         events["run_id"] = each_distinct(own, lambda run: roots.get(run, run), NAME)
-    split_restarts(events)
 
 
 def split_sessions(events: Rows) -> None:
@@ -53,14 +59,14 @@ def in_order(events: Rows) -> Rows:
     lane, file, position = lanes(events), events.ranks("file"), events.numbers("position")
     order = order_by(lane, file, position)
     lane = lane[order]
-    stretches = Groups(changes(lane, file[order]))
-    time = stretches.fill(events.numbers("ts")[order])
+    sections = Groups(changes(lane, file[order]))
+    time = sections.fill(events.numbers("ts")[order])
     keeps_order = events.is_in("source", *formats_where(lambda traits: traits.file_order))[order]
     if keeps_order.any():
-        time = np.where(keeps_order, _high_water(time, stretches.ids), time)
+        time = np.where(keeps_order, _running_max(time, sections.ids), time)
     key = time
     if "step_index" in events:
-        step = stretches.fill(events.numbers("step_index")[order])
+        step = sections.fill(events.numbers("step_index")[order])
         agents = Groups(changes(lane))
         key = np.where((agents.count(~np.isnan(step)) > 0)[agents.ids], step, time)
     within = order_by(lane, np.nan_to_num(key, nan=np.inf))
@@ -70,10 +76,10 @@ def in_order(events: Rows) -> Rows:
         runs = Groups(changes(run))
         timed = (runs.count(~np.isnan(time)) > 0)[runs.ids]
         place = file[order] * 2.0**32 + position[order]
-        clock = _high_water(np.where(timed, np.nan_to_num(time, nan=np.inf), place), lane)
+        clock = _running_max(np.where(timed, np.nan_to_num(time, nan=np.inf), place), lane)
         order = order[order_by(run, clock)]
     return events.take(order)
 
 
-def _high_water(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+def _running_max(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     return pd.Series(values).groupby(group).cummax().to_numpy()

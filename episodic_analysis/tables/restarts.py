@@ -179,7 +179,8 @@ def _with_copies(pieces: list[_Piece]) -> list[_Run]:
         # Parallel runs can log equal lines as they start, or within one second.
         lines = piece.uids[(times % 1e6 != 0) & (times > times[0]) & (piece.uids != 0)].tolist()
         run = by_prefix.get(prefixes[-1]) if prefixes else None
-        run = run or next((by_line[uid] for uid in lines if uid in by_line), None)
+        if run is None and lines:
+            run = by_line.get(lines[0])
         if run is None:
             runs.append(run := _Run([]))
         run.pieces.append(piece)

@@ -1,7 +1,6 @@
 """The list of formats. To add one, write a module with a `READER` and give it a line here."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from episodic_analysis.formats import chat, episodic
 from episodic_analysis.formats.claude_code import stream, transcript
@@ -14,7 +13,7 @@ READERS: list[Reader] = [
     transcript.READER,
     stream.READER,
     rollout.READER,
-    replace(traces.READER, has_all_replies=False, timed_from_start=True),
+    traces.READER,
     chat.READER,
 ]
 

@@ -2,7 +2,7 @@
 
 Such an event belongs to the run that its file named last. Where the file names none, the run gets
 an id from its first line, so that the id survives when the file is moved, copied or extended.
-Different runs with the same first line are separated later, in `tables.restarts`.
+Different runs with the same first line are separated later, by `split_restarts`.
 """
 
 import copy

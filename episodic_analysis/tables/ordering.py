@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, order_by
+from episodic_analysis.formats.episodic.restarts import split_restarts
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.values import each_distinct
-from episodic_analysis.tables.restarts import split_restarts
 
 
 def assign_runs(events: Rows, roots: Mapping[str, str]) -> None:

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.capabilities import Instrumentation
@@ -17,7 +17,7 @@ import episodic_analysis as ea
 from episodic_analysis.formats.otlp import traces
 from episodic_analysis.schema import TOKENS
 from tests.formats.test_chat import check_odd_values, read
-from tests.logs import log_of, rows, write
+from tests.logs import assert_same_tables, log_of, rows, write
 
 TRACE = "ab" * 16
 NOON = 1_780_315_200 * 10**9  # 2026-06-01
@@ -199,7 +199,7 @@ def test_tool_status(tmp_path, values, status, is_error):
 
 
 THROWN = [{"name": "exception", "attributes": attributes({"exception.type": "RateLimit"})}]
-FAULTS = [
+FAILURES = [
     span(1, **failed("agent stopped: slow down")),
     span(2, 1, **failed("slow down")),
     span(3, 2, {OPERATION: "chat"}, **failed("slow down")),
@@ -207,8 +207,8 @@ FAULTS = [
 ]
 
 
-def test_a_fault_is_counted_where_it_began(tmp_path):
-    log = log_of(tmp_path, *map(export, FAULTS))
+def test_a_failure_is_counted_where_it_began(tmp_path):
+    log = log_of(tmp_path, *map(export, FAILURES))
     errors = log.events.filter(log.events.event == "error")
     assert rows(errors, "line", "error_type", "http_status") == [
         (3, None, None),
@@ -223,7 +223,7 @@ def test_a_root_that_fails_with_its_request_ends_in_an_api_error(tmp_path):
     assert rows(log_of(tmp_path, export(*spans)).runs, "ending") == ["api_error"]
 
 
-def test_a_parent_with_a_fault_of_its_own_keeps_it():
+def test_a_parent_with_a_failure_of_its_own_keeps_it():
     spans = span(3, 2, tool(), **failed("not found")), span(2, 1, **failed("out of turns"))
     assert [e.message for e in read(traces.READER, export(*spans)) if e.event == "error"] == [
         "out of turns"
@@ -276,17 +276,164 @@ def test_a_summary_of_parallel_calls_is_no_call(tmp_path):
     assert rows(log.tool_calls, "tool") == ["search"]
 
 
+@pytest.mark.parametrize(
+    ("values", "tokens"),
+    [
+        ({"langfuse.observation.usage_details": '{"input": 5, "output": 2}'}, (5, None, None, 2)),
+        ({"input_tokens": 50, "cache_read_tokens": 9, "output_tokens": 2}, (50, 9, None, 2)),
+        (usage(5, "embeddings"), (5, None, None, 0)),
+        ({OPERATION: "chat"}, (None, None, None, None)),
+    ],
+)
+def test_usage_in_other_places(tmp_path, values, tokens):
+    log = log_of(tmp_path, export(span(1, None, values, name="claude_code.llm_request")))
+    assert rows(log.llm_calls, *TOKENS) == [tokens]
+
+
+SONNET = {"gen_ai.request.model": "claude-sonnet-4-5", "gen_ai.usage.output_tokens": 0}
+
+
+@pytest.mark.parametrize(
+    ("values", "cost", "complete"),
+    [
+        (usage(1000) | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 1000}, 0.006, True),
+        (usage(1000) | {"anthropic.response.service_tier": "batch"}, 0.0015, False),
+        (usage(1000) | {"anthropic.usage.compaction.input_tokens": 9000}, 0.03, False),
+        (usage(1000) | {"gen_ai.usage.hologram_tokens": 1}, 0.003, False),
+        (usage(1_000_000, "invoke_agent"), 3, False),  # a sum gets no long-context price
+    ],
+)  # fmt: skip
+def test_attributes_that_change_the_price(tmp_path, values, cost, complete):
+    log = log_of(tmp_path, export(span(1, None, SONNET | values)))
+    assert rows(log.runs, "cost_usd", "cost_complete") == [(pytest.approx(cost), complete)]
+
+
+@pytest.mark.parametrize("outer", ["search", "shop_search"])
+def test_a_client_and_a_server_span_are_one_call(tmp_path, outer):
+    spans = span(2, 1, tool(outer)), span(3, 2), span(4, 3, tool(), **failed("no index"))
+    log = log_of(tmp_path, export(*spans))
+    assert rows(log.errors, "tool", "message") == [(outer, "no index")]
+    assert rows(log.tool_calls, "tool", "is_error") == [(outer, True)]
+
+
+def test_a_tool_can_call_another_tool_or_reach_itself_through_a_model(tmp_path):
+    spans = (
+        span(2, 1, tool("research")),
+        span(3, 2, tool()),
+        span(4, 3, usage(5)),
+        span(5, 3, tool()),
+    )
+    assert rows(log_of(tmp_path, export(*spans)).tool_calls, "tool") == [
+        "research",
+        "search",
+        "search",
+    ]
+
+
+def test_claude_codes_spans_of_a_call(tmp_path):
+    def part(id, parent, name, values, **fields):
+        return span(id, parent, values, name=f"claude_code.tool{name}", **fields)
+
+    bash = {"tool_name": "Bash", "full_command": "git push"}
+    spans = (
+        part(2, 1, "", bash, endTimeUnixNano=NOON + 60 * 10**9),
+        part(3, 2, ".blocked_on_user", {"decision": "accept"}),
+        part(4, 2, ".execution", {"success": {"boolValue": False}, "error": "rejected"}),
+        part(5, 1, "", bash),
+        part(6, 5, ".blocked_on_user", {"decision": "reject"}),
+    )
+    calls = log_of(tmp_path, export(*spans)).tool_calls
+    assert rows(calls, "command", "outcome") == [("git push", "failed"), ("git push", "refused")]
+    assert rows(calls, "duration_ms")[0] == 250
+
+
+@pytest.mark.parametrize(
+    ("exception", "outcome"),
+    [("langgraph.errors.GraphInterrupt", "paused"), ("CancelledError", "cancelled")],
+)
+def test_an_exception_that_steers_the_run_is_no_failure(tmp_path, exception, outcome):
+    thrown = {
+        "events": [{"name": "exception", "attributes": attributes({"exception.type": exception})}]
+    }
+    spans = (
+        span(3, 2, tool(), **failed(""), **thrown),
+        span(2, 1, **failed(f"{exception}: x")),
+        span(1, **failed(exception)),
+    )
+    log = log_of(tmp_path, export(*spans))
+    assert rows(log.tool_calls, "outcome") == [outcome]
+    assert rows(log.runs, "status", "tool_errors") == [("unknown", 0)]
+    assert "error" not in rows(log.events, "event")
+
+
+@pytest.mark.parametrize(
+    ("result", "is_error"),
+    [
+        ({"isError": True, "content": [{"type": "text", "text": "denied"}]}, True),
+        ({"type": "tool", "data": {"status": "error", "tool_call_id": "c"}}, True),
+        ({"isError": False}, False),
+        ({"order": 7, "status": "error"}, False),
+    ],
+)
+def test_a_result_that_flags_its_own_failure(tmp_path, result, is_error):
+    values = tool() | {"gen_ai.tool.call.result": json.dumps(result)}
+    assert rows(log_of(tmp_path, export(span(2, 1, values))).tool_calls, "is_error") == [is_error]
+
+
+def parts(text, role=None):
+    listed = [{"type": "text", "content": text}]
+    return {"role": role, "parts": listed} if role else listed
+
+
+def event(name, values):
+    return {"name": name, "attributes": attributes(values)}
+
+
+GEN_AI = {
+    "gen_ai.system_instructions": json.dumps(parts("Be brief.")),
+    "gen_ai.input.messages": json.dumps([parts("Go.", "user")]),
+    "gen_ai.output.messages": json.dumps([parts("Done.", "assistant")]),
+}
+CONVERSATIONS = {
+    "attributes": (GEN_AI, []),
+    "one event": ({}, [event("gen_ai.client.inference.operation.details", GEN_AI)]),
+    "an event for each message": ({}, [
+        event("gen_ai.system.message", {"content": "Be brief."}),
+        event("gen_ai.user.message", {"content": '[{"text": "Go."}]'}),
+        event("gen_ai.choice", {"message": '[{"text": "Done."}]'}),
+    ]),
+    "OpenInference's parts": ({
+        "llm.input_messages.0.message.role": "system",
+        "llm.input_messages.0.message.content": "Be brief.",
+        "llm.input_messages.1.message.role": "user",
+        "llm.input_messages.1.message.contents.0.message_content.text": "Go.",
+        "llm.output_messages.0.message.role": "assistant",
+        "llm.output_messages.0.message.contents.0.message_content.text": "Done.",
+    }, []),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("values", "events"), CONVERSATIONS.values(), ids=CONVERSATIONS)
+def test_the_conversation(tmp_path, values, events):
+    log = log_of(tmp_path, export(span(2, 1, usage(5) | values, events=events)))
+    messages = log.run(TRACE).replay().messages()
+    assert [message["content"] for message in messages] == ["Be brief.", "Go.", "Done."]
+
+
 def test_odd_values(tmp_path):
     nested = span(
         5, None, tool() | {"gen_ai.tool.call.arguments": NESTED, "gen_ai.tool.call.result": NESTED}
     )
-    for one in (*OPENINFERENCE, FAULTS[3], nested):
+    for one in (*OPENINFERENCE, FAILURES[3], nested, span(2, 1, usage(5) | GEN_AI)):
         check_odd_values(traces.READER, tmp_path, [export(one)])
+    printed = TracerProvider().get_tracer("test").start_span("chat", attributes=usage(5))
+    check_odd_values(traces.READER, tmp_path, [json.loads(printed.to_json())])
 
 
-def test_a_pydantic_ai_agent(tmp_path):
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+def run_an_agent(*exporters):
+    provider = TracerProvider()
+    for exporter in exporters:
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
     tracing = [Instrumentation(InstrumentationSettings(tracer_provider=provider))]
     agent = Agent(TestModel(), capabilities=tracing)
     delegate = Agent(TestModel(custom_output_text="sunny"), capabilities=tracing)
@@ -297,7 +444,30 @@ def test_a_pydantic_ai_agent(tmp_path):
             raise ModelRetry("try again")
         return (await delegate.run(city, usage=context.usage)).output
 
-    result = asyncio.run(agent.run("Will it rain?"))  # run_sync leaves its event loop open
+    return asyncio.run(agent.run("Will it rain?"))  # run_sync leaves its event loop open
+
+
+@pytest.mark.parametrize("chatter", ["", "Starting up\n"])
+def test_the_console_exporter_gives_the_tables_of_an_otlp_export(tmp_path, chatter):
+    memory, path = InMemorySpanExporter(), tmp_path / "console.log"
+    with path.open("w") as out:
+        console = ConsoleSpanExporter(out=out, formatter=lambda s: f"{chatter}{s.to_json()}\n")
+        run_an_agent(memory, console)
+    printed = ea.load(path)
+    exported = log_of(tmp_path, MessageToDict(encode_spans(memory.get_finished_spans())))
+    assert rows(printed.tool_calls, "is_error") == [True, False]
+    # The console rounds times to microseconds.
+    inexact = ("file", "line", "ts", "started_at", "ended_at", "duration_ms", "active_ms")
+    assert_same_tables(printed, exported, ("runs", "spend", "tool_calls", "errors"), inexact)
+    durations = [rows(log.llm_calls, "duration_ms") for log in (printed, exported)]
+    assert durations[0] == pytest.approx(durations[1], abs=0.01)
+    [run_id] = rows(printed.runs, "run_id")
+    assert printed.run(run_id).replay().messages() == exported.run(run_id).replay().messages()
+
+
+def test_a_pydantic_ai_agent(tmp_path):
+    exporter = InMemorySpanExporter()
+    result = run_an_agent(exporter)
     document = MessageToDict(encode_spans(exporter.get_finished_spans()))
     log, own = log_of(tmp_path, document), result.usage
     assert log.llm_calls.count().execute() == own.requests == 4

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
+from tests.claude_logs import assistant, text, user
 from tests.logs import log_of, rows, write
 
 START = {"event": "phase_start", "phase": "a"}
@@ -181,3 +182,45 @@ def test_a_total_below_a_subagents_leaves_that_out(tmp_path, own, whole):
     child = {"event": "completion", "run_id": "c", "parent_run_id": "p", "cost": 2}
     log = log_of(tmp_path, child, {"event": "completion", "run_id": "p", "cost": own})
     assert rows(log.runs, "cost_usd") == [whole]
+
+
+PRICES = {"m": {"input": 10, "output": 100, "cache_read": 1}}
+
+
+@pytest.mark.parametrize(
+    ("counts", "cost"),
+    [
+        ({"input_tokens": 100_000, "cache_read_tokens": 500_000}, 1),
+        ({"input_tokens": 600_000, "cache_read_tokens": 0}, 1),  # the same input, undivided
+        ({"input_tokens": 100_000, "cache_read_tokens": 0}, 1.5),
+        ({"input_tokens": 100_000, "cache_read_tokens": 0, "output_tokens": 2000}, 1.7),
+    ],
+)
+def test_a_total_with_fewer_tokens_than_its_calls_does_not_win(tmp_path, counts, cost):
+    request = call(model="m", input_tokens=100_000, cache_read_tokens=500_000, output_tokens=0)
+    log = of_run(tmp_path, [request, end(1, "completion", model="m", **counts)], prices=PRICES)
+    assert rows(log.runs, "cost_usd") == [pytest.approx(cost)]
+
+
+@pytest.mark.parametrize(
+    ("records", "gap"),
+    [
+        ([call(1), {"event": "error", "cost_gap": "a lost reply"}], "a lost reply"),
+        ([call(1), {"event": "error", "cost_gap": "a lost reply"}, end(2, "completion")], None),
+        ([call(1), end(2, "completion", cost_gap="a helper")], "a helper"),
+        ([call(1, cost_gap="usage field x")], None),
+        ([call(1, output_tokens=1), end(None, "completion", output_tokens=9)], "a total with tokens but no cost"),
+    ],
+)  # fmt: skip
+def test_a_gap_is_named_unless_a_logged_cost_covers_it(tmp_path, records, gap):
+    log = of_run(tmp_path, records)
+    assert rows(log.runs, "cost_gap", "cost_complete") == [(gap, gap is None)]
+
+
+def test_missing_output_is_estimated_from_the_text_of_each_block(tmp_path):
+    blocks = [assistant("m1", "r1", text("x" * size), stop=None) for size in (12_000, 8000)]
+    write(tmp_path / "a.jsonl", user("Go."), *blocks)
+    write(tmp_path / "b.jsonl", *blocks)
+    found = rows(ea.load(tmp_path).spend, "missing_output_usd", "cost_gap")
+    # 10,000 tokens at $15 a million.
+    assert found == [(pytest.approx(0.15, rel=0.01), "early output counts")]

@@ -1,4 +1,4 @@
-"""Drop the spans that repeat a request or a tool call above or below them."""
+"""Drop the spans that repeat a request, a tool call or an error above or below them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def without_spans(events: Rows) -> Rows:
     _copy(events, ("duration_ms",), kept[unnamed], dropped[unnamed])
 
     keep = ~events.is_in("event", "span")
-    keep[rows[[*repeated_requests, *repeated_tools]]] = False
+    keep[rows[[*repeated_requests, *repeated_tools, *tree.repeated_errors()]]] = False
     return events.take(np.flatnonzero(keep))
 
 
@@ -112,6 +112,19 @@ class _Tree:
                 inside[outer].append(row)
         dropped = {row for rows in inside.values() for row in rows}
         return dropped, [(outer, rows[-1]) for outer, rows in inside.items()]  # the last attempt
+
+    def repeated_errors(self) -> set[int]:
+        """Return the errors that only pass on the message of a span inside them, in any file."""
+        errors = self._by_span("error")
+        if not errors:
+            return set()
+        messages = self._spans["message"].to_pylist()
+        return {
+            errors[span]
+            for row in np.flatnonzero(self._spans.has("message")).tolist()
+            for span in self._ancestors(row)
+            if span in errors and messages[row] in (messages[errors[span]] or "")
+        }
 
     def _by_span(self, event: str) -> dict[tuple[int, str], int]:
         rows = np.flatnonzero(self._spans.is_in("event", event)).tolist()

@@ -217,6 +217,13 @@ def test_a_failure_is_counted_where_it_began(tmp_path):
     assert rows(log.runs, "status") == ["failed"]
 
 
+def test_a_failure_is_counted_once_over_several_files(tmp_path):
+    for number, one in enumerate(FAILURES[:3]):
+        write(tmp_path / f"{number}.jsonl", export(one))
+    events = ea.load(tmp_path).events
+    assert rows(events.filter(events.event == "error"), "file") == ["2.jsonl"]
+
+
 def test_a_root_that_fails_with_its_request_ends_in_an_api_error(tmp_path):
     ending = {"endTimeUnixNano": NOON + 9 * 10**9}
     spans = span(2, 1, {OPERATION: "chat"}, **failed("down")), span(1, **failed("down"), **ending)

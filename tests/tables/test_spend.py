@@ -209,11 +209,17 @@ def test_a_total_with_fewer_tokens_than_its_calls_does_not_win(tmp_path, counts,
         ([call(1), {"event": "error", "cost_gap": "a lost reply"}, end(2, "completion")], None),
         ([call(1), end(2, "completion", cost_gap="a helper")], "a helper"),
         ([call(1, cost_gap="usage field x")], None),
-        ([call(1, output_tokens=1), end(None, "completion", output_tokens=9)], "a total with tokens but no cost"),
+        (
+            [
+                call(model="m", input_tokens=1, output_tokens=1),
+                end(None, "completion", output_tokens=9),
+            ],
+            "a total with tokens but no cost",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_gap_is_named_unless_a_logged_cost_covers_it(tmp_path, records, gap):
-    log = of_run(tmp_path, records)
+    log = of_run(tmp_path, records, prices=PRICES)
     assert rows(log.runs, "cost_gap", "cost_complete") == [(gap, gap is None)]
 
 

@@ -8,8 +8,6 @@ from episodic_analysis.readers.parsed import _hashes as uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
 from episodic_analysis.tables.span_tree import without_spans
 
-__all__ = ["shared_ids", "without_copies", "without_spans"]
-
 _LARGEST_WINS = (*TOKENS, "cache_write_1h_tokens", "web_searches", "identity")
 # These describe the record, where the others describe the event.
 _OWN = ("agent", "agent_type", "parent_run_id", "untimed", "copied", "step_index")

@@ -297,13 +297,14 @@ def test_usage_in_other_places(tmp_path, values, tokens):
     assert rows(log.llm_calls, *TOKENS) == [tokens]
 
 
+ONE_HOUR = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
 SONNET = {"gen_ai.request.model": "claude-sonnet-4-5", "gen_ai.usage.output_tokens": 0}
 
 
 @pytest.mark.parametrize(
     ("values", "cost", "complete"),
     [
-        (usage(1000) | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 1000}, 0.006, True),
+        (usage(1000) | {ONE_HOUR: 1000}, 0.006, True),
         (usage(1000) | {"anthropic.response.service_tier": "batch"}, 0.0015, False),
         (usage(1000) | {"anthropic.usage.compaction.input_tokens": 9000}, 0.03, False),
         (usage(1000) | {"gen_ai.usage.hologram_tokens": 1}, 0.003, False),

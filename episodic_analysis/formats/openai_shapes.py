@@ -1,9 +1,7 @@
-"""Content parts, tool calls and usage as OpenAI's API shapes them, and other formats borrow."""
+"""Content parts and tool calls in the shapes of OpenAI's APIs, which several formats share."""
 
 from contextlib import suppress
-from typing import Annotated, Any
-
-import msgspec
+from typing import Any
 
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
@@ -17,16 +15,6 @@ CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "tool_sea
 HOSTED_ITEMS = ("web_search_call", "image_generation_call")
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
-Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
-
-
-def parsed(value: Any) -> Any:
-    """Decode JSON that was logged inside a string. Other text stays as it is."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(value)
-    return value
-
 
 def text_of(content: Any) -> str:
     """Return the text of a message's content: a string, or a list of parts."""
@@ -34,11 +22,6 @@ def text_of(content: Any) -> str:
         return content if isinstance(content, str) else ""
     texts = (part.get("text") if isinstance(part, dict) else part for part in content)
     return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def labels_of(**labels: object) -> str | None:
-    known = {name: str(value) for name, value in labels.items() if value not in (None, "")}
-    return msgspec.json.encode(known).decode() if known else None
 
 
 def tool_name(name: str | None, namespace: str | None) -> str | None:
@@ -69,16 +52,6 @@ def tool_call(source: Source, tool: str | None, call_id: str | None, arguments: 
     return event
 
 
-def set_tokens(
-    event: Event, prompt: int | None, read: int | None, write: int | None, output: int | None
-) -> None:
-    """Store usage whose input count holds the cached tokens, as disjoint counts."""
-    cached = (read or 0) + (write or 0)
-    # An input smaller than its cached part comes from a producer that leaves that part out.
-    event.input_tokens = prompt - cached if prompt is not None and prompt >= cached else prompt
-    event.cache_read_tokens, event.cache_write_tokens, event.output_tokens = read, write, output
-
-
 def set_exit_code(response: Event, exit_code: int) -> None:
     """A negative code says that a signal ended the process, which then has no exit status."""
     response.is_error = exit_code != 0
@@ -99,7 +72,7 @@ def finish_hosted_call(request: Event, call: Event, action: Any, status: Any) ->
     if status in ("completed", "failed"):
         call.is_error = status == "failed"
     call.untimed = call.truncated = True
-    if call.tool != "web_search":
-        request.cost_gap = f"the fee for {call.tool}"
-    elif not isinstance(action, dict) or action.get("type") == "search":  # opening a page is free
+    if call.tool != "web_search" or not isinstance(action, dict):
+        request.cost_gap = f"the fee for {call.tool} is unknown"
+    elif action.get("type") == "search":  # opening a page is free
         request.web_searches = (request.web_searches or 0) + 1

@@ -35,20 +35,20 @@ def read(reader, *records, text=True):
     return list(reader.read(Source(Path("log.jsonl"), lines, text)))
 
 
-def spoiled(value):
+def with_odd_values(value):
     """Every copy of a JSON value that has one of its parts replaced by something odd."""
     yield from ODD_VALUES
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from (value | {key: odd} for odd in spoiled(part))
+            yield from (value | {key: odd} for odd in with_odd_values(part))
     elif isinstance(value, list):
         for i, part in enumerate(value):
-            yield from ([*value[:i], odd, *value[i + 1 :]] for odd in spoiled(part))
+            yield from ([*value[:i], odd, *value[i + 1 :]] for odd in with_odd_values(part))
 
 
 def check_odd_values(reader, folder, records):
     """Nothing raises, text changes no event, and what a reader yields fits the tables."""
-    variants = [variant for variant in spoiled(records) if isinstance(variant, list)]
+    variants = [variant for variant in with_odd_values(records) if isinstance(variant, list)]
     for variant in variants:
         bare, full = (read(reader, *variant, text=text) for text in (False, True))
         for event in full:
@@ -224,3 +224,125 @@ def test_roles_in_other_spellings_are_read_and_unknown_ones_reported(tmp_path):
     log = log_of(tmp_path, {"messages": messages})
     assert rows(log.runs, "llm_calls") == [2]
     assert rows(log.problems, "line", "code") == [(1, "bad_field")]
+
+
+ANTHROPIC = {
+    "system": [{"type": "text", "text": "Be brief."}],
+    "messages": [
+        said("user", "Look it up."),
+        said(
+            "assistant",
+            [
+                {"type": "thinking", "thinking": "Search."},
+                {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
+                {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
+                {"type": "text", "text": "Found."},
+            ],
+            id="msg_0123456789abcdef",
+            model="claude-sonnet-4-5",
+            usage={"input_tokens": 1000, "cache_read_input_tokens": 500, "output_tokens": 100},
+        ),
+    ],
+}
+
+
+def test_anthropics_shape(tmp_path):
+    log = log_of(tmp_path, ANTHROPIC)
+    cost = (1000 * 3 + 500 * 0.3 + 100 * 15) / 1e6
+    assert rows(log.runs, "cost_usd", "ending") == [(pytest.approx(cost), "finished")]
+    assert rows(log.tool_calls, "tool", "outcome") == [("web_search", "ok")]
+    start, _, request, *_ = read(chat.READER, ANTHROPIC)
+    assert (start.prompt, request.reasoning, request.reply) == ("Be brief.", "Search.", "Found.")
+
+
+def test_a_response_in_two_snapshots_of_a_conversation_counts_once(tmp_path):
+    longer = ANTHROPIC | {"messages": [*ANTHROPIC["messages"], said("user", "Thanks.")]}
+    assert rows(log_of(tmp_path, ANTHROPIC, longer).llm_calls, "input_tokens") == [1000]
+
+
+RESPONSES = [
+    said("user", "Go."),
+    {"type": "reasoning", "summary": [{"text": "Both."}]},
+    said("assistant", [{"type": "output_text", "text": "Looking."}], type="message"),
+    {"type": "function_call", "call_id": "a", "namespace": "mcp__x", "name": "f", "arguments": ""},
+    {"type": "custom_tool_call", "call_id": "b", "name": "sql", "input": "select 1"},
+    {"type": "custom_tool_call_output", "call_id": "b", "output": "1"},
+    {"type": "function_call_output", "call_id": "a", "output": '{"content":[],"isError":true}'},
+    said("assistant", [{"type": "output_text", "text": "Done."}], type="message"),
+]
+
+
+def test_the_items_of_one_response_are_one_request(tmp_path):
+    log = log_of(tmp_path, {"messages": RESPONSES})
+    assert rows(log.tool_calls, "turn", "tool", "outcome") == [
+        (1, "mcp__x__f", "failed"),
+        (1, "sql", None),
+    ]
+    assert rows(log.runs, "llm_calls", "ending") == [(2, "finished")]
+    start, _, request, *_ = read(chat.READER, {"instructions": "Be brief.", "messages": RESPONSES})
+    assert (start.prompt, request.reasoning, request.reply) == ("Be brief.", "Both.", "Looking.")
+
+
+def test_a_custom_call_has_its_name_and_text():
+    call = {"id": "c", "type": "custom", "custom": {"name": "sql", "input": "select 1"}}
+    *_, event = read(chat.READER, {"messages": [said("assistant", tool_calls=[call])]})
+    assert (event.tool, event.args) == ("sql", {"input": "select 1"})
+
+
+def test_langchains_shape(tmp_path):
+    usage = {"input_tokens": 100, "output_tokens": 5, "input_token_details": {"cache_read": 80}}
+    call = {"id": "c", "name": "bash", "args": {"command": "make"}}
+    messages = [
+        {"type": "ai", "content": "", "tool_calls": [call], "usage_metadata": usage},
+        {"type": "tool", "content": "no", "tool_call_id": "c", "status": "error"},
+    ]
+    log = log_of(tmp_path, {"messages": messages})
+    assert rows(log.llm_calls, "input_tokens", "cache_read_tokens") == [(20, 80)]
+    assert rows(log.tool_calls, "command", "outcome") == [("make", "failed")]
+
+
+def test_a_call_of_an_unknown_shape_is_reported(tmp_path):
+    log = log_of(tmp_path, {"messages": [{"role": "model", "parts": [{"functionCall": {}}]}]})
+    assert rows(log.problems, "code") == ["bad_field"]
+
+
+def billed(cost):
+    return {"cost": cost, "response": {"model": "gpt-5", "usage": {"prompt_tokens": 100}}}
+
+
+MINI_SWE_AGENT = {
+    "trajectory_format": "mini-swe-agent-1.1",
+    "info": {"exit_status": "Submitted", "model_stats": {"instance_cost": 15}},
+    "messages": [
+        said("user", "Fix it."),
+        said("assistant", "```bash\npytest\n```", extra=billed(1)),
+        said("user", "<returncode>1</returncode>\n<output>ImportError: no app</output>"),
+        said("user", "Use exactly one action.", extra=billed(2)),
+        asks(("c", "bash", {"command": "rg app"})) | {"extra": billed(4)},
+        answers("c", "") | {"extra": {"returncode": 1}},
+        {
+            "object": "response",
+            "usage": {"input_tokens": 100},
+            "output": [{"type": "function_call", "call_id": "d", "name": "bash"}],
+            "extra": {"cost": 8, "actions": [{"command": "submit"}]},
+        },
+        said("exit", "", extra={"exit_status": "Submitted"}),
+    ],
+}
+
+
+def test_mini_swe_agent(tmp_path):
+    log = log_of(tmp_path, MINI_SWE_AGENT)
+    assert rows(log.llm_calls, "input_tokens", "cost_usd") == [(100, cost) for cost in (1, 2, 4, 8)]
+    assert rows(log.tool_calls, "command", "outcome") == [
+        ("pytest", "failed"),
+        ("rg", "no_match"),
+        (None, None),
+    ]
+    assert rows(log.runs, "cost_usd", "ending") == [(15, "finished")]
+    assert rows(log.problems, "message") == []
+
+
+@pytest.mark.parametrize("record", [ANTHROPIC, {"messages": RESPONSES}, MINI_SWE_AGENT])
+def test_odd_values_in_other_shapes(tmp_path, record):
+    check_odd_values(chat.READER, tmp_path, [record])

@@ -287,7 +287,7 @@ WRAPPED = json.dumps({"output": "no", "metadata": {"exit_code": 1, "duration_sec
         ),
         (WRAPPED, True, None, 500),
         ("apply_patch verification failed: no such file", True, None, 1000),
-        ("exec command rejected by user", True, True, 1000),
+        ("exec command rejected by user", True, True, None),
         ("The notes say:\nExit code: 1", None, None, 1000),
     ],
 )
@@ -447,3 +447,166 @@ def test_real_rollouts(corpus, folder):
         "function_and_custom_tool_calls": (log.tool_calls.tool != "web_search").sum().execute(),
     } == {"runs": 1} | expected
     assert rows(log.problems, "message") == []
+
+
+def settings(**values):
+    return notice("thread_settings_applied", thread_settings=values)
+
+
+def test_each_request_has_the_tier_and_folder_of_its_time(tmp_path):
+    git = {"branch": "fix", "repository_url": "git@example.com:acme/shop.git"}
+    log = log_of(
+        tmp_path,
+        *timed(
+            meta("t", cwd="/checkout", git=git),
+            line("turn_context", model="gpt-6-sol"),
+            settings(service_tier="priority"),
+            record("a", 1000),
+            meta("t", git={"branch": "next"}),
+            line("turn_context", cwd="/checkout/web"),
+            settings(),
+            record("b", 1000),
+            day=1,
+        ),
+    )
+    requests = log.events.filter(log.events.event == "llm_call")
+    assert rows(requests, "service_tier") == ["priority", None]
+    assert rows(log.spend, "git_branch", "cwd") == [("fix", "/checkout"), ("next", "/checkout/web")]
+    assert rows(log.runs, "project") == ["shop"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "gap"),
+    [
+        ([], None),
+        ([count(200, 100, hologram_tokens=7)], "hologram_tokens"),
+        ([reply("First,"), notice("turn_aborted")], "response's usage"),
+        ([line("compacted", message="")], "compaction's usage"),
+        ([record("r", 900), line("compacted", message="")], None),
+        ([call("s", "spawn_agent"), output("s", '{"agent_id":"x"}'), count(200, 100)], "subagent"),
+        ([item("image_generation_call"), count(200, 100)], "image_generation"),
+        ([item("web_search_call"), count(200, 100)], "web_search"),
+    ],
+)
+def test_a_cost_that_lacks_a_part_is_not_complete(tmp_path, lines, gap):
+    first = (line("turn_context", model="gpt-5"), reply("Yes."), count(100, 100))
+    log = thread(tmp_path, *first, *lines)
+    [(is_complete, named)] = rows(log.runs, "cost_complete", "cost_gap")
+    assert is_complete == (gap is None)
+    assert named is None if gap is None else gap in named
+
+
+def test_a_search_has_a_fee_and_opening_a_page_has_none(tmp_path):
+    actions = [item("web_search_call", action={"type": kind}) for kind in ("search", "open_page")]
+    log = thread(tmp_path, line("turn_context", model="gpt-5"), *actions, count(1000, 1000))
+    assert rows(log.runs, "cost_usd") == [pytest.approx(1000 * 1.25 / 1e6 + 0.01)]
+
+
+def test_a_namespace_is_part_of_a_tools_name(tmp_path):
+    names = [("mcp__docs", "search"), ("mcp__mail__", "search"), ("collaboration", "wait_agent")]
+    calls = [item("function_call", call_id=n, namespace=n, name=name) for n, name in names]
+    assert rows(thread(tmp_path, *calls).tool_calls, "tool") == [
+        "mcp__docs__search",
+        "mcp__mail__search",
+        "wait_agent",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("Process exited with code 1\nOutput:\n", "no_match"),
+        ("Process exited with code 2\nOutput:\nrg: no such folder", "failed"),
+        ("Wall time: 0.6 seconds\naborted by user", "cancelled"),
+        ("aborted by user after 3.0s", "cancelled"),
+        ('exec_command failed: CreateProcess { message: "Rejected(\\"rejected by user', "refused"),
+        ('exec_command failed: CreateProcess { message: "Rejected(\\"Failed to create', "failed"),
+        ("patch rejected: writing outside of the project", "refused"),
+        ("Process exited with code 0\nOutput:\naborted by user", "ok"),
+    ],
+)
+def test_outcomes(tmp_path, text, outcome):
+    log = thread(tmp_path, call("c", cmd="rg word"), output("c", text))
+    assert rows(log.tool_calls, "outcome") == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("before", "exit_code", "outcome"),
+    [([], 1, "failed"), ([], 137, "failed"), ([notice("task_complete")], 137, "cancelled")],
+)
+def test_a_command_that_no_later_call_saw_end(tmp_path, before, exit_code, outcome):
+    log = thread(
+        tmp_path,
+        call("a", cmd="make"),
+        output("a", "Process running with session ID 7\nOutput:\n"),
+        *before,
+        notice("exec_command_end", call_id="a", exit_code=exit_code),
+    )
+    assert rows(log.tool_calls, "outcome", "exit_code") == [(outcome, exit_code)]
+
+
+def test_a_wait_for_approval_is_no_duration(tmp_path):
+    lines = [meta("t"), call("c", cmd="rm a")]
+    done = output("c", "Wall time: 0.0000 seconds\nProcess exited with code 0\nOutput:\n")
+    log = log_of(tmp_path, *timed(*lines), *timed(done, day=2))
+    assert rows(log.tool_calls, "duration_ms") == [None]
+
+
+IMPORTED = [
+    notice("task_started", turn_id="external-import-turn-1"),
+    notice("user_message", message="Asked elsewhere."),
+    reply("Answered elsewhere."),
+    notice("task_complete"),
+]
+
+
+def test_an_imported_session_counts_only_for_what_codex_added(tmp_path):
+    assert rows(thread(tmp_path, *IMPORTED).runs, "counted") == [False]
+    log = thread(tmp_path, *IMPORTED, turn(1), reply("Mine."), count(9, 9))
+    assert rows(log.events, "event") == ["run_start", "llm_call"]
+
+
+GUARDIAN = {"subagent": {"other": "guardian"}}
+
+
+@pytest.mark.parametrize("link", [{}, {"parent_thread_id": "p"}, {"session_id": "p"}])
+def test_a_guardian_is_no_run_of_its_own(tmp_path, link):
+    write(tmp_path / "p.jsonl", *timed(meta("p"), count(100, 100)))
+    lines = (meta("g", source=GUARDIAN, **link), call("c"), output("c", ""), count(50, 50))
+    write(tmp_path / "g.jsonl", *timed(*lines))
+    log = ea.load(tmp_path)
+    assert rows(log.runs.filter(log.runs.counted), "run_id") == ["p"]
+    assert set(rows(log.spend, "agent_type", "input_tokens")) == {(None, 100), ("guardian", 50)}
+
+
+def test_a_guardians_request_counts_once_with_or_without_its_rollout(tmp_path):
+    usage = {"response_id": "r", "token_usage": {"input_tokens": 50}, "guardian": {"model": "m"}}
+    write(tmp_path / "p.jsonl", *timed(meta("p"), notice("raw_response_completed", **usage)))
+    assert inputs(ea.load(tmp_path)) == [50]
+    head = meta("g", source=GUARDIAN, parent_thread_id="p")
+    write(tmp_path / "g.jsonl", *timed(head, record("r", 50)))
+    assert inputs(ea.load(tmp_path)) == [50]
+
+
+def test_a_fork_by_reference_has_its_history_but_not_its_cost(tmp_path):
+    def exchange(text):
+        return [notice("user_message", message=text), reply("Yes."), record(text, 100)]
+
+    def rollout_file(name, first, *lines):
+        numbered = (x | {"ordinal": n} for n, x in enumerate(timed(*lines), first))
+        write(tmp_path / f"{name}.jsonl", *numbered)
+
+    rollout_file("p", 0, meta("p"), *exchange("First."), *exchange("Later."))
+    base = {"thread_id": "p", "end_ordinal_exclusive": 4}
+    rollout_file("f", 4, meta("f", forked_from_id="p", history_base=base), *exchange("Second."))
+    log = ea.load(tmp_path)
+    assert rows(log.llm_calls, "run_id") == ["f", "p", "p"]
+    said = [message["content"] for message in log.run("f").replay().messages()]
+    assert said == ["First.", "Yes.", "Second.", "Yes."]
+
+
+def test_an_api_error_has_its_message_and_status(tmp_path):
+    info = {"response_too_many_failed_attempts": {"http_status_code": 429}}
+    error = {"message": '{"error":{"message":"Slow down."}}', "codex_error_info": info}
+    log = thread(tmp_path, notice("task_complete", error=error))
+    assert rows(log.errors, "message", "http_status") == [("Slow down.", 429)]

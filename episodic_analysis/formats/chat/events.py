@@ -58,7 +58,8 @@ def _with_time(events: Iterable[Event], message: Message) -> Iterator[Event]:
 
 
 def _reply_events(source: Source, reply: list[Message], model: str | None) -> Iterator[Event]:
-    request, tools = Event("llm_call", model=model, ending="finished"), []
+    request = Event("llm_call", model=model, ending="finished")
+    tools: list[Event] = []
     for message in reply:
         request.model = message.model or request.model
         if message.usage or message.usage_metadata or message.response_metadata or message.cost:
@@ -84,7 +85,9 @@ def _read_usage(request: Event, message: Message) -> list[Event]:
         fields |= read_usage({"cost": message.cost})
     for name, value in fields.items():
         setattr(request, name, value)
-    events = [Event("llm_call", **({"model": request.model} | other)) for other in others]
+    events = [Event("llm_call", **other) for other in others]
+    for event in events:
+        event.model = event.model or request.model
     if isinstance(message.id, str) and len(message.id) >= _MIN_RESPONSE_ID:
         request.response_id = message.id
         for number, event in enumerate(events, 1):

@@ -34,6 +34,7 @@ _LIMITS_MS = {
     "update_plan": _QUICK_MS,
     "exec_command": 30_000 + _QUICK_MS,  # by then it returns, and leaves the process running
     "request_user_input": 0,
+    "message_user__request_user_input": 0,
     "request_permissions": 0,
     "clock__sleep": 0,
 }
@@ -84,6 +85,8 @@ class Calls:
         if tool in SCRIPT_TOOLS:
             self._script = opened
             opened.runs_commands = "tools.exec_command" in text_of(item.input)
+            if "request_user_input(" in text_of(item.input):
+                call.limit_ms = 0
         elif tool == "write_stdin":
             opened.continues = str(at(args, "session_id"))
             if process := self._by_process.get(opened.continues):

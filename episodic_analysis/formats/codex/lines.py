@@ -4,17 +4,16 @@ from typing import Annotated, Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import Tokens
-
 _ABSENT = msgspec.Raw(b"null")
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 _EpochMs = Annotated[int, msgspec.Meta(ge=0, le=10**13)]
 
 
 class _RunningTotal(msgspec.Struct, gc=False):
-    input_tokens: Tokens | None = None
-    cached_input_tokens: Tokens | None = None
-    cache_write_input_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
+    input_tokens: _Count | None = None
+    cached_input_tokens: _Count | None = None
+    cache_write_input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
 
 
 class TokenCount(msgspec.Struct, gc=False):
@@ -29,7 +28,7 @@ class _Duration(msgspec.Struct, gc=False):
 
 class _HistoryBase(msgspec.Struct, gc=False):
     thread_id: str | None = None
-    end_ordinal_exclusive: Tokens | None = None
+    end_ordinal_exclusive: _Count | None = None
 
 
 class _Git(msgspec.Struct, gc=False):
@@ -115,7 +114,7 @@ class Payload(msgspec.Struct, gc=False):
 class Line(msgspec.Struct, gc=False):
     type: str | None = None
     timestamp: str | int | float | None = None
-    ordinal: Tokens | None = None
+    ordinal: _Count | None = None
     payload: Payload | None = None
 
 

@@ -38,16 +38,18 @@ def inner_call(source: Source, end: Payload) -> tuple[Event, Event] | None:
     if response.is_error:
         content = at(result, "content") or at(result, "Ok", "content") or result
         problem = error_of(end, result) or text_of(source.decode(end.stderr, object))
-        response.message = (end.exit_code is None and problem) or text_of(content) or None
-        if end.exit_code is not None:
-            response.message = f"Exit code {end.exit_code}\n{response.message or ''}"
+        if end.exit_code is None:
+            response.message = problem or text_of(content) or None
+        else:
+            response.message = f"Exit code {end.exit_code}\n{text_of(content)}"
     response.result = result if source.text else None
     return call, response
 
 
 def _tool_and_arguments(source: Source, end: Payload) -> tuple[str | None, Any]:
     """Name the tool as the model does when it calls it directly."""
-    tool = (end.invocation or end).tool
+    invocation = end.invocation or end
+    tool = invocation.tool
     if end.type in _COMMANDS:
         return "exec_command", {"cmd": _without_shell(end.command)}
     if end.type in _PATCHES:
@@ -63,7 +65,6 @@ def _tool_and_arguments(source: Source, end: Payload) -> tuple[str | None, Any]:
     if end.type == "CollabAgentToolCall":
         args = {"message": end.prompt} if end.prompt else {"targets": end.receiver_thread_ids}
         return _AGENT_TOOLS.get(tool, tool), args
-    invocation = end.invocation or end
     namespace = end.namespace
     if isinstance(invocation.server, str) and "mcp_resource" not in tool:
         namespace, tool = (re.sub(r"\W", "_", name) for name in (f"mcp__{invocation.server}", tool))
@@ -85,16 +86,15 @@ def finish_script(script: Event, text: str, inner: list[Event]) -> None:
     not_started = [response for response in inner if response.is_error and not response.message]
     for response, error in zip(not_started, _NOT_STARTED.findall(text), strict=False):
         response.message = error
-    if script.is_error and not script.outcome and script.message:
-        if inner and inner[-1].is_error and inner[-1].exit_code is None:
-            inner[-1].message = inner[-1].message or script.message
-            if inner[-1].message in script.message:
-                set_outcome(script, "cancelled")
-        elif is_refusal(script.message):
-            set_outcome(script, "refused")
+    error = script.message if script.is_error and not script.outcome else None
+    if error and not_started and not not_started[-1].message:
+        not_started[-1].message = error
     for response in not_started:
         if is_refusal(response.message or ""):
             set_outcome(response, "refused")
+    if error and is_refusal(error):
+        is_counted = bool(inner) and inner[-1].outcome == "refused"
+        set_outcome(script, "cancelled" if is_counted else "refused")
 
 
 def read_printed_commands(script: Event, text: str) -> None:

@@ -120,7 +120,7 @@ class Thread:
         response, self._response = self._response, _Response()
         if request := response.request:
             if response.usage_key is None:  # interrupted, or from a version that logs no usage
-                request.event, request.cost_gap = "planning", "a response without logged usage"
+                request.event, request.cost_gap = "planning", "a response's usage is missing"
             request.uid = self._uid(f"{response.origin}:{response.usage_key or request.ts}")
             # A copy that stops before the usage repeats a request that its parent counts.
             if response.usage_key or not request.untimed:
@@ -213,7 +213,7 @@ class Thread:
         # A summary that the provider wrote is encrypted, and the running total leaves it out.
         is_counted = self._counter.response_ids or self._text(payload.message)
         if not is_counted and not self.lineage.copying:
-            event.cost_gap = "a compaction without logged usage"
+            event.cost_gap = "a compaction's usage is missing"
         self._add_between_responses(event, str(self._counter.total))
         self._is_idle = False
 

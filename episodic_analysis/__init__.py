@@ -6,6 +6,8 @@ Names are imported on first use, so that an agent that only records never loads 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from episodic_analysis.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from episodic_analysis.analyses.change.compare import compare as compare
     from episodic_analysis.analyses.change.early_warning import early_warning as early_warning
@@ -38,7 +40,6 @@ if TYPE_CHECKING:
     from episodic_analysis.run.run import Run as Run
     from episodic_analysis.study import Study as Study
 
-__version__ = "0.1.0"
 
 _HOMES = {
     "load": "loading",

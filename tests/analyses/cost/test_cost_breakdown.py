@@ -73,7 +73,7 @@ def test_a_day_is_in_the_logs_zone_in_table_and_chart(tmp_path):
         pd.Timestamp("2026-02-28"),
         "2026-02-28",
     )
-    assert report.chart().to_dict()["layer"][0]["encoding"]["x"]["scale"] == {"type": "utc"}
+    assert report.chart().to_dict()["layer"][0]["encoding"]["x"]["scale"]["type"] == "utc"
     assert values(ea.cost_breakdown(log, by="week"), "week") == [pd.Timestamp("2026-02-23")]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import Groups, Rows, changes, spread, total
-from episodic_analysis.readers.parsed import _hashes as uid_hashes
+from episodic_analysis.readers.parsed import uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
 from episodic_analysis.tables.span_tree import without_spans
 

@@ -28,10 +28,10 @@ _ROLE_OF_EVENT = {
 
 def has_prompt(attributes: Attributes, span: Span) -> bool:
     """Say whether a span holds its request's input, without decoding it."""
-    names = (event.name for event in span.events or ())
-    return attributes.has(_PROMPT_SIGNS) or any(
-        name == _DETAILS_EVENT or name in _ROLE_OF_EVENT for name in names
-    )
+    if attributes.has(_PROMPT_SIGNS):
+        return True
+    names = [event.name for event in span.events or ()]
+    return any(name == _DETAILS_EVENT or name in _ROLE_OF_EVENT for name in names)
 
 
 def has_reply(attributes: Attributes) -> bool:

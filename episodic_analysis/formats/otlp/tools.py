@@ -23,6 +23,7 @@ _RESULT = (
     *("gcp.vertex.agent.tool_response", "output.value", "langfuse.observation.output"),
 )
 _SIGNS = frozenset(KIND + _NAME)
+_FLAG_REACH = 20_000  # characters
 
 
 def tool_call_of(attributes: Attributes, span: Span) -> Event | None:
@@ -56,7 +57,8 @@ def tool_call_of(attributes: Attributes, span: Span) -> Event | None:
 
 def _error_report(result: Any) -> dict[str, Any] | None:
     """MCP and LangChain return a failure as a result, so the span's status is not an error."""
-    if isinstance(result, str) and "rror" not in result:  # spare most results the decoding
+    # The flag stands before or after the content, so a large image need not be searched.
+    if isinstance(result, str) and "rror" not in result[:_FLAG_REACH] + result[-_FLAG_REACH:]:
         return None
     report = decode_json(result)
     if not isinstance(report, dict):

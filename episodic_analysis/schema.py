@@ -117,7 +117,6 @@ class Event(msgspec.Struct, gc=False):
     cost_gap: Annotated[Name, Field("name", "What part of this cost is unknown or missing.", "", (*MODEL, *TOOL, "error"))] = None
     git_branch: Annotated[Name, Field("internal", "The branch at the time of the request.")] = None
     cwd: Annotated[Name, Field("internal", "The working directory at the time of the request.")] = None
-    fast: Annotated[Flag, Field("internal", "Billed at the fast-mode price.")] = None
     web_searches: Annotated[Count, Field("internal", "Searches billed with the request.")] = None
     output_is_lower_bound: Annotated[Flag, Field("flag", "Only an early output count was logged.", "", MODEL)] = None
     output_chars: Annotated[Count, Field("internal", "Characters of output on this line, where the output count is an early one.")] = None

@@ -90,7 +90,8 @@ def _later_successes(
 
     def codes(name: str) -> np.ndarray:
         both = pa.concat_arrays([worked[name].cast(pa.string()), found[name].cast(pa.string())])
-        return Rows({name: both}, len(both)).codes(name) + 1
+        result: np.ndarray = Rows({name: both}, len(both)).codes(name) + 1
+        return result
 
     def matches(key: np.ndarray) -> np.ndarray:
         return _occurs_later(key[: len(later)], later, key[len(later) :], rows)

@@ -89,9 +89,11 @@ def _add_times(found: Rows, timeline: Timeline) -> None:
     earliest = groups.first(time == started[groups.ids])
     found["day"] = events.take(np.where(earliest < 0, groups.starts, earliest))["day"]
     active = np.where(groups.count(~np.isnan(time)) > 1, ended - started, np.nan)
-    if "waited" in events:
+    # Without the parent's log, nothing shows that the run was active between its subagents.
+    starts_subagent = timeline.is_("user_message") & timeline.leading & ~timeline.main
+    if (waited := events.is_true("waited") | starts_subagent).any():
         timed, elapsed = timeline.elapsed()
-        waits = np.where(events.is_true("waited")[timed], elapsed, 0)
+        waits = np.where(waited[timed], elapsed, 0)
         active -= np.bincount(groups.ids[timed], waits, len(groups))
     completions = np.flatnonzero(timeline.is_("completion") & timeline.main)
     logged = events.take(completions).numbers("duration_ms")

@@ -147,12 +147,3 @@ def _tidied(text: str) -> str:
     line = " ".join(text.split())
     quoted = _QUOTED_WHOLE.fullmatch(line)
     return "error: " + quoted[1].replace('\\"', '"') if quoted else line
-
-
-telling_line = key_error_line
-
-
-def signature(message: str) -> str:
-    from episodic_analysis.text import signatures
-
-    return signatures.signature(message)

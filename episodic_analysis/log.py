@@ -108,8 +108,9 @@ class Log(LogTables):
     ) -> "Log":
         """Say which runs solved their task, in a CSV file, a data frame, a table or a list of rows.
 
-        Its `success` column joins by `run_id`, else by `ticket`; given both, the ticket becomes
-        the run's. Other columns become labels. Rows that match no run are listed in `problems`.
+        Its `success` column joins by `run_id`, or else by `ticket` to that ticket's latest run.
+        Given both, the ticket becomes the run's. Other columns become labels. Rows that match no
+        run are listed in `problems`.
         """
         if isinstance(outcomes, ibis.Table):
             outcomes = outcomes.to_pandas()
@@ -120,8 +121,8 @@ class Log(LogTables):
                 "Give the outcomes as the path of a CSV file, a data frame, or rows such as "
                 '[{"ticket": "BILL-482", "success": True}].'
             )
-        tickets = self._all_runs.select("run_id", "ticket").to_pyarrow().to_pylist()
-        frame, problems = match_outcomes(outcomes, tickets)
+        runs = self._all_runs.select("run_id", "ticket", "counted", "started_at", "file", "line")
+        frame, problems = match_outcomes(outcomes, runs.to_pyarrow().to_pylist())
         given = ibis.memtable(frame, schema=dict.fromkeys(frame.columns, "string"))
         all_runs = _with_given(self._all_runs, given)
         judged = frame.run_id[frame.status.notna()] if "status" in frame else ()

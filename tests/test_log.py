@@ -13,7 +13,7 @@ import episodic_analysis as ea
 from episodic_analysis.log import active_between
 from episodic_analysis.selection.times import span_of
 from episodic_analysis.selection.totals import totals
-from tests.logs import log_of, rows
+from tests.logs import log_of, rows, write
 
 TIMES = {"a": ("05-01T06:59", "05-30T00:00"), "b": ("05-01T07:00",), "007": ("05-31T00:00",)}
 
@@ -57,7 +57,7 @@ def test_where_chains(log):
     assert ids(log.where(ticket="'; DROP TABLE runs --")) == []
 
 
-def test_sql_sees_the_chosen_runs(log):
+def test_sql_sees_the_selected_runs(log):
     query = "WITH n AS (SELECT count(*) AS calls FROM tool_calls JOIN runs USING (run_id)) FROM n;"
     assert rows(log.where(ticket="T1").sql(query), "calls") == [3]
     assert rows(log.sql(query), "calls") == [4]
@@ -115,7 +115,7 @@ def test_an_analysis_takes_only_logs(log, name):
             analysis(log, baseline="7d")
 
 
-def test_what_is_plainly_meant_works(log):
+def test_other_spellings_of_an_argument_work(log):
     assert ids(log.where({"ticket": "T1"}, steps="2")) == ["a"]
     assert ids(log.where(day="2026-05-01", counted="true")) == ["b"]
     assert ids(log.where(steps=[])) == ids(log.where(ticket=[])) == []
@@ -151,9 +151,9 @@ def test_outcomes_as_spreadsheets_save_them(log, tmp_path, sheet):
     assert rows(judged.problems, "code") == []
 
 
-def test_outcomes_join_by_ticket_and_report_strays(log):
+def test_a_tickets_outcome_decides_its_latest_run_and_unmatched_rows_are_reported(log):
     judged = log.with_outcomes(pd.DataFrame({"ticket": ["T1", "T9"], "success": [True, False]}))
-    assert ids(judged.where(status="succeeded")) == ["a", "b"]
+    assert ids(judged.where(status="succeeded")) == [log.run("T1").id] == ["b"]
     assert rows(judged.problems, "line", "message") == [(2, "no run has the ticket 'T9'")]
 
 
@@ -163,7 +163,7 @@ def test_given_both_the_ticket_becomes_the_runs_in_every_table(log):
     assert rows(judged.where(ticket="new").events, "run_id") == ["a", "a"]
 
 
-def test_a_run_outside_the_selection_is_no_stray(log):
+def test_a_run_outside_the_selection_still_matches_its_outcome(log):
     judged = log.where(run_id="a").with_outcomes(pd.DataFrame({"run_id": ["b"], "success": [1]}))
     assert rows(judged.runs, "status") + rows(judged.problems, "code") == ["unknown"]
 
@@ -227,3 +227,23 @@ def test_outcomes_reach_the_runs_outside_a_selection(tmp_path):
     selected = log.where(run_id="a").with_outcomes([{"run_id": "b", "success": True}])
     assert selected.runs.run_id.to_list() == ["a"]
     assert selected._all_runs.filter(_.status == "succeeded").run_id.to_list() == ["b"]
+
+
+def test_a_branch_selects_the_runs_that_ever_worked_on_it(tmp_path):
+    def reply(session, number, branch):
+        usage = {"input_tokens": 10, "output_tokens": 10}
+        message = {"id": f"{session}{number}", "role": "assistant", "content": [], "usage": usage}
+        return {
+            "type": "assistant",
+            "sessionId": session,
+            "uuid": f"{session}{number}",
+            "timestamp": f"2026-05-01T09:00:0{number}Z",
+            "gitBranch": branch,
+            "message": message | {"model": "claude-sonnet-4-5"},
+        }
+
+    write(tmp_path / "a.jsonl", reply("a", 1, "main"), reply("a", 2, "fix"), reply("a", 3, "main"))
+    write(tmp_path / "b.jsonl", reply("b", 1, "main"))
+    log = ea.load(tmp_path)
+    assert ids(log.where(git_branch="fix")) == ["a"]
+    assert ids(log.where(git_branch="main")) == ["a", "b"]

@@ -1,4 +1,4 @@
-"""How a column's values read, by the unit in its name."""
+"""Format a column's values, by the unit in the column's name."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -10,7 +10,7 @@ import pandas as pd
 
 from episodic_analysis.display import words
 
-_POSITIONS = {"step", "line", "turn", "status"}  # numbers that name a thing, and count nothing
+_POSITIONS = {"step", "line", "turn", "status"}  # numbers that identify something, so no commas
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "usd": words.usd,
     "ms": words.duration,

@@ -177,7 +177,7 @@ def over_time(
         data, encoding = _colored(rows, color)
         y = measure(value, axis, [row[value] for row in rows])
         dot = {"type": "circle", "color": BLUE, "opacity": 1, "size": 36 if len(places) < 70 else 6}
-        marks = [{"type": "line", "color": BLUE}, dot]
+        marks: list[Spec] = [{"type": "line", "color": BLUE}, dot]
     else:
         if color:
             rows = limit_colors(rows, color, value)

@@ -7,7 +7,7 @@ from episodic_analysis.display.words import is_unknown, plain
 
 
 class Effect(NamedTuple):
-    column: str  # of `runs`: whether the flag still stood when it mattered
+    column: str  # of `runs`: whether the flag was still set when it mattered
     short: str
     sentence: str
 
@@ -32,9 +32,9 @@ def flag_cause(change: Mapping[Any, Any]) -> str:
 
     flag = change["flag"]
     if change["leaked"]:
-        said = f"{flag} was already set{part('set_by', ' by {}')}"
+        sentence = f"{flag} was already set{part('set_by', ' by {}')}"
     else:
-        said = f"{who} set {flag}" if (who := part("set_by", "{}")) else f"{flag} was set"
-        said += part("turn", " at turn {:.0f}") + part("phase", " in the {} phase")
-    said += part("reason", ' with reason "{}"')
-    return plain(f"{said}, though nothing in this run set it" if change["leaked"] else said)
+        sentence = f"{who} set {flag}" if (who := part("set_by", "{}")) else f"{flag} was set"
+        sentence += part("turn", " at turn {:.0f}") + part("phase", " in the {} phase")
+    sentence += part("reason", ' with reason "{}"')
+    return plain(f"{sentence}, though nothing in this run set it" if change["leaked"] else sentence)

@@ -1,4 +1,4 @@
-"""A data frame as a table to read, in text or in HTML."""
+"""Format a data frame as a table, in text or in HTML."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Showing charts offline, with log text that stays text.
+"""Show charts offline, with log text that stays text.
 
 Altair's default renderer needs the network, and its own mime type is one that JupyterLab doesn't
 draw. Ours gives the Vega-Lite 5 type, and a picture for a notebook that isn't trusted yet.
@@ -18,7 +18,7 @@ from episodic_analysis.display.words import plain
 MIME = "application/vnd.vegalite.v5+json"
 NO_PICTURES = "EPISODIC_NO_PNG"  # set this variable to save the time that the pictures take
 _SCALE = 1.5
-# Altair writes a chart's JSON into a script element as it is, and these would end or derail that.
+# Altair writes a chart's JSON into a script element as it is, and these would end or break it.
 _SCRIPT_END = re.compile(r"<(?=/?script|!--)", re.IGNORECASE)
 
 
@@ -40,13 +40,13 @@ def render(spec: dict[str, Any], **_options: Any) -> tuple[dict[str, Any], dict[
     if not os.environ.get(NO_PICTURES):
         import vl_convert
 
-        png = _packed(vl_convert.vegalite_to_png(spec, scale=_SCALE, allowed_base_urls=[]))
+        png = _compressed(vl_convert.vegalite_to_png(spec, scale=_SCALE, allowed_base_urls=[]))
         data["image/png"] = base64.b64encode(png).decode()
         metadata["image/png"] = {"width": round(int.from_bytes(png[16:20]) / _SCALE)}
     return data, metadata
 
 
-def _packed(png: bytes) -> bytes:
+def _compressed(png: bytes) -> bytes:
     """The same picture in a quarter of the bytes, since vl-convert compresses for speed."""
     start = end = png.index(b"IDAT") - 4
     pieces = []
@@ -60,7 +60,7 @@ def _packed(png: bytes) -> bytes:
 
 
 def _safe(part: Any) -> Any:
-    """Mask and defuse each string, and drop the last bits of floats, which vary between queries."""
+    """Make each string safe, and drop the last bits of floats, which vary between queries."""
     if isinstance(part, str):
         return _SCRIPT_END.sub("<\N{ZERO WIDTH SPACE}", plain(part))
     if isinstance(part, float):

@@ -16,7 +16,7 @@ from episodic_analysis.display.words import plain
 class Report:
     """An answer: a headline, a chart, a pandas table that is sorted and unrounded, and notes.
 
-    `draw` builds the chart when it is wanted, and gives None if there is nothing to draw.
+    `draw` builds the chart when it is wanted, and returns None if there is nothing to draw.
     `shown` names the columns to display, where the table has more than fit.
 
     >>> import pandas as pd
@@ -52,7 +52,7 @@ class Report:
         return "\n\n".join(filter(None, parts))
 
     def _ipython_display_(self) -> None:
-        """Show several outputs, since within one the HTML would win over the chart."""
+        """Show several outputs, because a single one would show its HTML and hide the chart."""
         from IPython.core.getipython import get_ipython
         from IPython.display import display
 
@@ -73,7 +73,7 @@ class Report:
 
             from episodic_analysis.display.renderer import ready
 
-            if drawn.title == titled(self.headline)["title"]:  # it stands just above
+            if drawn.title == titled(self.headline)["title"]:  # the headline is just above
                 drawn.title = Undefined
             outputs.append(("chart", ready(drawn)))
         if text := table_text(self._visible()):

@@ -1,4 +1,4 @@
-"""Numbers and log text as people read them. Unknown is a dash, and a little is never zero."""
+"""Format numbers and log text. Unknown is a dash, and a small amount never rounds to zero."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from episodic_analysis.text.masking import mask
 
 UNKNOWN = "\N{EN DASH}"
 
-_MASKED_BEYOND = 4096  # a secret that the cut would split must still be whole when it is masked
+_MASKED_BEYOND = 4096  # mask this far past the limit, so that a secret is never cut in two first
 
 
 def is_unknown(value: Any) -> bool:
@@ -26,7 +26,7 @@ def usd(value: Any) -> str:
     """
     if is_unknown(value):
         return UNKNOWN
-    size = abs(_steady(value))
+    size = abs(_stable(value))
     if 0 < size < 0.00005:
         return ">-$0.0001" if value < 0 else "<$0.0001"
     places = 0 if size >= 999.995 else 2 if size >= 0.1 or not size else 3 if size >= 0.01 else 4
@@ -41,7 +41,7 @@ def percent(share: Any) -> str:
     """
     if is_unknown(share):
         return UNKNOWN
-    points = _steady(share * 100)
+    points = _stable(share * 100)
     if 0 < abs(points) < 0.05:
         return "<0.1%" if points > 0 else ">-0.1%"
     if 99.95 <= points < 100:
@@ -57,7 +57,7 @@ def duration(ms: Any) -> str:
     """
     if is_unknown(ms):
         return UNKNOWN
-    ms = _steady(ms)
+    ms = _stable(ms)
     if ms < 0:
         return f"-{duration(-ms)}"
     if ms < 999.5:
@@ -73,18 +73,18 @@ def duration(ms: Any) -> str:
 
 
 def count(value: Any) -> str:
-    """Any plain number.
+    """Format a number without a unit.
 
     >>> [count(x) for x in (12345, 7.0, 14.25, 0.01234)]
     ['12,345', '7', '14.2', '0.0123']
     """
     if is_unknown(value):
         return UNKNOWN
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{_steady(value):.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{_stable(value):.3g}"
 
 
 def compact(value: Any) -> str:
-    """A count too large to read in full, as of tokens.
+    """Shorten a large count, such as a number of tokens.
 
     >>> [compact(x) for x in (950, 12_345, 999_999, 4_200_000_000)]
     ['950', '12.3k', '1M', '4.2B']
@@ -156,6 +156,6 @@ def file_name(path: str) -> str:
     return name if len(name) <= 32 else f"{name[:12]}…{name[-16:]}"
 
 
-def _steady(value: Any) -> float:
-    """Sums differ in their last bits from query to query, which must not tip the rounding."""
+def _stable(value: Any) -> float:
+    """Drop the last bits, which differ from query to query and must not change the rounding."""
     return float(f"{value:.10g}") + 0.0

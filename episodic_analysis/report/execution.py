@@ -1,4 +1,4 @@
-"""Running a notebook in this process, which saves starting a kernel and importing all again."""
+"""Run a notebook in this process. A kernel would be slow to start and to import everything."""
 
 import io
 import os
@@ -41,9 +41,9 @@ class _Printed(io.StringIO):
 
 
 def execute(notebook: Notebook, path: Path, own: bool) -> tuple[list[Cell], Log | None, str]:
-    """Give each cell's outputs, and the log that the notebook was about, with its name.
+    """Return each cell's outputs, and the log that the notebook was about, with its name.
 
-    A fault in the user's `own` notebook is theirs to mend, so it is told with its cell.
+    An error in the user's `own` notebook is reported with its cell, so that they can fix it.
     """
     printed, cells = _Printed(), []
     with _shell(printed, path.resolve().parent if own else None) as shell:
@@ -95,7 +95,8 @@ def _shell(printed: _Printed, folder: Path | None) -> Iterator[Any]:
 
     environment, search_path, main = dict(os.environ), list(sys.path), sys.modules["__main__"]
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-    sys.path += [str(folder)] if folder else []
+    if folder:
+        sys.path.append(str(folder))
     with tempfile.TemporaryDirectory() as profile, chdir(folder or "."), redirect_stdout(printed):
         shell: Any = Shell.instance(
             config=Config({"HistoryManager": {"enabled": False}}),

@@ -13,7 +13,7 @@ from episodic_analysis.report.figures import figures
 from episodic_analysis.report.outputs import Block, block, prose
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
-_SUMMARY_LETTERS = 340
+_SUMMARY_LENGTH = 340
 
 
 class Cell(NamedTuple):
@@ -34,9 +34,9 @@ class _Section:
 
     @property
     def summary(self) -> list[Block]:
-        """The first finding, and the second too if they are short. With none, why not."""
+        """The first finding, and the second too if they are short. Without any, the reason."""
         first = self.of("finding")[:2] or self.of("nothing")[:1]
-        return first if sum(len(b.headline) for b in first) <= _SUMMARY_LETTERS else first[:1]
+        return first if sum(len(b.headline) for b in first) <= _SUMMARY_LENGTH else first[:1]
 
 
 def page(cells: Sequence[Cell], log: Log | None, about: str) -> str:
@@ -71,18 +71,18 @@ def page(cells: Sequence[Cell], log: Log | None, about: str) -> str:
 
 
 def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:
-    """Leave out headlines and notes that a section has given already, and readings of nothing."""
-    said: set[str] = set()
+    """Drop a section's repeated headlines and notes, and prose about a cell with no output."""
+    seen: set[str] = set()
     is_blank = False
     for cell in cells:
-        said = set() if _HEADING.match(cell.markdown) else said
+        seen = set() if _HEADING.match(cell.markdown) else seen
         outputs = []
         for output in cell.outputs:
             if not isinstance(output, Report):
                 outputs.append(output)
-            elif output.headline not in said:
-                outputs.append(replace(output, notes=[n for n in output.notes if n not in said]))
-                said |= {output.headline, *output.notes}
+            elif output.headline not in seen:
+                outputs.append(replace(output, notes=[n for n in output.notes if n not in seen]))
+                seen |= {output.headline, *output.notes}
         if not (is_blank and "reading" in cell.tags):
             yield cell._replace(outputs=outputs)
         is_blank = not outputs and not cell.markdown

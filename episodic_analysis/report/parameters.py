@@ -1,4 +1,4 @@
-"""Reading a notebook, and pointing it at the user's logs."""
+"""Read a notebook, and point it at the user's logs."""
 
 import ast
 import json
@@ -13,7 +13,7 @@ Notebook = dict[str, Any]
 
 
 def parameters(logs: str | list[str] | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The names that a notebook's parameters cell sets, for what was given.
+    """Turn the command's options into the variables of a notebook's parameters cell.
 
     >>> parameters("logs", {"last": "7d", "tz": "Asia/Tokyo"})
     {'LOGS': 'logs', 'LAST': '7d', 'OPTIONS': {'tz': 'Asia/Tokyo'}}
@@ -24,7 +24,7 @@ def parameters(logs: str | list[str] | None, settings: Mapping[str, Any]) -> dic
 
 
 def read_notebook(path: Path) -> Notebook:
-    """Its JSON, with each cell's source as one string. Importing nbformat would take seconds."""
+    """Read its JSON, with each cell's source as one string. Importing nbformat takes seconds."""
     try:
         notebook: Notebook = json.loads(path.read_text(encoding="utf-8-sig"))
         for cell in notebook["cells"]:
@@ -36,7 +36,7 @@ def read_notebook(path: Path) -> Notebook:
 
 
 def reads(notebook: Notebook, name: str) -> bool:
-    """Whether its code has the name anywhere but at the start of an assignment to it."""
+    """Whether the notebook's code uses this variable, other than to assign to it."""
     use = rf"(?m)(?!^{name} *=[^=])\b{name}\b"
     return any(re.search(use, cell["source"]) for cell in code_cells(notebook))
 

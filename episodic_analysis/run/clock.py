@@ -1,4 +1,4 @@
-"""Where each of a run's steps stands along its timeline."""
+"""The position of each of a run's steps on its timeline."""
 
 from dataclasses import dataclass
 

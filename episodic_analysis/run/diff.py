@@ -1,4 +1,4 @@
-"""Two runs side by side: where they first part, and what that cost."""
+"""Two runs side by side: where they first differ, and what that cost."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -19,11 +19,22 @@ from episodic_analysis.text.masking import mask_value
 
 Texts = dict[int, dict[str, Any]]
 _WITH_TEXT = 5000  # steps whose results are read back from the logs
-_SAID = {"tool_call": "result", "llm_call": "reply", "user_message": "prompt"}
-_COLUMNS = {
-    **{"change": "str", "step": "Int64", "other_step": "Int64", "phase": "str", "turn": "Int64"},
-    **{"what": "str", "differs_in": "str", "this": "str", "other": "str"},
-    **dict.fromkeys(("duration_ms", "other_duration_ms", "cost_usd", "other_cost_usd"), "float64"),
+_TEXT_FIELD = {"tool_call": "result", "llm_call": "reply", "user_message": "prompt"}
+_TEXT = pd.Series(["text"]).dtype  # `str` in pandas 3, and `object` before
+_COLUMNS: dict[str, Any] = {
+    "change": _TEXT,
+    "step": "Int64",
+    "other_step": "Int64",
+    "phase": _TEXT,
+    "turn": "Int64",
+    "what": _TEXT,
+    "differs_in": _TEXT,
+    "this": _TEXT,
+    "other": _TEXT,
+    "duration_ms": "float64",
+    "other_duration_ms": "float64",
+    "cost_usd": "float64",
+    "other_cost_usd": "float64",
 }
 
 
@@ -34,7 +45,7 @@ class _Diff(Report):
 
 
 def diff(run: RunRows, other: RunRows) -> Report:
-    """Where did two runs part, and what did it cost?
+    """Where did two runs diverge, and what did it cost?
 
     A row is a step of either run, or one of each: `change` is same, changed, removed (only in
     this run) or added (only in the other). `differs_in` names what changed, and `this` and `other`
@@ -65,23 +76,23 @@ def diff(run: RunRows, other: RunRows) -> Report:
 
     title = f"Run {run.id} against {other.id}"
     differing = table[table["change"] != "same"]
-    # A run with no steps at all has nothing to put its time and cost on.
+    # A run without steps has no row that could hold its time and cost.
     charged = table if ours and theirs else table.head(0)
     if differing.empty:
         headline = f"The runs take the same {words.plural(len(table), 'step')}."
-        headline += f" {_price(charged, 'In all')}"
+        headline += f" {_cost_sentence(charged, 'In all')}"
         return _Diff(title, table, headline, notes, lambda: _chart(table, len(table)))
     first = int(differing.index[0])
-    headline = f"The runs part at {_place(table.iloc[first])}."
-    headline += f" {_price(charged.iloc[first:], 'From there')}"
+    headline = f"The runs diverge at {_place(table.iloc[first])}."
+    headline += f" {_cost_sentence(charged.iloc[first:], 'From there')}"
     tally = Counter(table["change"])
     notes.insert(0, f"Steps: {words.listing(f'{n:,} {change}' for change, n in tally.items())}.")
     is_call = pd.Series([any(s and s.event == "tool_call" for s in pair) for pair in pairs])
-    acts = differing[
+    calls = differing[
         is_call[differing.index] & ~differing["differs_in"].isin(["result", "outcome"])
     ]
-    if len(acts) and acts.index[0] != first:
-        notes.insert(1, f"Their calls first differ at {_place(acts.iloc[0])}.")
+    if len(calls) and calls.index[0] != first:
+        notes.insert(1, f"Their calls first differ at {_place(calls.iloc[0])}.")
     shown = list(_COLUMNS)[:9]
     return _Diff(title, table, headline, notes, lambda: _chart(table, first), shown)
 
@@ -110,30 +121,45 @@ def _texts(run: RunRows, steps: list[Step | None], notes: list[str]) -> Texts:
         return {}
 
 
-def _row(a: Step | None, b: Step | None, ours: Texts, theirs: Texts) -> tuple[Any, ...]:
+def _row(a: Step | None, b: Step | None, ours: Texts, theirs: Texts) -> dict[str, Any]:
     step = a or b
     assert step
     differs, shown = None, (_value(a, "args", ours), _value(b, "args", theirs))
     if a and b:
-        said = _SAID.get(a.event, "output")
-        both = _value(a, said, ours), _value(b, said, theirs)
+        field = _TEXT_FIELD.get(a.event, "output")
+        both = _value(a, field, ours), _value(b, field, theirs)
         # A saved replay's arguments are masked, and the log's are not.
         if a.given != b.given and (None in shown or _differ(*shown)):
             differs = "arguments" if a.event == "tool_call" else "action"
             shown = shown if a.event == "tool_call" else (a.given, b.given)
-        elif None not in (a.worked, b.worked) and a.worked != b.worked:
-            differs, shown = "outcome", ("worked", "failed") if a.worked else ("failed", "worked")
+        elif None not in (a.outcome, b.outcome) and a.outcome != b.outcome:
+            differs, shown = "outcome", (_outcome_word(a), _outcome_word(b))
         elif None not in both and _differ(*both):
-            differs, shown = said, both
+            differs, shown = field, both
         else:
             shown = (None, None)
     change = "added" if not a else "removed" if not b else "changed" if differs else "same"
     what = step.name if step.event == "tool_call" else f"{step.event} {step.name or ''}".strip()
-    return (
-        *(change, a and a.step, b and b.step, step.phase, step.turn, what, differs),
-        *(text and words.plain(text, 160) for text in contrast(*map(mask_value, shown))),
-        *(a and a.duration_ms, b and b.duration_ms, a and a.cost_usd, b and b.cost_usd),
-    )
+    this, other = (text and words.plain(text, 160) for text in contrast(*map(mask_value, shown)))
+    return {
+        "change": change,
+        "step": a and a.step,
+        "other_step": b and b.step,
+        "phase": step.phase,
+        "turn": step.turn,
+        "what": what,
+        "differs_in": differs,
+        "this": this,
+        "other": other,
+        "duration_ms": a and a.duration_ms,
+        "other_duration_ms": b and b.duration_ms,
+        "cost_usd": a and a.cost_usd,
+        "other_cost_usd": b and b.cost_usd,
+    }
+
+
+def _outcome_word(step: Step) -> str | None:
+    return "worked" if step.outcome == "ok" else step.outcome
 
 
 def _value(step: Step | None, name: str, texts: Texts) -> Any:
@@ -157,7 +183,7 @@ def _place(row: "pd.Series[Any]") -> str:
     return f"step {row['step']}{inside}: {row['what']} differs in its {row['differs_in']}"
 
 
-def _price(rows: pd.DataFrame, span: str) -> str:
+def _cost_sentence(rows: pd.DataFrame, span: str) -> str:
     if rows.empty:
         return ""
     measures: list[tuple[str, str, Callable[[Any], str]]] = [
@@ -201,7 +227,7 @@ def _chart(table: pd.DataFrame, first: int) -> Any:
         value=value,
         color="run",
         line=True,
-        title=f"The runs part after {words.plural(first, 'shared step')}"
+        title=f"The runs diverge after {words.plural(first, 'shared step')}"
         if first < len(table)
         else "The runs take the same steps",
         axis=axis,

@@ -57,7 +57,8 @@ def calls_of(run: RunRows, events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
         start, end = at, at + length
     else:  # a call that has its own duration was logged at its end
         start, end = np.maximum(at - length, -clock.at.max()), at
-    answered = calls["response_step"].notna()
+    # A call without a duration is drawn as a point, since its gap may be a wait for a person.
+    answered = calls["response_step"].notna() & calls["duration_ms"].notna()
     response_at = clock.at[calls["response_step"].fillna(1).to_numpy(int) - 1]
     return calls.assign(
         start=np.where(answered, at, start),
@@ -116,8 +117,7 @@ def marks_of(
     run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float
 ) -> list[Spec]:
     """Failed calls go in their tool's lane, and everything else in the lane of events."""
-    errors = frame_of(run, "errors", "step", "message", "recovered", "refused")
-    errors = errors[~errors["refused"].eq(True)]
+    errors = frame_of(run, "errors", "step", "message", "recovered")
     flags = frame_of(run, "flags", "step", "flag", "action")
     others = events[events["event"].isin(_EVENT_KINDS) & events["agent"].isna()]
     failures = np.where(errors["recovered"], "recovered", "error")

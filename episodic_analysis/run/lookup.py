@@ -5,8 +5,7 @@ import difflib
 from episodic_analysis.display.words import listing, plain, plural
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.run import Run
-from episodic_analysis.run.story import LATEST_FIRST
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LATEST_FIRST, LogTables
 
 _SEARCHED = 20_000  # near matches are looked for among this many of the latest runs
 

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.selection.run_rows import RunRows
 
-# Events that come and go between two runs that did the same, or that a call stands for.
+# Events that may differ between two runs that did the same, or that belong to a call.
 _SKIPPED = ("run_start", "phase_start", "tool_response", "usage_total", "policy_flags_reset")
 _ENDS = ("phase_end", "completion", "evaluation")
-_TIMED = 0.95  # the share of a run's time that its steps must explain, for theirs to be given
+_MIN_TIMED_SHARE = 0.95  # steps have durations only if they explain this much of the run's time
 
 
 @dataclass(slots=True)
@@ -25,72 +25,107 @@ class Step:
     event: str
     name: str | None  # the tool, the flag or the phase
     given: str | None  # the hash of the arguments, or what was done to the flag
-    worked: bool | None
+    outcome: str | None  # as in `tool_calls`
     text_step: int  # where its result, reply or output is
     duration_ms: float | None = None
     cost_usd: float | None = None
 
 
+class _Call(NamedTuple):
+    step: int
+    tool: str | None
+    args_hash: str | None
+    outcome: str | None
+    response_step: int | None
+    duration_ms: float | None
+
+
+class _Event(NamedTuple):
+    step: int
+    agent: str | None
+    phase: str | None
+    turn: int | None
+    event: str
+    flag: str | None
+    action: str | None
+    error_type: str | None
+    success: bool | None
+    duration_ms: float | None
+    ts: int | None  # in microseconds
+
+
 def outline(run: RunRows) -> list[Step]:
     """The main agent's steps, then each subagent's. A request counts with the call it led to."""
-    calls = {
-        row[0]: row[1:]
-        for row in _rows(
-            run, "tool_calls", "step tool args_hash is_error response_step duration_ms"
-        )
-    }
-    costs = dict(_rows(run, "spend", "step cost_usd"))
-    lanes: dict[str | None, list[tuple[Any, ...]]] = defaultdict(list, {None: []})
-    columns = "agent step phase turn event flag action error_type success duration_ms ts"
-    timed_from_start, clock, explained = traits_of(run.about["source"]).timed_from_start, None, 0
-    for agent, *row, own_ms, ts in _rows(run, "events", columns):
-        step, event = row[0], row[3]
-        own_ms = calls[step][-1] if step in calls else own_ms if event == "llm_call" else None
-        elapsed = own_ms if clock is None else None
-        if ts is not None:
-            # Calls overlap, so each stretch of the clock goes to the step that ended it.
-            now = ts / 1000 + (own_ms or 0) * timed_from_start
-            elapsed = elapsed if clock is None else max(now - clock, 0)
-            clock = max(now, clock or now)
-        waited = event == "user_message"
-        lanes[agent].append((*row, None if waited else elapsed))
-        explained += elapsed or 0
-    if explained < _TIMED * (run.about["active_ms"] or 0):
-        lanes = {agent: [(*row[:-1], None) for row in lane] for agent, lane in lanes.items()}
+    calls = {row[0]: _Call(*row) for row in _rows(run, "tool_calls", _Call._fields)}
+    events = [_Event(*row) for row in _rows(run, "events", _Event._fields)]
+    costs = dict(_rows(run, "spend", ("step", "cost_usd")))
+    times = _elapsed(run, events, calls)
+    by_agent: dict[str | None, list[_Event]] = defaultdict(list, {None: []})
+    for event in events:
+        by_agent[event.agent].append(event)
     return [
         step
-        for number, lane in enumerate(lanes.values())
-        for step in _steps(number, lane, calls, costs)
+        for agent, own in enumerate(by_agent.values())
+        for step in _steps(agent, own, calls, times, costs)
     ]
 
 
+def _elapsed(run: RunRows, events: list[_Event], calls: dict[int, _Call]) -> dict[int, float]:
+    """The time that led to each step, without waits. Empty if too much of the time is unknown."""
+    timed_from_start = traits_of(run.about["source"]).timed_from_start
+    times = {}
+    clock = None
+    for event in events:
+        own_ms = event.duration_ms if event.event == "llm_call" else None
+        if event.step in calls:
+            own_ms = calls[event.step].duration_ms
+        if clock is None and own_ms is not None:
+            times[event.step] = own_ms
+        if event.ts is not None:
+            now = event.ts / 1000
+            if timed_from_start:
+                now += own_ms or 0
+            if clock is not None:  # calls overlap, so each stretch goes to the step that ended it
+                times[event.step] = max(now - clock, 0)
+            clock = max(now, clock or now)
+    if sum(times.values()) < _MIN_TIMED_SHARE * (run.about["active_ms"] or 0):
+        return {}
+    waits = {event.step for event in events if event.event == "user_message"}
+    waits |= {c.response_step for c in calls.values() if c.response_step and c.duration_ms is None}
+    return {step: ms for step, ms in times.items() if step not in waits}
+
+
 def _steps(
-    agent: int, lane: list[tuple[Any, ...]], calls: dict[int, Any], costs: dict[int, Any]
+    agent: int,
+    events: list[_Event],
+    calls: dict[int, _Call],
+    times: dict[int, float],
+    costs: dict[int, float | None],
 ) -> list[Step]:
     steps: list[Step] = []
-    answered: dict[int, Step] = {}
-    ms = usd = None
-    for i, (step, phase, turn, event, flag, action, fault, success, elapsed) in enumerate(lane):
-        if step in answered:
-            _charge(answered.pop(step), elapsed, costs.get(step))
+    by_response: dict[int | None, Step] = {}
+    ms = usd = None  # not yet charged to a step
+    for i, event in enumerate(events):
+        if event.step in by_response:
+            _charge(by_response.pop(event.step), times.get(event.step), costs.get(event.step))
             continue
-        ms, usd = _plus(ms, elapsed), _plus(usd, costs.get(step))
-        leads_to_call = event == "llm_call" and i + 1 < len(lane) and lane[i + 1][0] in calls
-        if step in calls:
-            tool, args, failed, response, _ = calls[step]
-            worked = None if failed is None else not failed
-            found = Step(
-                step, phase, turn, agent, "tool_call", tool, args, worked, response or step
-            )
-            answered[response] = found
-        elif event in _SKIPPED or leads_to_call:
+        ms, usd = _plus(ms, times.get(event.step)), _plus(usd, costs.get(event.step))
+        place = (event.step, event.phase, event.turn, agent)
+        before_call = i + 1 < len(events) and events[i + 1].step in calls
+        if call := calls.get(event.step):
+            text_step = call.response_step or call.step
+            step = Step(*place, "tool_call", call.tool, call.args_hash, call.outcome, text_step)
+            by_response[call.response_step] = step
+        elif event.event in _SKIPPED or (event.event == "llm_call" and before_call):
             continue
         else:
-            name = phase if event == "phase_end" else flag or fault
-            worked = success if event in _ENDS else None
-            found = Step(step, phase, turn, agent, event, name, action, worked, step)
-        steps.append(found)
-        _charge(found, ms, usd)
+            name = event.phase if event.event == "phase_end" else event.flag or event.error_type
+            outcome = None
+            if event.event in _ENDS and event.success is not None:
+                outcome = "ok" if event.success else "failed"
+            step = Step(*place, event.event, name, event.action, outcome, event.step)
+        steps.append(step)
+        _charge(step, ms, usd)
         ms = usd = None
     if steps:
         _charge(steps[-1], ms, usd)
@@ -98,7 +133,7 @@ def _steps(
 
 
 def _plus(a: float | None, b: float | None) -> float | None:
-    """A sum of what is known."""
+    """Add the values that are known."""
     return b if a is None else a if b is None else a + b
 
 
@@ -106,7 +141,7 @@ def _charge(step: Step, ms: float | None, usd: float | None) -> None:
     step.duration_ms, step.cost_usd = _plus(step.duration_ms, ms), _plus(step.cost_usd, usd)
 
 
-def _rows(run: RunRows, table: str, names: str) -> Iterator[Any]:
-    columns = (run.rows(table)[name] for name in names.split())
+def _rows(run: RunRows, table: str, names: tuple[str, ...]) -> Iterator[Any]:
+    columns = (run.rows(table)[name] for name in names)
     plain = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in columns)
     return zip(*(column.to_pylist() for column in plain), strict=True)

@@ -1,18 +1,19 @@
-"""Which step of one run stands for which step of another."""
+"""Pair each step of one run with its counterpart in another run."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from episodic_analysis.run.alignment import align
+from rapidfuzz.distance import LCSseq
+
 from episodic_analysis.run.outline import Step
 
 Pair = tuple[Step | None, Step | None]
 
 
 def paired(ours: list[Step], theirs: list[Step]) -> list[Pair]:
-    """Every step of both outlines, once: aligned agent by agent, and in the order of time."""
+    """List every step of both outlines once, aligned agent by agent, in time order."""
     ours, theirs = _in_one_order(ours, theirs)
     pairs = list(_aligned(ours, theirs, exact=True))
     shared = sorted((b.step, a.step) for a, b in pairs if a and b)
@@ -22,11 +23,24 @@ def paired(ours: list[Step], theirs: list[Step]) -> list[Pair]:
     for a, b in pairs:
         step = a or b
         assert step
-        # A step that only they have goes after the last one that the runs shared.
+        # A step that only the other run has goes after the last one that the runs shared.
         place = (a.step, 0) if a else (our_steps[bisect_left(their_steps, step.step)], step.step)
         reached[step.agent] = max(place, reached.get(step.agent, place))
         places.append(reached[step.agent])
     return [pairs[i] for i in sorted(range(len(pairs)), key=places.__getitem__)]
+
+
+def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+    """Return the positions, on both sides, of a longest common subsequence.
+
+    >>> align("abcd", "axbd")
+    [(0, 0), (1, 2), (3, 3)]
+    """
+    # RapidFuzz compares hashes, which could collide. Small integers can't.
+    codes = {item: code for code, item in enumerate(dict.fromkeys([*old, *new]))}
+    edits = LCSseq.editops([codes[item] for item in old], [codes[item] for item in new])
+    blocks = edits.as_matching_blocks()
+    return [(block.a + i, block.b + i) for block in blocks for i in range(block.size)]
 
 
 def _aligned(ours: list[Step], theirs: list[Step], exact: bool) -> Iterator[Pair]:
@@ -45,7 +59,7 @@ def _aligned(ours: list[Step], theirs: list[Step], exact: bool) -> Iterator[Pair
 
 
 def _in_one_order(*outlines: list[Step]) -> Iterator[list[Step]]:
-    """Order is free within a turn, so give turns that make the same calls the same order."""
+    """Give turns that make the same calls the same order, as order within a turn means nothing."""
     orders: dict[tuple[Any, ...], list[int]] = {}
     for outline in outlines:
         steps: list[Step] = []

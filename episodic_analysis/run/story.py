@@ -12,10 +12,9 @@ from episodic_analysis.display.palette import FIXED, GREY, MARKS
 from episodic_analysis.display.words import count, duration, file_name, plain, plural, usd, when
 from episodic_analysis.run.ending import ending_of
 from episodic_analysis.run.findings import Finding, Row, findings
+from episodic_analysis.selection.log_tables import LATEST_FIRST
 from episodic_analysis.selection.run_rows import RunRows
 
-# Without times, the later run is the one that comes later in the logs.
-LATEST_FIRST = [(name, "descending") for name in ("started_at", "file", "line", "run_id")]
 _SHOWN = 12
 _PHASES_SHOWN = 12
 # When there are too many findings, show the latest few of each kind, and these kinds first.

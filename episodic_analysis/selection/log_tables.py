@@ -11,6 +11,11 @@ import pandas as pd
 from episodic_analysis.selection.origin import Origin
 from episodic_analysis.tables.columns import COLUMNS
 
+# The order of a ticket's runs. Without times, the one that comes last in the logs is the latest.
+LATEST_FIRST = [
+    (name, "descending") for name in ("counted", "started_at", "file", "line", "run_id")
+]
+
 
 def _table(name: str, about: str) -> Any:
     def get(log: "LogTables") -> ibis.Table:
@@ -42,7 +47,20 @@ class LogTables:
     llm_calls = _table("llm_calls", "One row per model request.")
     spend = _table("spend", "One row per charge. Charges never overlap, so sum this table.")
     flags = _table("flags", "One row per change to a policy flag.")
-    errors = _table("errors", "One row per error event or failed call.")
+    _logged_errors = _table("errors", "The errors, before outcomes are applied.")
+
+    @cached_property
+    def errors(self) -> ibis.Table:
+        """One row per error event or failed call."""
+        errors: ibis.Table = self._logged_errors
+        if not self.judged:
+            return errors
+        # In a failed run, a call is recovered only if it later worked. The tables applied this rule
+        # to the runs whose own log shows the failure.
+        failed = self.runs.filter(self.runs.status == "failed")
+        needs_retry = errors.run_id.isin(failed.run_id) & errors.tool.notnull()
+        retried = errors.retry_worked.coalesce(errors.recovered)
+        return errors.mutate(recovered=needs_retry.ifelse(retried, errors.recovered))
 
     @cached_property
     def problems(self) -> ibis.Table:

@@ -67,6 +67,8 @@ def _overview(log: LogTables) -> _Overview:
         lines["not counted"] = f"{others}, included only in cost"
     lines["period"] = _period(total, log.tz)
     lines["cost"] = _cost(log, total)
+    if not total.cost_complete and (gaps := _cost_gaps(log)):
+        lines["cost gaps"] = gaps
     if total.tickets:
         lines["tickets"] = count(total.tickets)
     if labels := _labels(log):
@@ -108,6 +110,8 @@ def _cost(log: LogTables, total: Totals) -> str:
             parts.append(f"only what was spent since {when(log._span[0], log.tz)}")
         if not total.cost_complete:
             parts.append(_incomplete(total))
+        if total.missing_output_usd:
+            parts.append(f"early output counts leave out about {usd(total.missing_output_usd)}")
     elif log._span and log.runs.cost_usd.count().execute():
         parts.append(f"no cost is logged since {when(log._span[0], log.tz)}")
     if total.unpriced_calls:
@@ -126,8 +130,13 @@ def _incomplete(total: Totals) -> str:
         runs.append(plural(total.missing_cost, "run"))
     if total.uncounted_missing_cost:
         runs.append(f"{count(total.uncounted_missing_cost)} not counted")
-    reason = f" (one reason: {plain(total.cost_gap, 120)})" if total.cost_gap else ""
-    return f"incomplete for {listing(runs)}{reason}"
+    return f"incomplete for {listing(runs)}"
+
+
+def _cost_gaps(log: LogTables) -> str:
+    """The most common reasons why a run's cost is incomplete, each with its number of runs."""
+    gaps = log.runs.cost_gap.value_counts().drop_null().to_pyarrow().to_pydict()
+    return commonest(dict(zip(*gaps.values(), strict=True)), 3)
 
 
 def _labels(log: LogTables) -> str:

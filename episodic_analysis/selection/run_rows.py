@@ -19,14 +19,8 @@ class RunRows:
 
     def rows(self, table: str) -> pa.Table:
         """This run's rows of one of the log's tables, in step order."""
-        if table == "runs" and table not in self._rows:
-            self._rows[table] = self.log.runs.filter(self.log.runs.run_id == self.id).to_pyarrow()
         if table not in self._rows:
-            found = self.log.origin.rows(table, self.id)
-            ticket = pa.repeat(self.rows("runs")["ticket"][0], len(found))  # outcomes may set it
-            found = found.set_column(found.column_names.index("ticket"), "ticket", ticket)
-            in_order = found["step"].to_pandas().is_monotonic_increasing
-            self._rows[table] = found if in_order else found.sort_by("step")
+            self._rows[table] = self._read(table)
         return self._rows[table]
 
     @cached_property
@@ -34,3 +28,16 @@ class RunRows:
         """Its row of `runs`."""
         row: dict[str, Any] = self.rows("runs").to_pylist()[0]
         return row
+
+    def _read(self, table: str) -> pa.Table:
+        log = self.log
+        if table == "runs":
+            return log.runs.filter(log.runs.run_id == self.id).to_pyarrow()
+        if table == "errors" and self.id in log.judged:  # its outcome decides what is recovered
+            found = log.errors.filter(log.errors.run_id == self.id).to_pyarrow()
+        else:
+            found = log.origin.rows(table, self.id)
+        ticket = pa.repeat(self.rows("runs")["ticket"][0], len(found))  # outcomes may set it
+        found = found.set_column(found.column_names.index("ticket"), "ticket", ticket)
+        in_order = found["step"].to_pandas().is_monotonic_increasing
+        return found if in_order else found.sort_by("step")

@@ -34,6 +34,7 @@ class Totals(NamedTuple):
     cost_usd: float | None
     estimated_usd: float | None
     lower_bound_usd: float | None
+    missing_output_usd: float | None  # about what early output counts leave out of `cost_usd`
     unpriced_calls: int  # with token counts, but no price
     unpriced_model: str | None  # the model of one such call
     tokenless_calls: int  # with neither a cost nor token counts
@@ -98,6 +99,7 @@ def _cost_totals(spend: ibis.Table) -> ibis.Table:
         cost_usd=spend.cost_usd.sum(),
         estimated_usd=spend.cost_usd.sum(where=spend.basis == "estimated"),
         lower_bound_usd=spend.cost_usd.sum(where=spend.basis == "lower_bound"),
+        missing_output_usd=spend.missing_output_usd.sum(),
         unpriced_calls=spend.count(where=spend.unpriced & has_tokens),
         unpriced_model=spend.model.min(where=spend.unpriced & has_tokens),
         tokenless_calls=spend.count(where=spend.unpriced & ~has_tokens),

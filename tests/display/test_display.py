@@ -51,11 +51,11 @@ def test_unknown_is_a_dash(column, unknown):
         ("always", np.False_, "no"),
     ],
 )
-def test_a_value_reads_in_its_column_s_unit(column, value, text):
+def test_a_value_is_formatted_in_its_column_s_unit(column, value, text):
     assert cell(column, value) == text
 
 
-def test_the_noise_of_a_sum_does_not_tip_the_rounding():
+def test_the_noise_of_a_sum_does_not_change_the_rounding():
     assert words.usd(0.125 + 1e-15) == words.usd(0.125 - 1e-15)
 
 
@@ -71,7 +71,7 @@ def test_a_table_shows_its_first_rows_and_counts_the_rest():
     assert table_html(table).count("<tr>") == 16
 
 
-def test_a_random_id_and_a_path_are_shortened_but_kept_for_the_pointer():
+def test_a_random_id_and_a_path_are_shortened_but_kept_in_a_tooltip():
     ids = ["ef958aa1-0e93-49f0-bb71-150f63befcd1", "019d7d08-46c9-7f73-affe-4e6ca9852d56"]
     html = table_html(pd.DataFrame({"run_id": ids, "file": "a/b.jsonl"}))
     assert f'title="{ids[0]}">ef958aa1-0e93<' in html
@@ -191,7 +191,7 @@ def test_a_user_s_own_renderer_is_left_alone():
         assert alt.renderers.active == "json"
 
 
-def test_a_picture_is_packed_without_changing_a_pixel(monkeypatch):
+def test_a_picture_is_compressed_without_changing_a_pixel(monkeypatch):
     def chunks(png):
         found, at = {}, 8
         while at < len(png):

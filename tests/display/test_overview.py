@@ -54,7 +54,7 @@ def test_a_cost_logged_under_another_name_does_not_vanish_quietly(tmp_path):
     assert all(text in log._repr_html_() for text in ("dollars (3)", "memory_read (2)"))
 
 
-def test_a_total_says_how_it_was_come_by_and_what_it_lacks(tmp_path):
+def test_a_total_says_how_it_is_known_and_what_it_lacks(tmp_path):
     def request(model):
         return {"event": "llm_call", "run_id": "a", "model": model, "input_tokens": 1_000_000}
 
@@ -72,7 +72,7 @@ def test_a_total_says_how_it_was_come_by_and_what_it_lacks(tmp_path):
     ]
 
 
-def test_what_is_not_logged_is_said_to_be(tmp_path):
+def test_missing_times_and_costs_are_named(tmp_path):
     headline, lines = facts(log_of(tmp_path, {"event": "tool_call", "tool": "grep"}))
     assert headline == "1 run"
     assert (lines["period"], lines["cost"]) == ("no times are logged", "not logged")
@@ -97,7 +97,7 @@ def test_outcomes_that_match_no_run_are_problems(tmp_path):
     assert "gone" in lines["problems"]
 
 
-def test_warm_ups_are_set_apart(corpus):
+def test_warm_ups_are_counted_separately(corpus):
     headline, lines = facts(ea.load(corpus / "claude-code/projects"))
     assert headline.startswith("26 runs")
     assert lines["not counted"].startswith("17 warm-up")
@@ -109,9 +109,25 @@ def test_missing_token_counts_are_not_blamed_on_the_price(tmp_path):
     assert "gpt-5" not in lines["cost"]
 
 
-def test_a_total_that_the_logs_report_is_not_put_down_to_list_prices(tmp_path):
+def test_a_total_that_the_logs_report_is_not_attributed_to_list_prices(tmp_path):
     request = {"event": "llm_call", "model": "gpt-5", "input_tokens": 10**6, "output_tokens": 1}
     total = {"event": "completion", "cost_usd": 1}
     for records, basis in (([request], "at list prices"), ([request, total], "as logged,")):
         [cost] = (t for t in figures(log_of(tmp_path, *records)).tiles if t.name == "Cost")
         assert cost.detail.startswith(basis)
+
+
+def test_the_reason_for_an_incomplete_cost_is_named(tmp_path):
+    request = {"event": "llm_call", "run_id": "a", "cost_usd": 2, "cost_gap": "audio tokens"}
+    log = log_of(tmp_path, request)
+    headline, lines = facts(log)
+    assert (headline, lines["cost gaps"]) == ("1 run · at least $2.00", "audio tokens (1)")
+    assert "The cost is incomplete: audio tokens." in repr(log.run("a"))
+    assert list(log.run("a").steps().cost_gap) == ["audio tokens"]
+
+
+def test_the_tool_tile_counts_only_failures_as_failed(tmp_path):
+    outcomes = ["ok", "failed", "refused", "cancelled", "no_match"]
+    calls = [{"event": "tool_call", "tool": "t", "outcome": outcome} for outcome in outcomes]
+    tile = figures(log_of(tmp_path, *calls)).tiles[-1]
+    assert tile == ("Tool calls", "5", "1 failed, 1 refused, 1 cancelled")

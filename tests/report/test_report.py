@@ -220,7 +220,7 @@ def test_real_logs_give_their_totals(corpus, tmp_path, name):
     assert_nothing_is_empty(page)
 
 
-def test_a_log_in_another_vocabulary_is_said_to_be_one(tmp_path):
+def test_a_log_with_unknown_event_names_gets_a_warning(tmp_path):
     records = [{"event": name, "run_id": "r"} for name in ("tool.start", "tool.start", "error")]
     page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
     assert "Most events have names that are unknown here, such as tool.start," in words(page)

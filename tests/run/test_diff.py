@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from episodic_analysis.run.alignment import align
+from episodic_analysis.run.pairing import align
 from tests.logs import log_of
 from tests.replay.test_replay import SECRET, ask, call, event
 
@@ -32,11 +32,11 @@ def test_an_inserted_step_changes_no_later_one_and_has_its_price(diff):
     found = diff(turns(*map(call, "abcd")), turns(*map(call, "abxcd")))
     assert list(found.table.change) == ["same", "same", "added", "same", "same"]
     assert found.headline == (
-        "The runs part at the other's step 7 (turn 3): only it has x. From there, the other took"
+        "The runs diverge at the other's step 7 (turn 3): only it has x. From there, the other took"
         " 2.0s more (6.0s against 4.0s) and cost $1.00 more ($3.00 against $2.00)."
     )
     assert ["added" in repr(found), "\nsame" in repr(found)] == [True, False]
-    assert "part after 2 shared steps" in found.chart().to_json()
+    assert "diverge after 2 shared steps" in found.chart().to_json()
 
 
 @pytest.mark.parametrize(
@@ -68,14 +68,14 @@ def test_order_within_a_turn_is_no_difference(diff):
     assert "same" in found.chart().to_json()
 
 
-def test_a_subagent_that_parts_first_is_first_and_earlier_cost_is_left_out(diff):
+def test_a_subagent_that_diverges_first_is_first_and_earlier_cost_is_left_out(diff):
     def run(name, second, last):
         own = {"run_id": name, "parent_run_id": "r1"}
         lines = turns(call("read"), call(second), call(last))
         return [line | own if 1 <= n <= 4 else line for n, line in enumerate(lines)]
 
     early = diff(run("x", "grep", "edit"), run("y", "find", "write"))
-    assert "part at step 5" in early.headline
+    assert "diverge at step 5" in early.headline
     late = diff(run("x", "grep", "edit"), run("y", "grep", "write"))
     assert "cost the same ($1.00)" in late.headline
 
@@ -142,7 +142,7 @@ def test_long_runs_with_many_edits_stay_aligned(kinds):
     new = old.copy()
     for _ in range(1000):
         new.insert(draw.randrange(len(new)), draw.choice(old))
-    assert check(old, new) >= 0.98 * len(old)
+    assert check(old, new) == len(old)
 
 
 def test_a_run_with_no_steps_is_not_said_to_cost_nothing(tmp_path):

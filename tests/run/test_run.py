@@ -36,7 +36,7 @@ def run_of(folder, *events, **options):
     return log_of(folder, *events, **options).run("r1")
 
 
-def told(run):
+def findings_of(run):
     return list(run.findings[["step", "kind", "finding"]].itertuples(index=False, name=None))
 
 
@@ -76,7 +76,7 @@ def test_a_linked_trigger_is_not_called_inferred_and_a_cleared_flag_has_no_effec
         event("policy_flag", flag="force_draft", action="cleared"),
         event("completion", success=True),
     )
-    assert told(run) == [
+    assert findings_of(run) == [
         (3, "flag", "force_draft set, cleared at step 4"),
         (1, "trigger", "triggered by a call to edit_file"),
     ]
@@ -106,28 +106,28 @@ def test_a_failed_run_leads_with_its_end_then_earlier_trouble_then_the_last_repl
             "execute",
             failure("grep", "shard 1 timed out"),  # 2
             failure("grep", "shard 2 timed out"),
-            *[call("grep", args={"q": "x"})] * 3,  # 4 to 6
+            *[call("grep", args={"q": "x"})] * 5,  # 4 to 8
             event("compaction", tokens_saved=20_000),
             event("compaction"),
             call("deploy", is_error=True, refused=True),
-            event("evaluation", success=False),  # 10
+            event("evaluation", success=False),  # 12
             failure("lint", "no config", http_status=404),
             event("llm_call", reply="I will try the tests."),
             event("llm_call", reply="I give up."),
             event("llm_call"),
-            failure("run_tests", "3 tests failed", turn=18),  # 15
+            failure("run_tests", "3 tests failed", turn=18),  # 17
             success=False,
         ),
     )
-    assert told(run) == [
-        (15, "ending", "run_tests failed, and the run never recovered"),
+    assert findings_of(run) == [
+        (17, "ending", "run_tests failed, and the run never recovered"),
         (2, "recovered", "grep failed (2 times, up to step 3), recovered"),
-        (4, "repeat", "grep repeated with the same arguments (3 times, up to step 6)"),
-        (7, "compaction", "context compacted at steps 7 and 8, saving at least 20k tokens"),
-        (9, "refusal", "deploy was refused"),
-        (10, "evaluation", "an evaluation failed"),
-        (11, "error", "lint failed with HTTP 404, not recovered"),
-        (13, "reply", "the model's last reply"),
+        (4, "repeat", "grep repeated with the same arguments (5 times, up to step 8)"),
+        (9, "compaction", "context compacted at steps 9 and 10, saving at least 20k tokens"),
+        (11, "refusal", "deploy was refused"),
+        (12, "evaluation", "an evaluation failed"),
+        (13, "error", "lint failed with HTTP 404, not recovered"),
+        (15, "reply", "the model's last reply"),
     ]
     assert list(run.findings.quote.iloc[[0, -1]]) == ["3 tests failed", "I give up."]
     assert list(run.findings.line) == list(run.findings.step)
@@ -194,9 +194,30 @@ def test_running_the_tests_after_each_new_edit_is_no_loop(tmp_path):
         pairs = [(call("edit", args={"n": n}), call("test", args={})) for n in edits]
         return list(run_of(tmp_path, *(c for pair in pairs for c in pair)).findings.kind)
 
-    assert kinds([1, 2, 3, 4]) == []
-    assert kinds([1, 1, 1, 1]) == ["repeat", "repeat"]
+    assert kinds([1, 2, 3, 4, 5]) == kinds([1] * 4) == []
+    assert kinds([1] * 6) == ["repeat", "repeat"]
     assert list(run_of(tmp_path, *[call("no_arguments_logged")] * 5).findings.kind) == []
+
+
+def test_only_a_failed_call_is_a_failure(tmp_path):
+    outcomes = ["refused", "refused", "cancelled", "no_match", "paused", "failed"]
+    run = run_of(tmp_path, *(call("t", is_error=True, outcome=outcome) for outcome in outcomes))
+    assert findings_of(run) == [
+        (1, "refusal", "t was refused (2 times, up to step 2)"),
+        (6, "error", "t failed, not recovered"),
+    ]
+    assert list(run.steps().outcome) == outcomes
+
+
+def test_in_a_run_judged_failed_an_error_is_recovered_only_by_a_retry(tmp_path):
+    events = [failure("read", "no", args={"n": 1}), call("read", args={"n": 2})]
+    log = log_of(tmp_path, *events, failure("test", "2 failed"), event("completion", success=True))
+    judged = log.with_outcomes([{"run_id": "r1", "success": False}])
+    assert [each.errors.recovered.sum().execute() for each in (log, judged)] == [2, 0]
+    assert findings_of(judged.run("r1")) == [
+        (3, "ending", "test failed, and the run never recovered"),
+        (1, "error", "read failed, not recovered"),
+    ]
 
 
 def test_unknowns_are_not_shown_as_zero(tmp_path):
@@ -218,7 +239,7 @@ def test_a_long_story_keeps_its_end_and_says_what_it_left_out(tmp_path):
     )
     assert len(run.findings) == 21
     assert repr(run).splitlines()[1].startswith("step 20  ")
-    assert repr(run).endswith('"Sorry."\n9 more in .findings')
+    assert '"Sorry."\n9 more in .findings' in repr(run)
 
 
 def test_many_findings_of_one_kind_do_not_hide_another_kind(tmp_path):
@@ -263,7 +284,7 @@ def test_an_unknown_id_lists_near_matches(fleet, key, message):
         fleet.run(key)
 
 
-def test_a_run_outside_the_selection_is_said_to_be(fleet):
+def test_a_run_outside_the_selection_gets_its_own_message(fleet):
     with pytest.raises(ea.EpisodicError, match="in this selection, though the whole log has one"):
         fleet.where(ticket="X").run("BILL-482")
 
@@ -296,12 +317,12 @@ def test_steps_around_one(tmp_path):
             run.steps(around=step)
 
 
-def test_a_changed_file_costs_only_its_text(tmp_path):
+def test_a_changed_file_loses_only_its_text(tmp_path):
     run = run_of(tmp_path, event("llm_call", reply="Done."), call(result="old"))
     write(tmp_path / "log.jsonl", event("llm_call", reply="Gone."), call(result="new"))
     assert list(run.steps().result) == [None, None]
     assert set(run.steps().note) == {"log.jsonl has changed since it was loaded. Load it again."}
-    assert told(run) == [(1, "reply", "the model's last reply can't be read")]
+    assert findings_of(run) == [(1, "reply", "the model's last reply can't be read")]
 
 
 def test_secrets_and_escape_codes_are_never_shown(tmp_path):
@@ -313,7 +334,7 @@ def test_secrets_and_escape_codes_are_never_shown(tmp_path):
             text,
             event("llm_call", model=text, reply=text),
             event("policy_flag", flag="force_draft", set_by=text, reason=text),
-            failure(text, text, args={"key": SECRET}, result=SECRET),
+            failure(text, text, args={"key": SECRET, text: [text]}, result=text),
             success=False,
         ),
     )
@@ -321,7 +342,8 @@ def test_secrets_and_escape_codes_are_never_shown(tmp_path):
     for shown in (repr(run), run._repr_html_(), run.findings.to_csv(), chart):
         assert "[masked]" in shown
         assert not any(part in shown for part in (SECRET[:20], "\x1b", "\u202e"))
-    assert SECRET[:20] not in run.steps().to_csv()
+    steps = run.steps().to_string()
+    assert not any(part in steps for part in (SECRET[:20], "\x1b", "\u202e"))
 
 
 def test_replay_and_diff(tmp_path):
@@ -335,7 +357,7 @@ def test_replay_and_diff(tmp_path):
     assert "at step 2" in log.run("r1").diff(log.run("r2")).headline
 
 
-def assert_whole(run):
+def assert_every_view_works(run):
     """Every view of a run can be made, shows no null, and has all its steps and all its cost."""
     for shown in (repr(run), run._repr_html_()):
         assert not {"None", "nan", "NaT", "<NA>"} & set(re.split(r"[ ,.:()]", shown))
@@ -348,14 +370,27 @@ def assert_whole(run):
     assert max(drawn, default=0) == pytest.approx(cost, rel=1e-6)
 
 
-def muddled_log(folder, seed, runs):
+def random_log(folder, seed, runs):
     """Runs whose events come in any order, with any of their fields."""
     values = {
-        **{"ts": [0, 1.78e9, 1.78e9 + 1, 1.78e9 + 9000], "phase": ["execute", "learn"]},
-        **{"tool": ["a", "b"], "command": ["ls"], "call_id": ["c"], "args": [{}], "turn": [0, 2]},
-        **{"success": [True, False], "refused": [True], "message": ["no"], "level": ["WARN"]},
-        **{"flag": ["force_draft"], "action": ["set", "cleared"], "snapshot": [{"x": True}]},
-        **{"cost_usd": [0, 0.5], "spend_usd": [2], "duration_ms": [0, 9e6], "reply": [["a"]]},
+        "ts": [0, 1.78e9, 1.78e9 + 1, 1.78e9 + 9000],
+        "phase": ["execute", "learn"],
+        "tool": ["a", "b"],
+        "command": ["ls"],
+        "call_id": ["c"],
+        "args": [{}],
+        "turn": [0, 2],
+        "success": [True, False],
+        "refused": [True],
+        "message": ["no"],
+        "level": ["WARN"],
+        "flag": ["force_draft"],
+        "action": ["set", "cleared"],
+        "snapshot": [{"x": True}],
+        "cost_usd": [0, 0.5],
+        "spend_usd": [2],
+        "duration_ms": [0, 9e6],
+        "reply": [["a"]],
     }
     chance, events = random.Random(seed), []
     for n in range(runs):
@@ -369,13 +404,13 @@ def muddled_log(folder, seed, runs):
 
 
 def test_any_run_can_be_shown(tmp_path):
-    log = muddled_log(tmp_path, seed=1, runs=15)
+    log = random_log(tmp_path, seed=1, runs=15)
     for run_id in log.runs.run_id.execute():
-        assert_whole(log.run(run_id))
+        assert_every_view_works(log.run(run_id))
 
 
 def assert_stories_agree_with_causes(log, most=12, each=2):
-    """`failure_causes` works the ending out for all runs at once, and must find the same one."""
+    """A run's story and `failure_causes` must name the same ending."""
     causes = faults(log).sort_values("run_id").groupby(["kind", "cause"]).head(each).head(most)
     assert len(causes)
     for cause in causes.itertuples():
@@ -394,7 +429,7 @@ def test_stories_agree_with_failure_causes(tmp_path):
     assert_stories_agree_with_causes(ea.sample())
 
 
-def test_stories_of_muddled_runs_agree_with_failure_causes(tmp_path):
+def test_stories_of_random_runs_agree_with_failure_causes(tmp_path):
     choose = random.Random(5).choice
     kinds = ["phase_start", "phase_end", "cost_ceiling", "error", "tool_call", "completion"]
     events = [
@@ -424,4 +459,4 @@ def test_the_longest_run_of_each_real_log(corpus, folder):
     log = ea.load(corpus / folder, format=HOME_GROWN.get(folder.rpartition("/")[2]))
     longest = log.runs.execute().sort_values(["steps", "run_id"]).iloc[-1]
     assert not {"None", "nan", "NaT", "<NA>"} & set(repr(log).split())
-    assert_whole(log.run(longest.run_id))
+    assert_every_view_works(log.run(longest.run_id))

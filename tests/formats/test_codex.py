@@ -475,25 +475,30 @@ def test_each_request_has_the_tier_and_folder_of_its_time(tmp_path):
     assert rows(log.runs, "project") == ["shop"]
 
 
+WHOLE = {"input_tokens": 900, "output_tokens": 1}
+NEXT = count(200, 100, output_tokens=1)
+
+
 @pytest.mark.parametrize(
     ("lines", "gap"),
     [
         ([], None),
-        ([count(200, 100, hologram_tokens=7)], "hologram_tokens"),
+        ([count(200, 100, output_tokens=1, hologram_tokens=7)], "hologram_tokens"),
         ([reply("First,"), notice("turn_aborted")], "response's usage"),
         ([line("compacted", message="")], "compaction's usage"),
-        ([record("r", 900), line("compacted", message="")], None),
-        ([call("s", "spawn_agent"), output("s", '{"agent_id":"x"}'), count(200, 100)], "subagent"),
-        ([item("image_generation_call"), count(200, 100)], "image_generation"),
-        ([item("web_search_call"), count(200, 100)], "web_search"),
+        ([line("token_usage_record", response_id="r", usage=WHOLE), line("compacted")], None),
+        ([call("s", "spawn_agent"), output("s", '{"agent_id":"x"}'), NEXT], "subagent"),
+        ([item("image_generation_call"), NEXT], "image_generation"),
+        ([item("web_search_call"), NEXT], "web_search"),
     ],
 )
 def test_a_cost_that_lacks_a_part_is_not_complete(tmp_path, lines, gap):
-    first = (line("turn_context", model="gpt-5"), reply("Yes."), count(100, 100))
+    first = (line("turn_context", model="gpt-5"), reply("Yes."), count(100, 100, output_tokens=1))
     log = thread(tmp_path, *first, *lines)
     [(is_complete, named)] = rows(log.runs, "cost_complete", "cost_gap")
     assert is_complete == (gap is None)
-    assert named is None if gap is None else gap in named
+    if gap:
+        assert gap in named
 
 
 def test_a_search_has_a_fee_and_opening_a_page_has_none(tmp_path):

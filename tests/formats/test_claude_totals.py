@@ -1,8 +1,14 @@
 """Claude Code's running totals, and the requests that only they include."""
 
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import episodic_analysis as ea
+from episodic_analysis.formats.claude_code.plain_usage import read_plain_usage
+from episodic_analysis.usage import extra_requests, read_usage
 from tests.claude_logs import answer, assistant, line, streamed, text, use, user
 from tests.logs import log_of, rows, write
 
@@ -122,3 +128,36 @@ def test_the_system_prompt_is_replayed(tmp_path):
     snapshot = {"type": "prompt_snapshot", "systemPrompt": ["Be brief.", "Be kind."]}
     log = log_of(tmp_path, user("Go"), line("attachment", attachment=snapshot), request(1))
     assert log.run("s1").replay().system_prompt == "Be brief.\n\nBe kind."
+
+
+def counts(*names):
+    return dict.fromkeys(names, st.integers(0, 9))
+
+
+USAGES = st.fixed_dictionaries(
+    counts(
+        "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
+    ),
+    optional={
+        "cache_creation": st.fixed_dictionaries(
+            counts("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+        ),
+        "server_tool_use": st.fixed_dictionaries(
+            counts("web_search_requests", "web_fetch_requests")
+        ),
+        "output_tokens_details": st.fixed_dictionaries(counts("thinking_tokens")),
+        "iterations": st.sampled_from([[], [{"type": "message"}], [{"type": "compaction"}]]),
+        "inference_geo": st.sampled_from(["", "global", "not_available", "us"]),
+        "speed": st.sampled_from([None, "standard", "fast"]),
+        "service_tier": st.sampled_from([None, "standard", "batch"]),
+    },
+)
+
+
+@settings(max_examples=150)
+@given(USAGES)
+def test_the_fast_path_agrees_with_read_usage(usage):
+    fields = read_plain_usage(json.dumps(usage).encode())
+    if len(usage) == 4 or fields is not None:
+        assert fields == read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+        assert extra_requests(usage) == []

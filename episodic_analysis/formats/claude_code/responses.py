@@ -3,20 +3,19 @@
 Both formats give an event the same uid, so a run that was logged in both counts once.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from episodic_analysis.formats.claude_code.events import LOG, RUN, api_error, text_of
 from episodic_analysis.formats.claude_code.lines import Line, Message
+from episodic_analysis.formats.claude_code.plain_usage import read_plain_usage
 from episodic_analysis.formats.claude_code.tools import tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.usage import extra_requests, read_usage
 
 _Fields = dict[str, Any]
-_decode_usage = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
 def response_events(
@@ -25,11 +24,10 @@ def response_events(
     """Read one line of a response. The model call comes first."""
     if message.model == "<synthetic>" or line.is_api_error_message:
         return _synthetic_events(source, line, message, run_id, agent)
-    try:
-        usage, extras = _read_usage(bytes(message.usage))
-    except (ValueError, RecursionError):
-        source.warn("bad_field", "message.usage: Expected `object`")
-        usage, extras = {}, {}
+    usage = read_plain_usage(message.usage)
+    extras: dict[int, _Fields] = {}
+    if usage is None:
+        usage, extras = _read_any_usage(source, message)
     uid = message.id or line.uuid
     # A gateway logs no request id, and its message ids can recur between conversations.
     identity = LOG if line.request_id else RUN
@@ -54,13 +52,11 @@ def response_events(
     return events
 
 
-@lru_cache(maxsize=64)
-def _read_usage(data: bytes) -> tuple[_Fields, dict[int, _Fields]]:
-    """Return a response's usage, and its extra requests by their position in `iterations`.
-
-    Every line of a response repeats the usage, so the cache saves about half of the work.
-    """
-    usage = _decode_usage(data) or {}
+def _read_any_usage(source: Source, message: Message) -> tuple[_Fields, dict[int, _Fields]]:
+    """Return a response's usage, and its extra requests by their position in `iterations`."""
+    usage: Any = source.decode(message.usage, object)
+    if not isinstance(usage, dict | None):
+        source.warn("bad_field", "message.usage: Expected `object`")
     extras = {}
     if extra_requests(usage):
         for position, iteration in enumerate(usage["iterations"]):

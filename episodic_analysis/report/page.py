@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from episodic_analysis import __version__
 from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
 from episodic_analysis.log import Log
 from episodic_analysis.report.figures import figures
 from episodic_analysis.report.outputs import Block, block, prose
+from episodic_analysis.version import __version__
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
 _SUMMARY_LENGTH = 340

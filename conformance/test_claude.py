@@ -1,5 +1,6 @@
 """Claude Code's transcripts and stream-json, alone and together, against the server's ledger."""
 
+import json
 import os
 
 import pytest
@@ -80,6 +81,13 @@ def test_a_subagent(claude, server):
         assert set(values(log.tool_calls, "agent_type")) == {None, "Explore"}
 
 
+def test_a_background_subagent(claude, server):
+    server.script = [Reply(calls=[Call("Agent", TASK | {"run_in_background": True})])]
+    claude.run("Delegate")
+    for log in checked_logs(claude, server):
+        assert values(log.runs, "cost_complete") == [True]
+
+
 def test_an_mcp_tool(claude, server):
     server.script = [
         Reply(calls=[Call("mcp__shop__stock", {"item": "apples"})]),
@@ -118,6 +126,20 @@ def test_a_compaction(claude, server):
     for log in checked_logs(claude, server):
         assert values(log.events, "event").count("compaction") == 1
         assert values(log.runs, "cost_complete") == [True]
+
+
+def test_an_automatic_compaction(claude, server):
+    claude.environment["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = "100000"
+    full = Reply(calls=[Call("Bash", {"command": "true"})], cache_read_tokens=190_000)
+    server.script = [
+        bash("true"),
+        bash("true"),
+        full,
+        Reply("<summary>Nothing happened.</summary>"),
+    ]
+    claude.run("Start")
+    for log in checked_logs(claude, server):
+        assert values(log.events, "event").count("compaction") == 1
 
 
 def test_forks_after_a_subagent_and_a_compaction(claude, server):
@@ -170,6 +192,13 @@ def test_permission_rules(claude, server):
         "Bash(rm:*)",
         "Read(./secret.txt)",
     )
+    checked_logs(claude, server)
+
+
+def test_a_hook_refuses(claude, server):
+    hook = {"matcher": "Bash", "hooks": [{"type": "command", "command": "echo No >&2; exit 2"}]}
+    server.script = [bash("true", "refused")]
+    claude.run("Try", "--settings", json.dumps({"hooks": {"PreToolUse": [hook]}}))
     checked_logs(claude, server)
 
 

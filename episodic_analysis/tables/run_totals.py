@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import NAME, Groups, Rows, changes, spread, total
+from episodic_analysis.columnar import NAME, Groups, Rows, changes, spread
 from episodic_analysis.schema import TOKENS, Identity
 
 _AMOUNTS = (*TOKENS, "cost_usd")
@@ -27,16 +27,19 @@ class _Reading:
 
 
 def prepare_totals(events: Rows, copies: Rows) -> Rows:
-    """`copies` are the events that were dropped because `events` holds them already."""
+    """`copies` are the events that were dropped because `events` holds them already.
+
+    An archive derives its stored events again, so doing this twice must change nothing more.
+    """
     if "counter" in events:
-        events = _running_totals_to_shares(events, copies)
+        events = _keep_larger_totals(_keep_last_readings(events, copies))
     if (events.is_in("event", "usage_total") & events.has("model")).any():
         _match_models_to_calls(events)
     return events
 
 
-def _running_totals_to_shares(events: Rows, copies: Rows) -> Rows:
-    """Keep each counter's last total, less what it inherited and what other totals report.
+def _keep_last_readings(events: Rows, copies: Rows) -> Rows:
+    """Keep each counter's last running total, less what the run inherited.
 
     A fork continues the counter of its parent. If the parent's reading at that point is unknown,
     the fork's total is dropped, and its requests are priced.
@@ -48,45 +51,54 @@ def _running_totals_to_shares(events: Rows, copies: Rows) -> Rows:
 
     readings: dict[tuple[int, int], dict[tuple[int, float], _Reading]] = defaultdict(dict)
     last_rows: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
-    for row in np.flatnonzero(counter >= 0):
+    for row in np.flatnonzero(counter >= 0).tolist():
         rows = last_rows[run[row], counter[row]]
         rows[model[row]] = row
         reading = _Reading(time[row], {code: amounts[at].copy() for code, at in rows.items()})
         readings[run[row], counter[row]][file[row], line[row]] = reading
 
-    reported: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(len(_AMOUNTS)))
-    for row in np.flatnonzero(events.is_in("event", "usage_total") & (counter < 0)):
-        reported[run[row], model[row]] += np.nan_to_num(amounts[row])
-
-    calls = np.flatnonzero(events.is_in("event", "llm_call"))
-    size = run.max() + 1
-    tokens_of_calls = total(run[calls], np.nansum(amounts[calls, : len(TOKENS)], axis=1), size)
-    first_call_time = spread(time[calls[::-1]], run[calls[::-1]], size, np.inf)
+    is_call = events.is_in("event", "llm_call")
+    own_tokens = _tokens_by_run(events, is_call)
+    calls = np.flatnonzero(is_call)[::-1]
+    first_call_time = spread(time[calls], run[calls], len(own_tokens), np.inf)
     parents = _parents(events, copies)
     keep = counter < 0
     for (this_run, this_counter), rows in last_rows.items():
-        inherited = _Reading(0, {})
         if this_run in parents:
             *_, last = readings[this_run, this_counter].values()
-            most = last.tokens() - np.nan_to_num(tokens_of_calls[this_run])
+            most_inherited = last.tokens() - own_tokens[this_run]
             candidates = [
                 reading
                 for parent in parents[this_run]
                 for reading in readings.get((parent, this_counter), {}).values()
-                if reading.time <= first_call_time[this_run] and reading.tokens() <= most
+                if reading.time <= first_call_time[this_run] and reading.tokens() <= most_inherited
             ]
             if not candidates:
                 continue
-            inherited = max(candidates, key=_Reading.tokens)
-        for code, row in rows.items():
-            elsewhere = reported.pop((this_run, code), 0) + inherited.amounts.get(code, 0)
-            amounts[row] = np.maximum(amounts[row] - elsewhere, 0)
-            keep[row] = np.nansum(amounts[row, : len(TOKENS)]) > 0
+            inherited = max(candidates, key=_Reading.tokens).amounts
+            for code, row in rows.items():
+                amounts[row] = np.maximum(amounts[row] - inherited.get(code, 0), 0)
+        for row in rows.values():
+            keep[row] = (amounts[row] > 0).any()
 
     for name, column in zip(_AMOUNTS, amounts.T, strict=True):
         events[name] = np.ascontiguousarray(column)
-    events.drop("counter")
     return events.take(np.flatnonzero(keep))
+
+
+def _keep_larger_totals(events: Rows) -> Rows:
+    """A run in two logs can have both a running total and totals of its parts. Keep the larger."""
+    is_running = events.has("counter")
+    is_part = events.is_in("event", "usage_total") & ~is_running
+    running_wins = _tokens_by_run(events, is_running) > _tokens_by_run(events, is_part)
+    dropped = np.where(running_wins[events.codes("run_id")], is_part, is_running)
+    return events.take(np.flatnonzero(~dropped))
+
+
+def _tokens_by_run(events: Rows, selected: np.ndarray) -> np.ndarray:
+    run = events.codes("run_id")
+    tokens = np.nansum([events.numbers(name)[selected] for name in TOKENS], axis=0)
+    return np.bincount(run[selected], tokens, run.max(initial=0) + 1)
 
 
 def _parents(events: Rows, copies: Rows) -> dict[int, set[int]]:

@@ -78,6 +78,20 @@ def test_streams_of_a_resume_and_a_fork_count_once_also_beside_the_transcript(tm
     assert costs(ea.load(tmp_path)) == {"s1": 0.6, "fork": 0.3}
 
 
+@pytest.mark.parametrize("model", [SONNET, f"{SONNET}[1m]", "a-gateways-alias"])
+def test_an_archive_counts_a_growing_run_in_both_formats_once(tmp_path, model):
+    transcript = [request(1), cost_state(2, model=model), request(2), cost_state(4, model=model)]
+    stream = [streamed(request(1)), result(2, 2), streamed(request(2)), result(4, 2)]
+    archive = ea.Archive(tmp_path / "archive")
+    for name, lines, cost in (
+        ("t", transcript[:2], 0.6),
+        ("t", transcript, 1.2),
+        ("s", stream, 1.2),
+    ):
+        archive.add(ea.load(write(tmp_path / f"{name}.jsonl", *lines)))
+        assert costs(archive.log()) == {"s1": cost}
+
+
 @pytest.mark.parametrize(("parent_ended", "fork_cost"), [(True, 0.6), (False, 0.3)])
 def test_a_fork_does_not_pay_for_what_it_inherits(tmp_path, parent_ended, fork_cost):
     """Each session makes one request that no line shows."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -222,8 +223,9 @@ def _attachment_event(
         prompt = source.decode(attachment.prompt, object) if source.text else None
         return events.line_event("user_message", line, run_id, agent, prompt=prompt)
     if attachment.type == "prompt_snapshot":
-        event = events.line_event("run_start", line, run_id, agent)
-        event.ts = None  # else it could take over the wait that ends at the next prompt
+        # With a time, this event could take over the wait that ends at the next prompt.
+        event = Event("run_start", run_id, agent=agent)
+        event.uid = f"system:{agent}:{crc32(attachment.system_prompt)}"  # it is logged repeatedly
         if source.text:
             parts = source.decode(attachment.system_prompt, object)
             event.prompt = "\n\n".join(map(str, parts)) if isinstance(parts, list) else parts

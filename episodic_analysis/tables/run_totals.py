@@ -51,9 +51,13 @@ def _keep_last_readings(events: Rows, copies: Rows) -> Rows:
 
     readings: dict[tuple[int, int], dict[tuple[int, float], _Reading]] = defaultdict(dict)
     last_rows: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+    uid_rows = np.arange(len(events))
     for row in np.flatnonzero(counter >= 0).tolist():
         rows = last_rows[run[row], counter[row]]
-        rows[model[row]] = row
+        code = model[row] if model[row] >= 0 else -row - 1  # totals without a model stay apart
+        # The first reading's uid stays the same as the log grows, so an archive replaces the total.
+        uid_rows[row] = uid_rows[rows.get(code, row)]
+        rows[code] = row
         reading = _Reading(time[row], {code: amounts[at].copy() for code, at in rows.items()})
         readings[run[row], counter[row]][file[row], line[row]] = reading
 
@@ -83,6 +87,7 @@ def _keep_last_readings(events: Rows, copies: Rows) -> Rows:
 
     for name, column in zip(_AMOUNTS, amounts.T, strict=True):
         events[name] = np.ascontiguousarray(column)
+    events["uid"] = events["uid"].take(uid_rows)
     return events.take(np.flatnonzero(keep))
 
 

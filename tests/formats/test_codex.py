@@ -610,6 +610,19 @@ def test_a_fork_by_reference_has_its_history_but_not_its_cost(tmp_path):
     assert said == ["First.", "Yes.", "Second.", "Yes."]
 
 
+def test_a_fork_by_copy_has_its_history_with_or_without_its_parent(tmp_path):
+    def exchange(n):
+        return [turn(n), notice("user_message", message=f"Ask {n}"), reply("Yes."), count(n, 1)]
+
+    head = meta(uuid(5), forked_from_id=uuid(1))
+    write(tmp_path / "f.jsonl", *timed([head, *exchange(2)], *exchange(6), day=2))
+    alone = ea.load(tmp_path).run(uuid(5)).replay()
+    write(tmp_path / "p.jsonl", *timed(meta(uuid(1)), *exchange(2), *exchange(3)))
+    for replay in (alone, ea.load(tmp_path).run(uuid(5)).replay()):
+        said = [message["content"] for message in replay.messages()]
+        assert said == ["Ask 2", "Yes.", "Ask 6", "Yes."]
+
+
 def test_an_api_error_has_its_message_and_status(tmp_path):
     info = {"response_too_many_failed_attempts": {"http_status_code": 429}}
     error = {"message": '{"error":{"message":"Slow down."}}', "codex_error_info": info}

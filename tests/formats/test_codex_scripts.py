@@ -4,13 +4,17 @@ import pytest
 
 from episodic_analysis.formats.codex import rollout
 from tests.formats.test_chat import check_odd_values
-from tests.formats.test_codex import call, count, item, meta, notice, output, reply, thread, timed
-from tests.logs import rows
+from tests.formats.test_codex import call, count, item, meta, notice, output, reply, timed
+from tests.logs import log_of, rows
 
 COMPLETED = "Script completed\nWall time 9.0 seconds\nOutput:\n"
 FAILED = "Script failed\nWall time 9.0 seconds\nOutput:\nScript error:\n"
 REJECTED = 'exec_command failed: CreateProcess { message: "Rejected(\\"rejected by user\\")" }'
 PROMPT = notice("item_completed", item={"type": "UserMessage", "content": [{"text": "Go."}]})
+
+
+def thread(folder, *lines, history_mode="paginated"):
+    return log_of(folder, *timed(meta("t", history_mode=history_mode), *lines))
 
 
 def script(*ends, prints=COMPLETED):
@@ -104,7 +108,7 @@ def test_a_server_that_codex_kills_on_exit_did_not_fail(tmp_path):
     ],
 )
 def test_without_end_records_a_script_is_judged_by_what_it_printed(tmp_path, printed, outcome):
-    log = thread(tmp_path, *script(prints=COMPLETED + printed))
+    log = thread(tmp_path, *script(prints=COMPLETED + printed), history_mode="legacy")
     assert rows(log.tool_calls, "outcome") == [outcome]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from episodic_analysis.formats.codex.lines import Payload, at
+from episodic_analysis.formats.codex.lines import Payload, at, text_in
 from episodic_analysis.formats.codex.results import read_end, read_output, set_outcome
 from episodic_analysis.formats.codex.scripts import (
     SCRIPT_TOOLS,
@@ -25,7 +25,8 @@ from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
 
-_OWN_NAMESPACES = ("collaboration", "multi_agent_v1")  # earlier versions name these tools without
+# Earlier versions give these tools no namespace, so leave it out and they keep their names.
+_OWN_NAMESPACES = ("collaboration", "multi_agent_v1")
 _KILLED = (-1, 130, 137, 143)  # the exit codes of a process that a signal ended
 _QUICK_MS = 5_000
 _LIMITS_MS = {
@@ -45,7 +46,7 @@ class _OpenCall:
     call: Event
     end: Payload | None = None
     continues: str | None = None  # the process that a `write_stdin` call writes to
-    runs_commands: bool = False  # whether it is a script that does
+    runs_commands: bool = False  # whether it is a script that calls `exec_command`
     inner: list[Event] = field(default_factory=list)  # the responses to a script's calls
 
 
@@ -61,6 +62,8 @@ class _Process:
 
 
 class Calls:
+    """Remembers the calls and processes that have not ended."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._open: dict[str | None, _OpenCall] = {}
@@ -111,6 +114,7 @@ class Calls:
         if end.source == "user_shell" or not (events := inner_call(self._source, end)):
             return None
         call, response = events
+        self.logs_commands |= call.tool == "exec_command"
         call.parent_call_id = script.call.call_id
         call.limit_ms = _limit_ms(call.tool, None)
         if is_running:
@@ -160,7 +164,7 @@ class Calls:
                 if process.was_stopped:
                     set_outcome(response, "cancelled")
                 elif response.is_error:
-                    output = text_of(self._source.decode(end.aggregated_output, object))
+                    output = text_in(self._source, end.aggregated_output)
                     response.message = f"Exit code {end.exit_code}\n{output}"
                 response.duration_ms = process.response.duration_ms
                 responses.append(response)

@@ -4,6 +4,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.readers.records import Source
+
 _ABSENT = msgspec.Raw(b"null")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 _EpochMs = Annotated[int, msgspec.Meta(ge=0, le=10**13)]
@@ -50,6 +53,7 @@ class Payload(msgspec.Struct, gc=False):
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
     subagent_history_start_ordinal: int | None = None
+    history_mode: str | None = None
     history_base: _HistoryBase | None = None
     source: Any = None
     cwd: str | None = None
@@ -116,6 +120,11 @@ class Line(msgspec.Struct, gc=False):
     timestamp: str | int | float | None = None
     ordinal: _Count | None = None
     payload: Payload | None = None
+
+
+def text_in(source: Source, raw: msgspec.Raw) -> str:
+    """Decode the text of a field that was kept raw."""
+    return text_of(source.decode(raw, object))
 
 
 def at(value: Any, *keys: str) -> Any:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from episodic_analysis.formats.codex.lines import Payload, at
+from episodic_analysis.formats.codex.lines import Payload, at, text_in
 from episodic_analysis.formats.codex.results import error_of, is_refusal, read_end, set_outcome
 from episodic_analysis.formats.openai_shapes import text_of, tool_call, tool_name
 from episodic_analysis.readers.records import Source
@@ -37,7 +37,7 @@ def inner_call(source: Source, end: Payload) -> tuple[Event, Event] | None:
         result = next(filter(None, streams), "")
     if response.is_error:
         content = at(result, "content") or at(result, "Ok", "content") or result
-        problem = error_of(end, result) or text_of(source.decode(end.stderr, object))
+        problem = error_of(end, result) or text_in(source, end.stderr)
         if end.exit_code is None:
             response.message = problem or text_of(content) or None
         else:

@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from episodic_analysis import __version__
 from episodic_analysis.commands.archive import archive
 from episodic_analysis.commands.check import check
 from episodic_analysis.commands.lab import lab
 from episodic_analysis.commands.report import report
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.version import __version__
 
 
 class _Commands(click.Group):
-    """Turns what the user can put right into a message and exit status 1."""
+    """Turns an error that the user can fix into a message and exit status 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -34,7 +34,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[report, lab, check, archive],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="With no logs at hand, `episodic report` and `episodic lab` use a simulated sample.",
+    epilog="Without a path, `episodic report` and `episodic lab` use a simulated sample.",
 )
 @click.version_option(__version__, prog_name="episodic")
 def main() -> None:

@@ -1,8 +1,8 @@
-"""What the package raises."""
+"""The exceptions that the package raises."""
 
 
 class EpisodicError(Exception):
-    """Something the user can put right. The message says what happened, where, and what to do."""
+    """An error that the user can fix. Its message says what happened, where, and what to do."""
 
 
 class ReplayMismatch(EpisodicError, AssertionError):

@@ -3,7 +3,7 @@
 Arrow reads a table from its footer, so each is found by where it ends. A list of those places, and
 that list's size, close the file.
 
-A mapping outlives its file, so a loaded log stays whole while another process renews the cache.
+A mapping outlives its file, so a loaded log stays whole while another process updates the cache.
 """
 
 import uuid

@@ -183,7 +183,7 @@ def _parse_job(
 
 
 def _store(folder: Path, batch: Batch) -> StoredBatch:
-    """Beside the batch goes an index of its runs, from which their tables are planned."""
+    """Store a batch with an index of its runs, from which their tables are planned."""
     tables = batch._asdict()
     last_lines: dict[str, int] = {}
     if len(events := batch.events):

@@ -1,4 +1,4 @@
-"""The tables are derived and stored in parts of whole runs, so that few go stale at a time."""
+"""The tables are derived and stored in parts of whole runs, so that a change affects few."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -156,22 +156,22 @@ class Index:
 
     def _families(self, links: list[tuple[str, str]]) -> np.ndarray:
         """For each run, the number of one run that all those linked to it share."""
-        leader: dict[str, str] = {}
+        parent_of: dict[str, str] = {}
 
-        def lead(run: str) -> str:
-            while (above := leader.setdefault(run, run)) != run:
-                leader[run] = leader[above]
+        def top(run: str) -> str:
+            while (above := parent_of.setdefault(run, run)) != run:
+                parent_of[run] = parent_of[above]
                 run = above
             return run
 
         for one, other in links:
-            leader[lead(one)] = lead(other)
+            parent_of[top(one)] = top(other)
         family = np.arange(len(self._ids))
         numbers: dict[str, int] = {}
-        codes = pc.index_in(pa.array(leader.keys(), pa.string()), self._ids).to_pylist()
-        for run, code in zip(list(leader), codes, strict=True):
+        codes = pc.index_in(pa.array(parent_of.keys(), pa.string()), self._ids).to_pylist()
+        for run, code in zip(list(parent_of), codes, strict=True):
             if code is not None:
-                family[code] = numbers.setdefault(lead(run), code)
+                family[code] = numbers.setdefault(top(run), code)
         return family
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from episodic_analysis.study import Study
 
 BAD_INPUT, ALARM = 1, 3
-# These lose no event. A half-written last line is what a log in use looks like.
+# These lose no event. A half-written last line is normal for a log in use.
 _HARMLESS = ("unfinished", "prefix", "unmatched_outcome")
 
 
@@ -31,8 +31,8 @@ def check(paths: tuple[str, ...], strict: bool, alarms: bool, limit: int, **give
     \b
     Exit status:
       0  nothing is wrong, or there are only warnings, such as a banner or a half-written last line
-      1  bad input: a damaged line, a bad field, runs that interleave, or no events
-      2  misuse: a wrong option, or a path that leads nowhere
+      1  bad input: a damaged line, a bad field, an unknown format, or no events
+      2  misuse: a wrong option, or a path that does not exist
       3  an alarm is raised, whether or not there is bad input too
     """
     if given["last"] and not alarms:
@@ -62,17 +62,17 @@ def _list_problems(log: "Log", outcomes: str | None, strict: bool, limit: int) -
     starts = log.events.group_by("file").aggregate(first_line=log.events.line.min())
     placed = problems.left_join(starts, "file")
     banner = (placed.code == "not_json") & (placed.line < placed.first_line).fill_null(False)
-    graded = placed.mutate(fails=~(banner | placed.code.isin(_HARMLESS)) | strict)
-    first = graded.order_by(ibis.desc("fails"), "file", "line", "message").limit(limit)
+    classified = placed.mutate(fails=~(banner | placed.code.isin(_HARMLESS)) | strict)
+    first = classified.order_by(ibis.desc("fails"), "file", "line", "message").limit(limit)
     for row in first.to_pyarrow().to_pylist():
         is_outcome = outcomes and row["code"] == "unmatched_outcome"
         path = Path(str(outcomes)) if is_outcome else log.origin.root / row["file"]
         path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-        path = path if path.exists() else Path(row["file"])  # as an archive's logs are elsewhere
+        path = path if path.exists() else Path(row["file"])  # an archive's logs are elsewhere
         place = f"{path}:{row['line']}" if row["line"] else str(path)
-        grade = "error" if row["fails"] else "warning"
-        say(f"{place}: {grade}: {row['message']}".replace("\n", r"\n"))
-    errors = int(graded.count(where=graded.fails).execute())
+        severity = "error" if row["fails"] else "warning"
+        say(f"{place}: {severity}: {row['message']}".replace("\n", r"\n"))
+    errors = int(classified.count(where=classified.fails).execute())
     rest = f", of which {count(total - limit)} not listed (see --limit)" if total > limit else ""
     say(f"\n{plural(errors, 'error')} and {plural(total - errors, 'warning')}{rest}.")
     return errors

@@ -27,7 +27,8 @@ _MARKER = ".parameters"  # says which logs and options a folder's copies were ma
     context_settings={"ignore_unknown_options": True},
 )
 @click.argument("arguments", metavar="[PATHS]... [JUPYTERLAB OPTIONS]...", nargs=-1)
-@click.option("--dir", "wanted", type=click.Path(file_okay=False, path_type=Path), metavar="FOLDER",
+@click.option("--dir", "wanted", type=options.LocalPath(file_okay=False, path_type=Path),
+              metavar="FOLDER",
               help=f"Where to put the copies.  [default: {_HOME}/<name of the logs>]")  # fmt: skip
 @click.option("--no-open", is_flag=True, help="Only copy the notebooks.")
 @options.last("Study only the runs of this span, such as 7d, against the span before.")

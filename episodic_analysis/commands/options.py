@@ -12,7 +12,20 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+class LocalPath(click.Path):
+    """A path option, for which a URL is a usage error."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            local_path(value)
+        except EpisodicError as error:
+            self.fail(str(error), param, ctx)
+        return super().convert(value, param, ctx)
+
+
+_FILE = LocalPath(exists=True, dir_okay=False, path_type=Path)
 
 
 def _checked(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:

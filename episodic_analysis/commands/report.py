@@ -18,11 +18,11 @@ _PAGE_START = b"<!doctype html"
 @click.command(short_help="Write the findings as one HTML page.")
 @click.argument("paths", nargs=-1)
 @click.option("-o", "--output", default="report.html", show_default=True, metavar="FILE",
-              type=click.Path(dir_okay=False, readable=False, path_type=Path),
+              type=options.LocalPath(dir_okay=False, readable=False, path_type=Path),
               help="The page to write.")  # fmt: skip
 @options.last("Report on this span, such as 7d, and on what is new or grew since the span before.")
 @click.option("--notebook", metavar="FILE.ipynb", help="Run this notebook in place of the tour.",
-              type=click.Path(exists=True, dir_okay=False, path_type=Path))  # fmt: skip
+              type=options.LocalPath(exists=True, dir_okay=False, path_type=Path))  # fmt: skip
 @options.reading
 def report(paths: tuple[str, ...], output: Path, notebook: Path | None, **given: Any) -> None:
     """Write one self-contained page on the logs in PATHS: alarms and findings first, no code.
@@ -48,7 +48,7 @@ def report(paths: tuple[str, ...], output: Path, notebook: Path | None, **given:
 
 
 def _require_replaceable(path: Path) -> None:
-    """Only a page is replaced, so no log, notebook or sheet can be, however it was reached."""
+    """Only an HTML page may be replaced, so that no log or notebook is ever overwritten."""
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise click.UsageError(f"Can't write in {path.parent}: it must be a folder of yours.")
     if not path.exists():

@@ -1,4 +1,4 @@
-"""Printing text that may come from a log."""
+"""Print text that may come from a log."""
 
 import click
 
@@ -8,7 +8,7 @@ def say(text: str) -> None:
 
 
 def safe(text: str) -> str:
-    r"""Mask secrets, and spell out what a terminal would obey. Paths keep their spaces.
+    r"""Mask secrets, and escape control characters. Paths keep their spaces.
 
     >>> print(safe("a  b\x08 PASSWORD=hunter2"))
     a  b\x08 PASSWORD=[masked]

@@ -1,4 +1,4 @@
-"""Writing a file that holds, or will hold, the logs' text."""
+"""Write a file that holds, or will hold, the logs' text."""
 
 from pathlib import Path
 
@@ -6,6 +6,6 @@ from episodic_analysis.recording.files import replacing
 
 
 def write_privately(path: Path, text: str) -> None:
-    """Only its owner can read the file, and nobody ever sees half of it."""
+    """Only its owner can read the file, and it is replaced in one step."""
     with replacing(path) as file:
         file.write(text.encode(errors="replace"))

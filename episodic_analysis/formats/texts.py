@@ -1,4 +1,4 @@
-"""Prompts, arguments and results, which are never cached: read from the log when asked for."""
+"""Read prompts, arguments and results from the log on demand. They are never cached."""
 
 import os
 from collections import defaultdict

@@ -133,10 +133,10 @@ class BatchReader:
         self, state: FileState, format: Reader, blocks: Iterable[Block]
     ) -> Iterator[Batch]:
         path, resumable = os.fsdecode(state.path), format.resumable
-        stretches = ([block] for block in blocks) if resumable else [blocks]
-        for stretch in stretches:
-            source = source_of(path, stretch)
-            provisional = isinstance(stretch, list) and stretch[0].unfinished
+        sections = ([block] for block in blocks) if resumable else [blocks]
+        for section in sections:
+            source = source_of(path, section)
+            provisional = isinstance(section, list) and section[0].unfinished
             self._sources.append((state, len(self._events), provisional))
             for event in format.read(source):
                 if event.line is None:

@@ -1,4 +1,4 @@
-"""What has been read of a file, and what it takes to read on when the file grows."""
+"""What has been read of a file, and what is needed to continue when the file grows."""
 
 import os
 from collections.abc import Iterable

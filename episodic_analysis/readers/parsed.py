@@ -101,9 +101,6 @@ def uid_hashes(uids: list[str | None]) -> pa.Array:
     return pa.array([hash_uid(uid) if uid else None for uid in uids], pa.int64())
 
 
-_hashes = uid_hashes
-
-
 def _array(column: list[Any]) -> pa.Array:
     try:
         return pa.array(column)

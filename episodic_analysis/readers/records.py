@@ -1,4 +1,4 @@
-"""What a format's reader is given: a file's records, decoded into the reader's own types."""
+"""How a format is declared, and the records that its reader is given."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ _PATH_STEP = re.compile(r"\.([^.\[`]+)|\[(\d+)\]")
 
 @dataclass
 class Source:
-    """The numbered lines of one file, or of a stretch of it."""
+    """The numbered lines of one file, or of a part of it."""
 
     path: Path
     lines: Iterable[tuple[int, bytes]]

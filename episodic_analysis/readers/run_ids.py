@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -121,6 +121,19 @@ def _continue_rotated(state: RunsSoFar, earlier: RunsSoFar, start: Start | None)
         state.named, state.boundaries = copy.deepcopy(state.carried)
 
 
+def _listed(column: pa.Array) -> list[Any]:
+    """As `to_pylist`, which is slow on a dictionary."""
+    if column.type != NAME:
+        return list(column.to_pylist())
+    names = [*column.dictionary.to_pylist(), None]
+    return [names[code] for code in column.indices.fill_null(-1).to_numpy().tolist()]
+
+
+def _hash_line(line: bytes) -> int:
+    """Spaces are left out, so that indenting a file changes no id."""
+    return xxhash.xxh3_64_intdigest(line.translate(None, b" \t\r\n"))
+
+
 class _Inference:
     """Finds the run at each turning point before a block's first id. Other rows follow those."""
 
@@ -134,7 +147,7 @@ class _Inference:
         self._points = np.flatnonzero((self._source < 0) & turning_points(events, blocks))
         self._bounds = np.searchsorted(self._points, [*blocks.starts, len(events)]).tolist()
         at_points = events.take(self._points)
-        self._steps = list(map(Step, *(at_points[name].to_pylist() for name in Step._fields)))
+        self._steps = list(map(Step, *(_listed(at_points[name]) for name in Step._fields)))
         self._worked = (np.add.reduceat(work, self._points) > 0).tolist()
         self._lines, self._times = events["line"].to_numpy(), events.numbers("ts")
         self._untimed = np.isnan(self._times) & (self._source < 0)
@@ -155,7 +168,7 @@ class _Inference:
         self._hash_untimed(first + np.flatnonzero(self._untimed[first:end]), state)
         if state.start is None:
             micros = None if self._untimed[first] else float(self._times[first])
-            state.start = Start(self._hashes([first])[0], micros)
+            state.start = Start(self._hash_of(first), micros)
         for point in points:
             row = self._points[point]
             new_run = partial(self._new_run, row, file, state)
@@ -182,15 +195,15 @@ class _Inference:
         identity = np.full(len(events), Identity.FILES, np.int8)
         events.fill("identity", pa.array(identity, mask=unhashed))
 
-    def _hashes(self, rows: Sequence[int] | np.ndarray) -> list[int]:
-        """Hash lines without their spaces, so that indenting a file changes no id."""
-        lines = self._parsed.lines.take(self._parsed.line_rows[rows]).view(pa.binary())
-        digest = xxhash.xxh3_64_intdigest
-        return [digest(line.translate(None, b" \t\r\n")) for line in lines.to_pylist()]
+    def _hash_of(self, row: int) -> int:
+        line = self._parsed.lines[int(self._parsed.line_rows[row])]
+        return _hash_line(line.as_buffer().to_pybytes())
 
     def _hash_untimed(self, rows: np.ndarray, state: RunsSoFar) -> None:
         if len(rows):
-            sums = np.cumsum(np.array([state.untimed_digest, *self._hashes(rows)], np.uint64))
+            lines = self._parsed.lines.take(self._parsed.line_rows[rows]).view(pa.binary())
+            hashes = [state.untimed_digest, *map(_hash_line, lines.to_pylist())]
+            sums = np.cumsum(np.array(hashes, np.uint64))
             self._digests[rows], state.untimed_digest = sums[1:], int(sums[-1])
 
     def _new_run(self, row: int, file: str, state: RunsSoFar) -> OpenRun:
@@ -204,5 +217,5 @@ class _Inference:
             else:
                 nth = tied + 1 if micros == latest else 0
                 state.latest_start = (micros, nth)
-            digest = self._hashes([row])[0]
+            digest = self._hash_of(row)
         return OpenRun(f"run-{xxhash.xxh3_64_hexdigest(f'{digest} {nth}'.encode())[:12]}", file)

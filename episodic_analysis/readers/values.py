@@ -16,7 +16,7 @@ from episodic_analysis.schema import Kind
 
 MAX_NAME = 512
 _LARGEST = 1e13  # sums of a million such values still fit in 64 bits
-_FIRST_US, _LAST_US = 31_536_000e6, 7_258_118_400e6  # 1971 and 2200: beyond, it is no clock time
+_FIRST_US, _LAST_US = 31_536_000e6, 7_258_118_400e6  # 1971 and 2200: beyond, it is not a clock time
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TRUE = {
     "true",

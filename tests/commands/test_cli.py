@@ -245,3 +245,21 @@ def test_lab_opens_the_tour_and_passes_options_on(tmp_path, monkeypatch):
         *("-m", "jupyterlab", str(root / "tour.ipynb"), f"--ServerApp.root_dir={root}"),
         *("--port", "8890", "--no-browser"),
     ]
+
+
+def test_lab_does_not_take_a_mistyped_path_for_an_options_value(monkeypatch):
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("JupyterLab was started"))
+    status, output = run("lab", "--no-browser", "lgos")
+    assert status == 2
+    assert "lgos" in output
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["check URL", "report -o URL", "lab --no-open --dir URL", "archive add URL logs"],
+)
+def test_a_url_is_a_usage_error(tmp_path, command):
+    status, output = run(*command.replace("URL", "s3://bucket/x").split())
+    assert status == 2
+    assert "is a URL" in output
+    assert [path.name for path in tmp_path.iterdir()] == ["logs"]

@@ -30,7 +30,7 @@ ODD = [
     {"a": None},
     [None, 1],
 ]
-SCARS = [b"", b"\0", b"\n", b"\xff", b'"', b"{", b"}", b"[", b"\\ud83d", b"\r", b",", b"\\"]
+DAMAGE = [b"", b"\0", b"\n", b"\xff", b'"', b"{", b"}", b"[", b"\\ud83d", b"\r", b",", b"\\"]
 
 
 def check_everything(folder):
@@ -62,11 +62,11 @@ def test_one_folder_can_mix_every_format(tmp_path):
 @given(st.randoms(use_true_random=True))
 def test_damaged_bytes(tmp_path_factory, chance):
     folder = tmp_path_factory.mktemp("damaged")
-    write(folder / "sound.jsonl", *episodic("sound"))
+    write(folder / "intact.jsonl", *episodic("intact"))
     for name, data in EXAMPLES.items():
         for _ in range(chance.randint(1, 4)):
             at = chance.randrange(len(data) + 1)
-            data = data[:at] + chance.choice(SCARS) + data[at + chance.choice([0, 1, 30, 400]) :]
+            data = data[:at] + chance.choice(DAMAGE) + data[at + chance.choice([0, 1, 30, 400]) :]
         (folder / f"{name}.jsonl").write_bytes(data)
     check_everything(folder)
 
@@ -81,7 +81,7 @@ def places(value):
 @given(st.randoms(use_true_random=True))
 def test_odd_values(tmp_path_factory, chance):
     folder = tmp_path_factory.mktemp("odd")
-    write(folder / "sound.jsonl", *episodic("sound"))
+    write(folder / "intact.jsonl", *episodic("intact"))
     for name, records in json.loads(json.dumps(RECORDS)).items():
         for holder, key in chance.sample(list(places(records)), 6):
             holder[key] = copy.deepcopy(chance.choice(ODD))
@@ -94,11 +94,11 @@ def test_splitting_reordering_and_repeating_files_changes_nothing(tmp_path_facto
     whole, pieces = tmp_path_factory.mktemp("whole"), tmp_path_factory.mktemp("pieces")
     records = RECORDS["episodic"] + RECORDS["subagent"]
     write(whole / "log.jsonl", *records)
-    dealt = {}
+    by_file = {}
     for record in chance.sample(records, len(records)):
         for file in chance.sample(range(4), chance.randint(1, 2)):
-            dealt.setdefault(file, []).append(record)
-    for file, some in dealt.items():
+            by_file.setdefault(file, []).append(record)
+    for file, some in by_file.items():
         write(pieces / f"{file}.jsonl", *some)
     logs = (ea.load(folder, cache=False) for folder in (whole, pieces))
     assert_same_tables(*logs, names=list(COLUMNS)[:-2], without=("file", "line"))

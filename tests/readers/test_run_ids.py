@@ -1,8 +1,11 @@
 """Which run an event belongs to: ids that start again, logs without ids, rotation, local times."""
 
 import shutil
+from itertools import pairwise
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import episodic_analysis as ea
 from tests.logs import assert_same_tables, log_of, rows, write
@@ -154,3 +157,15 @@ def test_local_times_go_on_through_the_repeated_hour(tmp_path):
     events = log_of(tmp_path, *lines, tz="Europe/Berlin").events.to_pandas().sort_values("line")
     utc = events.ts.dt.tz_convert("UTC").dt.strftime("%H:%M").tolist()
     assert utc == ["23:59", "00:58", "00:57", "01:01", "01:30", "02:00", "00:10"]
+
+
+@given(st.sets(st.integers(1, len(PHASES) - 1), min_size=1, max_size=4), st.booleans())
+@settings(max_examples=10)
+def test_rotation_at_any_lines_changes_no_run(tmp_path_factory, cuts, timed):
+    events = PHASES if timed else [event | {"ts": None} for event in PHASES]
+    logs = tmp_path_factory.mktemp("rotated")
+    for start, end in pairwise([0, *sorted(cuts), len(events)]):
+        older = sum(cut >= end for cut in cuts)
+        lines = [event | {"turn": i} for i, event in enumerate(events)][start:end]
+        write(logs / (f"agent.jsonl.{older}" if older else "agent.jsonl"), *lines)
+    assert costs(ea.load(logs, cache=False)) == [2, 2, 2]

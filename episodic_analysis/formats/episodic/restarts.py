@@ -191,8 +191,10 @@ def _with_copies(pieces: list[_Piece]) -> list[_Run]:
 
 def _starts_again(earlier: _Run, later: _Run) -> bool:
     piece = min(later.pieces, key=lambda piece: piece.times[0])
+    if not (piece.announced or piece.first_step):
+        return False
     completions = [p.completed_at for p in earlier.pieces if p.completed_at is not None]
-    if (piece.announced or piece.first_step) and completions and min(completions) < later.start:
+    if completions and min(completions) < later.start:
         return True
     if piece.announced and completions and any(p.announced for p in earlier.pieces):
         return True

@@ -70,7 +70,7 @@ class UsageCounter:
 def set_usage(request: Event, logged: dict[str, Any], response_id: str | None) -> None:
     """Fill in a request's counts. Its `service_tier` comes as the thread's setting."""
     tier = request.service_tier
-    request.response_id, request.service_tier = response_id, None
+    request.response_id, request.service_tier = response_id or None, None
     request.cache_write_tokens = 0  # not logged before writes were billed
     for name, value in read_usage({"service_tier": tier} | logged, cache_in_input=True).items():
         setattr(request, name, value)

@@ -87,7 +87,7 @@ class ClaudeServer(Server):
             "cache_creation_input_tokens": charge.cache_write_tokens,
             "output_tokens": 1,  # as in the real API, the final count comes last
         }
-        message = {"id": charge.response_id, "type": "message", "role": "assistant"}
+        message: Json = {"id": charge.response_id, "type": "message", "role": "assistant"}
         message |= {"model": charge.model, "content": [], "stop_reason": None, "usage": usage}
         yield {"type": "message_start", "message": message}
         for index, (block, delta) in enumerate(_blocks(reply, charge.response_id)):

@@ -33,7 +33,7 @@ _LOGGED = " ".join(
 )
 _NAMES = {
     "events": f"""{_PLACE} ts event level agent agent_type {_LOGGED} signature snapshot extra
-        forked_from ordinal file line part uid identity""",
+        forked_from ordinal counter started_agent file line part uid identity""",
     "runs": """run_id ticket source started_at ended_at day active_ms status ending end_fault
         end_phase end_step turns steps llm_calls tool_calls tool_errors cost_usd cost_complete
         cost_gap unpriced_calls main_model last_phase failed_phase hit_ceiling forced_draft

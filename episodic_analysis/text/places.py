@@ -1,6 +1,7 @@
 """What a tool call works on, and which project a run works in. Neither looks at the disk."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from episodic_analysis.text.masking import mask
@@ -29,6 +30,11 @@ def target(tool: str, args: Any) -> str | None:
     name = _patched_file(args) if tool == "apply_patch" else _named_target(args)
     if not name or "\n" in name or name.startswith("data:"):
         return None
+    return _masked(name)
+
+
+@lru_cache(maxsize=4096)  # an agent returns to the same few files
+def _masked(name: str) -> str:
     if url := _URL.match(name):
         name = url[1] + url[2]
     return mask(name)[:_MAX_TARGET]

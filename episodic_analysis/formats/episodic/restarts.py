@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, order_by, pick
-from episodic_analysis.formats.registry import formats_where
+from episodic_analysis.formats.episodic import TRAITS
 
 # A Recorder that continues a run numbers its steps from a multiple of this.
 _STEPS_A_RECORDING = 10**9
@@ -47,7 +47,7 @@ class _Run:
 
 def split_restarts(events: Rows) -> None:
     """Give each run of a shared id its own id. Call this once subagents have their root's id."""
-    main = events.is_in("source", *formats_where(lambda traits: traits.logs_run_events))
+    main = events.is_in("source", TRAITS.name)
     main &= ~events.has("agent")
     if not main.any():
         return

@@ -19,7 +19,7 @@ SUFFIX = ".bundle"
 Bundle = dict[str, pa.Buffer]
 # Below zero, a level trades a little size for speed.
 _OPTIONS = pa.ipc.IpcWriteOptions(compression=pa.Codec("lz4", -5), use_threads=False)
-_ROWS_A_BLOCK = 2**16
+_ROWS_PER_BLOCK = 2**16
 _SIZE_BYTES = 2
 
 
@@ -31,7 +31,7 @@ def write(folder: Path, tables: Mapping[str, pa.Table]) -> str:
         for name, table in tables.items():
             if len(table):
                 with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:
-                    writer.write_table(table, _ROWS_A_BLOCK)
+                    writer.write_table(table, _ROWS_PER_BLOCK)
                 ends[name] = file.tell()
         listing = msgspec.msgpack.encode(ends)
         file.write(listing + len(listing).to_bytes(_SIZE_BYTES))

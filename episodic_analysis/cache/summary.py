@@ -71,7 +71,7 @@ def _files(files: Iterable[FileState], index: Index, duplicates: Counter[str]) -
     entries = index.entries.table({"file": pa.string(), "lines": pa.int64()})
     with_events = by_file(entries, "lines", "sum")
     rejects = by_file(index.problems.filter(pc.field("rejects")), "line", "count_distinct")
-    rows = []
+    rows: list[tuple[str, str | None, int, int, int, int, int]] = []
     for state in sorted(files, key=lambda state: state.name):
         if state.name in index.unknown:
             rows.append((state.name, None, state.lines, 0, 0, 0, state.lines))

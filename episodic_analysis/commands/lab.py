@@ -82,7 +82,7 @@ def _takes_value(word: str) -> bool:
     """Whether this is an option of JupyterLab's whose value is the next word."""
     if not word.startswith("-") or "=" in word:
         return False
-    from jupyterlab.labapp import LabApp  # type: ignore[import-untyped]
+    from jupyterlab.labapp import LabApp
 
     return "." in word or word.lstrip("-") in LabApp.aliases
 

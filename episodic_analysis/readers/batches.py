@@ -18,7 +18,7 @@ from episodic_analysis.readers.records import Reader, Traits, source_of
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import EVENTS, Event
 
-_EVENTS_A_BATCH = 50_000
+_EVENTS_PER_BATCH = 50_000
 _REMEMBERED_LINES = 500
 _REJECTING_WARNINGS = ("not_json", "unfinished")
 # Almost any program logs an "error", so that event alone proves little.
@@ -141,13 +141,13 @@ class BatchReader:
             for event in format.read(source):
                 if event.line is None:
                     event.line = source.line
-                full = not resumable and len(self._events) >= _EVENTS_A_BATCH
+                full = not resumable and len(self._events) >= _EVENTS_PER_BATCH
                 if full and event.line != self._events[-1].line:
                     yield self._convert_events()
                     self._sources.append((state, 0, False))
                 self._events.append(event)
             self._problems += [(state.name, problem) for problem in source.problems]
-            if len(self._events) >= _EVENTS_A_BATCH:
+            if len(self._events) >= _EVENTS_PER_BATCH:
                 yield self._convert_events()
 
     def _parse_blocks(self) -> Batch:

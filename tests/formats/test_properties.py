@@ -109,7 +109,7 @@ def test_the_size_of_a_batch_changes_nothing(tmp_path, monkeypatch):
         write(tmp_path / f"{name}.json", records if name in ("chat", "otlp") else "")
         write(tmp_path / f"{name}.jsonl", *([] if name in ("chat", "otlp") else records))
     whole = ea.load(tmp_path, cache=False)
-    monkeypatch.setattr(batches, "_EVENTS_A_BATCH", 2)
+    monkeypatch.setattr(batches, "_EVENTS_PER_BATCH", 2)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 1)
     assert len(rows(whole.runs, "run_id")) == 11
     assert_same_tables(whole, ea.load(tmp_path, cache=False))

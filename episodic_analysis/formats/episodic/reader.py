@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 
 from episodic_analysis.columnar import Rows, present
 from episodic_analysis.formats.episodic import extra_fields, fields
+from episodic_analysis.formats.episodic.json_columns import Lines, Splitter, query
 from episodic_analysis.formats.episodic.mapping import LOGGED, Format, squash
 from episodic_analysis.formats.episodic.picker import Picker
 from episodic_analysis.formats.episodic.token_counts import read_counts
 from episodic_analysis.readers import clock_changes, values
-from episodic_analysis.readers.json_columns import Lines, Splitter, query
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.readers.parsed import Parsed
 from episodic_analysis.readers.repair import Problem

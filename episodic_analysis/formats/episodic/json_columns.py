@@ -22,7 +22,7 @@ from episodic_analysis.readers.repair import MAX_NESTING, Problem, repair
 
 MAX_KEYS = 256
 _REMEMBERED_KEYS = 64
-_ROWS_A_TASK = 8192
+_ROWS_PER_TASK = 8192
 _local = threading.local()
 
 
@@ -33,7 +33,7 @@ def query(select: str, lines: pa.Array) -> pa.Table:
         alone = threading.current_thread() is threading.main_thread()
         _local.connection = duckdb.connect(config={} if alone else {"threads": 1})
         _local.connection.execute("PRAGMA disable_progress_bar")
-    batches = pa.table({"line": lines}).to_batches(_ROWS_A_TASK)
+    batches = pa.table({"line": lines}).to_batches(_ROWS_PER_TASK)
     _local.connection.register("lines", pa.Table.from_batches(batches))
     try:
         return _local.connection.sql(f"SELECT {select} FROM lines").to_arrow_table()
@@ -103,7 +103,7 @@ class Splitter:
     def split(self, objects: pa.Array, prefix: str = "") -> dict[str, pa.Array]:
         """Return a column for each key that has a value somewhere, named `prefix` + key."""
         seen = self._seen.get(prefix, set())
-        if len(objects) > _ROWS_A_TASK:
+        if len(objects) > _ROWS_PER_TASK:
             seen = seen or self._keys(objects.take(np.arange(0, len(objects), 53)), prefix)
             columns = self._extract(objects, seen, prefix)
             found = sum(len(column) - column.null_count for column in columns.values())

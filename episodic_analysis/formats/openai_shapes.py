@@ -13,6 +13,7 @@ from episodic_analysis.text.places import target
 # The Responses API's items for tools. The provider runs the hosted ones, which have no output item.
 CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 HOSTED_ITEMS = ("web_search_call", "image_generation_call")
+MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")  # the model's output that has no role
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.chat.messages import MODEL_ITEMS, ROLES, Message, blocks_of
+from episodic_analysis.formats.chat.messages import ROLES, Call, Message, blocks_of
 from episodic_analysis.formats.openai_shapes import (
     CALL_ITEMS,
     HOSTED_ITEMS,
+    MODEL_ITEMS,
     finish_hosted_call,
     item_arguments,
     join_paragraphs,
@@ -29,6 +30,7 @@ _MIN_RESPONSE_ID = 16  # shorter ids, such as "msg_1", are counters that recur i
 
 
 def events_of(source: Source, messages: Iterable[Message], model: str | None) -> Iterator[Event]:
+    """Every response has its result's text in `message`, for the caller to keep if it failed."""
     reply: list[Message] = []
     for message in messages:
         if reply and not _continues(reply[-1], message):
@@ -125,8 +127,15 @@ def _tool_events(source: Source, request: Event, message: Message) -> Iterator[E
         args = item_arguments(inner.arguments, inner.input, inner.args)
         request.ending = None
         yield tool_call(source, inner.name, call.id, args)
+    if blocks := blocks_of(message.content or message.parts):
+        yield from _block_events(source, request, blocks, calls)
+
+
+def _block_events(
+    source: Source, request: Event, blocks: list[dict[str, Any]], calls: list[Call]
+) -> Iterator[Event]:
     listed = {call.id for call in calls}  # LangChain has a call in both places
-    for block in blocks_of(message.content) + blocks_of(message.parts):
+    for block in blocks:
         kind, call_id = _string(block, "type") or "", _string(block, "id")
         if kind in _CALL_BLOCKS and call_id not in listed:
             server = _string(block, "server_name")
@@ -172,10 +181,10 @@ def _block_response(source: Source, block: dict[str, Any]) -> Event:
 
 
 def _response(source: Source, call_id: str | None, content: Any) -> Event:
-    """`message` holds the result's text, until the caller knows whether the call failed."""
-    event = Event("tool_response", call_id=call_id, message=text_of(content))
+    text = text_of(content)
+    event = Event("tool_response", call_id=call_id, message=text)
     event.result = content if source.text else None
-    result = decode_json(content) if '"isError"' in text_of(content) else content
+    result = decode_json(content) if '"isError"' in text else content
     if isinstance(result, dict) and isinstance(flag := result.get("isError"), bool):  # from MCP
         event.is_error, event.message = flag, text_of(result.get("content"))
     return event

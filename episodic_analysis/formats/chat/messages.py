@@ -4,12 +4,10 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import CALL_ITEMS, HOSTED_ITEMS, OUTPUT_ITEMS
+from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OTHER_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
-# The Responses API gives these items a type and no role.
-MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")
 
 
 class Call(msgspec.Struct, gc=False):

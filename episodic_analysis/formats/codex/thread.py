@@ -10,14 +10,13 @@ from episodic_analysis.formats.codex.forks import UUID, Lineage
 from episodic_analysis.formats.codex.lines import Line, Payload, at, text_in
 from episodic_analysis.formats.codex.responses import Responses
 from episodic_analysis.formats.codex.results import api_error
-from episodic_analysis.formats.openai_shapes import CALL_ITEMS, HOSTED_ITEMS, OUTPUT_ITEMS, text_of
+from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS, text_of
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.json_text import encode_labels
 from episodic_analysis.text.places import project
 
-_MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")
 _END_RECORDS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end", "item_completed")
 _TURN_STARTS = ("task_started", "turn_started")
 _TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
@@ -106,7 +105,7 @@ class Thread:
     def _read_item(self, item: Payload) -> None:
         if item.type in OUTPUT_ITEMS:
             self._responses.add_output(item)
-        elif item.type in _MODEL_ITEMS or item.role == "assistant":
+        elif item.type in MODEL_ITEMS or item.role == "assistant":
             self._is_idle = item.role == "assistant" and item.phase != "commentary"
             self._responses.add_item(item, is_final_answer=self._is_idle)
 

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault, name_of
 from episodic_analysis.selection.run_rows import RunRows
 
+_BOOKKEEPING = ("usage_total", "run_start")  # these may follow the last thing that the agent did
 _LAST_EVENTS = {
     "llm_call": "a model call",
     "user_message": "a user's message",
@@ -32,7 +33,8 @@ def ending_of(run: RunRows) -> Finding | None:
         if error["event"] != "error":
             text += ", and the run never recovered"
         return Finding.at(error, "ending", text, error["message"])
-    last = _last(run.rows("events"))
+    events = run.rows("events")
+    last = _last(events.filter(~pc.field("event").isin(_BOOKKEEPING))) or _last(events)
     if about["end_fault"] == "api_error":
         return Finding.at(last, "ending", "an API call failed", last["message"])
     if about["end_fault"] == "cut_off":

@@ -221,6 +221,6 @@ def test_real_logs_give_their_totals(corpus, tmp_path, name):
 
 
 def test_a_log_with_unknown_event_names_gets_a_warning(tmp_path):
-    records = [{"event": name, "run_id": "r"} for name in ("tool.start", "tool.start", "error")]
+    records = [{"event": name, "run_id": "r"} for name in ("tool.start", "tool.start", "llm_call")]
     page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
     assert "Most events have names that are unknown here, such as tool.start," in words(page)

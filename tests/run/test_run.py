@@ -169,6 +169,10 @@ ENDINGS = {
         phase("execute", failure("lint", "no"), call(), call("edit"), success=None),
         (4, "Abandoned in execute: the log stops after a call to edit."),
     ),
+    "cut off before a running total": (
+        phase("execute", call("edit"), event("usage_total", cost_usd=1), success=None),
+        (2, "Abandoned in execute: the log stops after a call to edit."),
+    ),
     "no phases": (
         [call(), event("completion", success=False), event("note")],
         (2, "Failed: the run ended without success, and no error explains it."),

@@ -74,6 +74,8 @@ class Event(msgspec.Struct, gc=False):
     step_index: Annotated[Count, Field("count", "Orders the events of one agent.")] = None
     attempt: Annotated[Count, Field("count", "1 for a first try, more for a retry.")] = None
     level: Annotated[Name, Field("name", "DEBUG, INFO, WARN or ERROR.")] = None
+    interrupted: Annotated[Flag, Field("flag", "A person stopped the agent after this event.", "", ("user_message", "llm_call", *TOOL, *TOTAL, "compaction", "error"))] = None
+    automatic: Annotated[Flag, Field("flag", "No person typed this message.", "", ("user_message",))] = None
 
     success: Annotated[Flag, Field("flag", "Whether it worked.", "ok succeeded", (*TOTAL, *TOOL, "evaluation"))] = None
     turns: Annotated[Count, Field("count", "Turns used.", "turn_count turns_used", TOTAL)] = None
@@ -97,7 +99,7 @@ class Event(msgspec.Struct, gc=False):
     reports_error: Annotated[Flag, Field("flag", "The result says that the call failed, although it did not raise.", "", TOOL)] = None
     rejected: Annotated[Name, Field("name", "invalid_arguments or unknown_tool: the call never reached a tool.", "", TOOL)] = None
     acts: Annotated[Flag, Field("flag", "The tool declares that it changes something.", "", TOOL)] = None
-    text_chars: Annotated[Count, Field("count", "Characters in the prompt, result or reply.", "", ("user_message", *TOOL, "llm_call"))] = None
+    text_chars: Annotated[Count, Field("count", "Characters in the prompt, result, reply or summary.", "", ("user_message", *TOOL, "llm_call", "compaction"))] = None
     http_status: Annotated[Count, Field("count", "The HTTP status.", "status_code", (*TOOL, "error"))] = None
 
     model: Annotated[Name, Field("name", "The model.", "model_name", MODEL)] = None
@@ -110,6 +112,8 @@ class Event(msgspec.Struct, gc=False):
     response_id: Annotated[Name, Field("name", "The provider's id of the response. Records that share one count once.", "", ("llm_call",))] = None
     abnormal_stop: Annotated[Name, Field("name", "cut_off, refused, broken or abandoned, for a reply that did not end normally.", "", ("llm_call",))] = None
     first_token_ms: Annotated[Amount, Field("amount", "Time to the first streamed token.", "", ("llm_call",))] = None
+    attached_chars: Annotated[Count, Field("count", "Characters of other text, such as attachments, that entered the context since the last request.", "", ("llm_call",))] = None
+    cache_miss_reason: Annotated[Name, Field("name", "Why the prompt cache missed, as the provider says.", "", ("llm_call",))] = None
     provider: Annotated[Name, Field("name", "Who served the model, where that changes the price.", "", MODEL)] = None
     service_tier: Annotated[Name, Field("name", "The billing tier, such as batch, flex or priority.", "", ("llm_call",))] = None
     speed: Annotated[Name, Field("name", "The billed speed, such as fast.", "", ("llm_call",))] = None

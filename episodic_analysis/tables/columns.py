@@ -43,10 +43,10 @@ _NAMES = {
     "tool_calls": f"""{_PLACE} tool command target piped call_id parent_call_id agent agent_type
         attempt started_at day duration_ms duration_is_gap outcome is_error refused exit_code
         http_status truncated args_hash repeats polls last_repeat_step response_step pair_inferred
-        file line""",
+        empty reports_error rejected acts text_chars file line""",
     "llm_calls": f"""{_PLACE} ts day model priced_as agent agent_type duration_ms cost_usd {_TOKENS}
         cache_write_1h_tokens context_tokens output_is_lower_bound after_compaction
-        miss_usd_per_token first_token_ms abnormal_stop prompt_hash file line""",
+        miss_usd_per_token first_token_ms abnormal_stop cache_miss_reason prompt_hash file line""",
     "spend": f"""{_PLACE} ts day model agent agent_type git_branch cwd cost_usd basis is_call
         unpriced cost_gap {_TOKENS} starting_tokens starting_context_usd context_growth_usd
         output_usd unattributed_usd missing_output_usd file line""",

@@ -20,9 +20,18 @@ def phase(name, success=True, **fields):
 
 
 def test_step_index_orders_before_time_and_time_before_position(tmp_path):
-    by_index = [event("x", 0, step_index=2), event("x", 1, step_index=1), event("x", 2)]
+    by_index = [
+        event("llm_call", 0, step_index=2),
+        event("llm_call", 1, step_index=1),
+        event("llm_call", 2),
+    ]
     assert rows(log_of(tmp_path, *by_index).events, "line") == [2, 3, 1]
-    by_time = [event("x", 5), event("x"), event("x", 1), event("x", 1.001)]
+    by_time = [
+        event("llm_call", 5),
+        event("llm_call"),
+        event("llm_call", 1),
+        event("llm_call", 1.001),
+    ]
     assert rows(log_of(tmp_path, *by_time).events, "line") == [3, 4, 1, 2]
 
 
@@ -229,3 +238,9 @@ def test_text_is_read_on_demand_and_only_from_an_unchanged_file(tmp_path):
     write(tmp_path / "log.jsonl", call | {"result": "456"})
     with pytest.raises(ea.EpisodicError, match="has changed"):
         log.origin.texts(events)
+
+
+def test_a_call_takes_the_facts_about_its_result_from_its_response(tmp_path):
+    response = event("tool_response", empty=True, text_chars=0)
+    log = log_of(tmp_path, event("tool_call", acts=True), response)
+    assert rows(log.tool_calls, "acts", "empty", "text_chars") == [(True, True, 0)]

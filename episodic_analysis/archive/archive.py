@@ -16,8 +16,10 @@ from episodic_analysis.archive.storage.tiers import checked
 from episodic_analysis.archive.storage.transaction import Transaction, writing
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.log import Log, connect, moment, zone
+from episodic_analysis.log import Log
 from episodic_analysis.paths import local_path
+from episodic_analysis.selection.origin import connect
+from episodic_analysis.selection.times import moment, zone
 
 PathLike = str | os.PathLike[str]
 
@@ -72,6 +74,7 @@ class Archive:
             catalog = self._with_its_key(archive).catalog
             catalog.key_id = self._key.id if self._key else None
             catalog.tiers = catalog.tiers.changed(self._settings)
+            archive.upgrade()
             if isinstance(other, Log):
                 return add_log(archive, other, self._key)
             return add_archive(archive, other, self._key)
@@ -88,7 +91,11 @@ class Archive:
         `details` are Recorder folders, whose detail files follow the same tiers. With `cache`,
         our cache forgets the expired runs too.
         """
-        from episodic_analysis.archive.external_files import prune_cache, prune_details
+        from episodic_analysis.archive.external_files import (
+            prune_cache,
+            prune_details,
+            prune_provisional,
+        )
 
         now = moment("now" if as_of is None else as_of, "UTC").to_pydatetime()
         given = [details] if isinstance(details, str | os.PathLike) else details
@@ -107,6 +114,7 @@ class Archive:
             # These go first, while the ledger still knows every run.
             notes: list[str] = []
             for folder in folders:
+                removals += prune_provisional(folder, entries, policy, apply)
                 removals += prune_details(folder, entries, policy, apply, notes)
             removals += prune_cache(entries, policy, apply) if cache else []
             if isinstance(contents, Transaction):

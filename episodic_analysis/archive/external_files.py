@@ -10,14 +10,35 @@ import msgspec
 import pyarrow as pa
 
 from episodic_analysis.archive.retention import Policy, Removal
-from episodic_analysis.archive.storage.batches import TEXT, Entry
+from episodic_analysis.archive.storage.batches import TEXT, Entry, base_id
 from episodic_analysis.archive.storage.texts import tier_of
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache import entries as cache
 from episodic_analysis.display.words import plural
 from episodic_analysis.recording.detail import Line, detail_files, detail_lines, rewrite_detail
+from episodic_analysis.recording.provisional import provisional_runs
 
 _ADDRESS = ("ts", "run_id", "step_index")
+
+
+def prune_provisional(
+    folder: Path, entries: Mapping[str, Entry], policy: Policy, apply: bool
+) -> Iterator[Removal]:
+    """Delete expired provisional detail, but make it permanent for runs since marked as failed."""
+    failed = {
+        base_id(name)
+        for entry in entries.values()
+        if entry.status == "failed"
+        for name in (entry.id, *entry.aliases)
+    }
+    for run in provisional_runs(folder):
+        if base_id(run.run_id) in failed:
+            if apply:
+                run.keep()
+        elif run.expires_at <= policy.as_of:
+            if apply:
+                run.delete()
+            yield Removal("provisional detail", 1, "run", run.expires_at.date())
 
 
 def prune_details(

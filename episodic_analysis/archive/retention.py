@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from episodic_analysis.archive.storage.batches import ROLLED, SKELETON, TEXT, Batch, replaced
 from episodic_analysis.archive.storage.catalog import Contents, Segment
+from episodic_analysis.archive.storage.fingerprints import prefix_hashes
 from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.archive.storage.transaction import Transaction
 from episodic_analysis.display.report import Report
@@ -91,13 +92,16 @@ def remove(archive: Transaction, plan: list[tuple[Segment, dict[str, set[str]]]]
 
 
 def _finalised(batch: Batch, ids: set[str]) -> Batch:
-    entries = batch.entries()
+    entries, events = batch.entries(), batch["events"]
+    # A run's last event comes last, so its hash is the one that stays.
+    content = dict(zip(events["run_id"].to_pylist(), prefix_hashes(events).tolist(), strict=True))
     for name in ids & batch.ids("runs"):
         entry = entries[name]
         entries[name] = replace(
             entry,
             rolled_until=max(filter(None, [entry.rolled_until, entry.ended_at]), default=None),
             rolled_size=max(entry.rolled_size, entry.size),
+            content=content[name],
         )
     rollups = batch.kinds("rollups")
     ended = rollups.only(ids)["rollups"]

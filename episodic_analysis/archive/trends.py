@@ -21,8 +21,8 @@ from episodic_analysis.display.cells import cell
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import percent, plural, usd
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.log import connect
 from episodic_analysis.schema import TOKENS
+from episodic_analysis.selection.origin import connect
 from episodic_analysis.tables.status import SILENCE_MINUTES
 
 _KEYS = (*TIMES, "phase", "tool", "model")
@@ -97,6 +97,7 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
     # Some logs fingerprint only their failures, which would give a rate of 100%.
     rated = table["failed"] + table["worked"]
     has_rate = (table["worked"] > 0) | (rated + table["refused"] == table["tool_calls"])
+    table["errors"] = table["failed"]  # format 1 counted refusals among the errors
     table["error_rate"] = (table["failed"] / rated).where(has_rate)
     for name, other in (("tool_calls", "model"), ("llm_calls", "tool"), ("unpriced_calls", "tool")):
         table[name] = table[name] if other in keys else table[name].fillna(0).astype(int)

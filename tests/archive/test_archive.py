@@ -273,8 +273,8 @@ def test_mistakes_get_a_clear_error(archive, tmp_path):
 def test_a_later_format_and_a_damaged_file_are_named(archive, tmp_path):
     archive.add(logged(tmp_path, "a.jsonl", run("a")))
     later = shutil.copytree(archive.path, tmp_path / "later")
-    (later / "episodic-archive.json").write_text(json.dumps({"format": 2, "segments": 0}))
-    with pytest.raises(ea.EpisodicError, match=r"has format 2.*Upgrade"):
+    (later / "episodic-archive.json").write_text(json.dumps({"format": 3, "segments": 0}))
+    with pytest.raises(ea.EpisodicError, match=r"has format 3.*Upgrade"):
         ea.load(later)
     file = next(archive.path.glob("spend/*/*.parquet"))
     file.write_bytes(file.read_bytes().replace(b"execute", b"exacute"))

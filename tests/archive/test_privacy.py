@@ -73,10 +73,11 @@ def test_prose_in_the_tables_needs_the_key(tmp_path, key):
     archive.add(logged(tmp_path, "a.jsonl", records))
     assert "zanzibar" not in decoded(archive.path)
     log = ea.load(archive.path)
-    assert rows(log.errors, "signature", "message") == [
-        ("ValueError: can't parse <prompt>", None),
-        ("<value>: no <value>", None),
+    assert [text.partition("#")[0] for text in rows(log.errors, "signature")] == [
+        "ValueError: ",
+        "",
     ]
+    assert rows(log.errors, "message") == [None, None]
     assert json.loads(rows(log.events, "extra")[2]) == {"depth": 3, "sure": True}
     assert rows(log.runs, "team", "note", "forced_draft") == [("billing", None, True)]
     if key:

@@ -1,6 +1,5 @@
 """The analyses give the same answers on a real, local Spark as on DuckDB."""
 
-import os
 import shutil
 import sys
 from datetime import UTC, datetime, timedelta
@@ -53,8 +52,6 @@ QUESTIONS = {
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    if not os.environ.get("SPARK"):
-        pytest.importorskip("pyspark")
     from pyspark.sql import SparkSession
 
     folder = tmp_path_factory.mktemp("spark")

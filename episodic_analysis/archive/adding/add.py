@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
-from functools import partial
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.archive.adding.ingest import Ingest
+from episodic_analysis.archive.adding.matching import Matcher, renamed
 from episodic_analysis.archive.adding.merge import merged
 from episodic_analysis.archive.storage.batches import Batch, Entry
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
@@ -25,46 +26,89 @@ _STATES = ("new", "grown", "already there")
 
 def add_log(archive: Transaction, log: Log, key: Key | None) -> Report:
     ingest = Ingest(log, key, archive.catalog.tiers)
-    held = _entries(archive, [entry.id for entry in ingest.entries])
-    changed = [entry for entry in ingest.entries if _differs(entry, held.get(entry.id))]
-    have_text = {e.id for e in changed if e.id in held and e.text_digest == held[e.id].text_digest}
-    runs = sum(entry.is_run for entry in ingest.entries)
-    return _add(archive, ingest.batches(changed, have_text), runs, key)
+    held = _entries(archive, ingest.ids)
+    entries = ingest.entries(held)
+    same = {entry.id: _unchanged(entry, held[entry.id]) for entry in entries}
+    changed = [entry for entry in entries if not same[entry.id]]
+    # A run with the same text digest, but other outcomes or labels, needs no text read again.
+    have_text = {
+        entry.id
+        for entry in changed
+        if any(entry.text_digest == other.text_digest for other in held[entry.id])
+    }
+    matcher = Matcher(archive, filter(None, same.values()), log.origin.root)
+    runs = sum(entry.is_run for entry in entries)
+    return _add(archive, ingest.batches(changed, have_text), matcher, runs, key)
 
 
 def add_archive(archive: Transaction, other: Contents, key: Key | None) -> Report:
     ledgers = [other.read(segment, ["ledger"]).entries() for segment in other.catalog.segments]
-    held = _entries(archive, [name for entries in ledgers for name in entries])
+    entries = [entry for ledger in ledgers for entry in ledger.values()]
+    held = _entries(archive, [entry.id for entry in entries])
+    same = {
+        entry.id: _unchanged(entry, [own for own in held[entry.id] if own.size >= entry.size])
+        for entry in entries
+    }
 
     def batches() -> Iterator[Batch]:
-        for segment, entries in zip(other.catalog.segments, ledgers, strict=True):
-            if changed := {
-                name
-                for name, entry in entries.items()
-                if _differs(entry, held.get(name)) or entry.size > held[name].size
-            }:
+        for segment, ledger in zip(other.catalog.segments, ledgers, strict=True):
+            if changed := {name for name in ledger if not same[name]}:
                 yield other.read(segment).only(changed)
 
-    runs = sum(entry.is_run for entries in ledgers for entry in entries.values())
-    return _add(archive, batches(), runs, key)
+    matcher = Matcher(archive, filter(None, same.values()), other.folder)
+    return _add(archive, batches(), matcher, sum(entry.is_run for entry in entries), key)
 
 
-def _differs(entry: Entry, held: Entry | None) -> bool:
-    return held is None or (entry.digest, entry.text_digest) != (held.digest, held.text_digest)
+def _unchanged(entry: Entry, held: list[Entry]) -> str | None:
+    """The id under which this very view was archived, if it was."""
+    digests = (entry.digest, entry.text_digest)
+    return next((own.id for own in held if (own.digest, own.text_digest) == digests), None)
 
 
-def _entries(archive: Contents, ids: Collection[str]) -> dict[str, Entry]:
-    ledgers = [
-        archive.read(segment, ["ledger"]) for segment in archive.segments_with(lookup_hashes(ids))
-    ]
-    return Batch.joined(*ledgers).only(ids).entries()
+def _entries(archive: Contents, ids: Collection[str]) -> dict[str, list[Entry]]:
+    """For each id, the ledger's entries that have been added under it."""
+    found: dict[str, list[Entry]] = {name: [] for name in ids}
+    for segment in archive.segments_with(lookup_hashes(ids)):
+        for entry in archive.read(segment, ["ledger"]).entries().values():
+            for name in found.keys() & {entry.id, *entry.aliases}:
+                found[name].append(entry)
+    return found
 
 
-def _store(archive: Transaction, key: Key | None, new: Batch) -> Counter[str]:
-    """Returns how many runs were new, and how many had grown."""
-    history = _history(archive, new["events"])
+def _add(
+    archive: Transaction, batches: Iterable[Batch], matcher: Matcher, runs: int, key: Key | None
+) -> Report:
+    counts: Counter[str] = Counter()
+    for batch in batches:
+        ids, elsewhere = matcher.match(batch)
+        for part in _rounds(batch, ids):
+            rows = pc.is_in(batch["events"]["run_id"], pa.array(part, pa.string())).to_numpy()
+            counts += _store(archive, key, renamed(batch.only(part), ids, key), elsewhere[rows])
+        del batch  # before the next one is fetched
+    counts["already there"] = runs - counts.total()
+    table = pd.DataFrame({"state": _STATES, "runs": [counts[state] for state in _STATES]})
+    found = ", ".join(f"{count(counts[state])} {state}" for state in _STATES)
+    notes = [] if key else ["With no key, no text is kept: these runs can't be read or replayed."]
+    return Report("Added to the archive", table, f"Of {plural(runs, 'run')}: {found}.", notes)
+
+
+def _rounds(batch: Batch, ids: dict[str, str]) -> list[list[str]]:
+    """Divide a batch's ids so that those with the same archived id are stored one at a time."""
+    rounds: dict[int, list[str]] = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for name in batch["ledger"]["id"].to_pylist():
+        seen[ids.get(name, name)] += 1
+        rounds[seen[ids.get(name, name)]].append(name)
+    return list(rounds.values())
+
+
+def _store(
+    archive: Transaction, key: Key | None, new: Batch, elsewhere: np.ndarray
+) -> Counter[str]:
+    """Return how many runs were new, and how many had grown."""
+    copied = elsewhere | _is_copied_history(archive, new["events"])
     old = _taken_out(archive, new.ids("ledger"))
-    batch, before = merged(old, new, history, key), old.entries()
+    batch, before = merged(old, new, copied, key), old.entries()
     counts: Counter[str] = Counter()
     days: dict[date, list[str]] = defaultdict(list)
     for name, entry in batch.entries().items():
@@ -77,18 +121,8 @@ def _store(archive: Transaction, key: Key | None, new: Batch) -> Counter[str]:
     return counts
 
 
-def _add(archive: Transaction, batches: Iterable[Batch], runs: int, key: Key | None) -> Report:
-    # Unlike a loop, this lets go of each batch before it fetches the next.
-    counts = sum(map(partial(_store, archive, key), batches), Counter[str]())
-    counts["already there"] = runs - counts.total()
-    table = pd.DataFrame({"state": _STATES, "runs": [counts[state] for state in _STATES]})
-    found = ", ".join(f"{count(counts[state])} {state}" for state in _STATES)
-    notes = [] if key else ["With no key, no text is kept: these runs can't be read or replayed."]
-    return Report("Added to the archive", table, f"Of {plural(runs, 'run')}: {found}.", notes)
-
-
 def _taken_out(archive: Transaction, ids: set[str]) -> Batch:
-    """Remove and return all that is held of these runs and files."""
+    """Remove and return everything that is stored of these runs and files."""
     found, rest = [], []
     for segment in archive.segments_with(lookup_hashes(ids)):
         if archive.read(segment, ["ledger"]).ids("ledger") & ids:
@@ -100,16 +134,25 @@ def _taken_out(archive: Transaction, ids: set[str]) -> Batch:
     return Batch.joined(*found)
 
 
-def _history(archive: Contents, events: pa.Table) -> pa.Table:
-    """The archived events that these may be copies of. A copy has their start, or their times."""
+def _is_copied_history(archive: Contents, events: pa.Table) -> np.ndarray:
+    """Whether each event is archived under another run, which this one resumed or forked.
+
+    A copy has either the same first events as the original, or the same times.
+    """
     ids = event_ids(events)
     if ids.null_count == len(ids):
-        return Batch()["history"]
-    hinted = {s.name for s in archive.segments_with(lookup_hashes((), ids.drop_null().to_numpy()))}
+        return np.zeros(len(events), bool)
+    same_start = {
+        s.name for s in archive.segments_with(lookup_hashes((), ids.drop_null().to_numpy()))
+    }
     first, last = pc.min_max(events["ts"].filter(ids.is_valid())).as_py().values()
     found = [
         archive.read(s, ["history"])["history"].filter(pc.field("event_id").isin(ids))
         for s in archive.having("history")
-        if s.name in hinted or (first and s.first_at and s.first_at <= last and first <= s.last_at)
+        if s.name in same_start
+        or (first and s.first_at and s.first_at <= last and first <= s.last_at)
     ]
-    return pa.concat_tables([Batch()["history"], *found])
+    history = pa.concat_tables([Batch()["history"], *found])
+    owner = history["run_id"].take(pc.index_in(ids, history["event_id"].combine_chunks()))
+    copied: np.ndarray = pc.not_equal(owner, events["run_id"]).fill_null(False).to_numpy()
+    return copied

@@ -1,7 +1,8 @@
 """From a `Log` to batches that are fit to store."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from itertools import starmap
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -22,18 +23,21 @@ from episodic_analysis.archive.storage.batches import (
     of_run,
     replaced,
 )
+from episodic_analysis.archive.storage.catalog import is_archive
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.privacy import without_prose
-from episodic_analysis.archive.storage.signatures import without_echoes
 from episodic_analysis.archive.storage.texts import sealed_texts
 from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.log import Log
+from episodic_analysis.tables.columns import COLUMNS
 
 EVENTS_PER_BATCH = 200_000
 _OF_STEPS = [kind for kind in OF_RUNS if kind != "runs"]
 _CONTENT = ("source", "started_at", "ended_at", "steps", "tool_calls", "tool_errors", "llm_calls")
 _PLACES = ("file", "line", "day")  # these change with how a log is loaded
+# Adding a log again after the tables have gained columns fills those in.
+_LAYOUT = [list(columns) for columns in COLUMNS.values()]
 _FOR_TEXT = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part"]
 
 
@@ -44,7 +48,13 @@ class Ingest:
         self._log, self._key, self._tiers = log, key, tiers
         self._runs = conformed("runs", log.runs.to_pyarrow())
         self._file_ids: dict[str, str] = {}
-        self.entries = [*self._run_entries(), *self._file_entries()]
+        self._files = list(self._file_entries())
+        self.ids = [*self._runs["run_id"].to_pylist(), *self._file_ids.values()]
+        self._with_text: set[str] = set()
+
+    def entries(self, held: Mapping[str, list[Entry]]) -> list[Entry]:
+        """`held` has the ledger's entries for `ids`, whose outcomes decide what text to keep."""
+        return [*self._run_entries(held), *self._files]
 
     def batches(self, entries: list[Entry], have_text: Collection[str]) -> Iterator[Batch]:
         """The text of the runs in `have_text` is not read again."""
@@ -70,24 +80,39 @@ class Ingest:
             for number, group in enumerate(groups):
                 yield self._batch(group, spill.take(number), have_text)
 
-    def _run_entries(self) -> Iterator[Entry]:
+    def _run_entries(self, held: Mapping[str, list[Entry]]) -> Iterator[Entry]:
         sums = self._log.events.group_by("run_id").agg(
             output=_.output_tokens.sum(),
             named=_.tool.count() + _.model.count() + _.duration_ms.count() + _.extra.count(),
+            # A new version of the backend may hash differently, which only costs one rewrite.
+            calls=(_.args_hash.coalesce(_.prompt_hash, _.tool, "").hash() % 2**20).sum(),
             agents=_.agent.collect(distinct=True),
         )
         within = {row.pop("run_id"): row for row in sums.to_pyarrow().to_pylist()}
+        # An archive may lack text that the logs still have.
+        from_archive, layout = is_archive(self._log.origin.root), _digest(_LAYOUT)
         for run in self._runs.to_pylist():
             name, inner = run["run_id"], within[run["run_id"]]
             agents, judged = sorted(inner.pop("agents") or ()), name in self._log.judged
             facts = {n: x for n, x in run.items() if x is not None and n not in _PLACES}
-            keeps_text = self._tiers.keeps_text(name, run["status"])
-            content = _digest(inner, keeps_text, *map(run.get, _CONTENT)) if self._key else None
+            verdicts = [] if judged else [(own.id, own.status) for own in held[name] if own.judged]
+            if any(starmap(self._tiers.keeps_text, verdicts or [(name, run["status"])])):
+                self._with_text.add(name)
+            content = (inner, name in self._with_text, from_archive, *map(run.get, _CONTENT))
             yield Entry(
-                name, True, run["started_at"], run["ended_at"], run["steps"],
-                _digest(inner, judged, *facts, *facts.values()), content,
-                run["status"], judged, run["counted"], agents,
-            )  # fmt: skip
+                id=name,
+                is_run=True,
+                started_at=run["started_at"],
+                ended_at=run["ended_at"],
+                size=run["steps"],
+                digest=_digest(layout, inner, judged, *facts, *facts.values()),
+                text_digest=_digest(*content) if self._key else None,
+                status=run["status"],
+                judged=judged,
+                counted=run["counted"],
+                agents=agents,
+                tz=self._log.tz,
+            )
 
     def _file_entries(self) -> Iterator[Entry]:
         """A file is known by its first event, since rotation gives one name to many files."""
@@ -108,10 +133,9 @@ class Ingest:
     def _batch(self, entries: list[Entry], steps: Batch, have_text: Collection[str]) -> Batch:
         ids = {entry.id for entry in entries}
         whole = Batch.joined(self._of_runs(ids, steps), self._of_files(ids))
-        whole = without_echoes(whole, self._texts)
         batch = Batch({kind: without_prose(kind, rows, self._key) for kind, rows in whole.items()})
         if self._key:
-            read = {e.id for e in entries if self._tiers.keeps_text(e.id, e.status)} - {*have_text}
+            read = (ids & self._with_text) - {*have_text}
             events, stored = (b.kinds("events").only(read)["events"] for b in (whole, batch))
             batch |= sealed_texts(events, stored, self._texts, self._key)
         return Batch.joined(batch, Batch.of({entry.id: entry for entry in entries}.values()))

@@ -28,20 +28,20 @@ from episodic_analysis.archive.storage.fingerprints import event_ids, found_in
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.privacy import with_prose, without_prose
 from episodic_analysis.archive.storage.texts import combined
+from episodic_analysis.formats.registry import formats_where
 
 Row = dict[str, Any]
 Side = tuple[Entry, Row]  # the row of `runs` is empty if the run's events have expired
 
 
-def merged(old: Batch, new: Batch, history: pa.Table, key: Key | None) -> Batch:
-    """`old` is all that is held of the new batch's ids. `history` says whose shared events are."""
+def merged(old: Batch, new: Batch, copied: np.ndarray, key: Key | None) -> Batch:
+    """`old` is all that is stored under the new batch's ids.
+
+    `copied` marks the new events that the archive has as part of another run.
+    """
     before, after = _sides(old, key), _sides(new, key)
     events, held = new["events"], old["events"]
-    owner = history["run_id"].take(
-        pc.index_in(event_ids(events), history["event_id"].combine_chunks())
-    )
-    copied = pc.not_equal(owner, events["run_id"]).fill_null(False).to_numpy()
-    lacking = ~found_in(held, events) if len(held) else np.zeros(0, bool)
+    lacking = ~found_in(held, events) & ~_is_reread(old, new) if len(held) else np.zeros(0, bool)
     fresh = ~copied & ~found_in(events, held) if len(held) else ~copied
     grown = _runs(events, fresh)
     partial = _runs(events, copied) | _runs(held, lacking)
@@ -83,6 +83,30 @@ def merged(old: Batch, new: Batch, history: pa.Table, key: Key | None) -> Batch:
     firsts = np.unique(known["event_id"].to_numpy(), return_index=True)[1]
     known = known.take(np.sort(firsts)).sort_by("run_id")
     return Batch(batch | {"rollups": pa.concat_tables(rollups), "history": known})
+
+
+def _is_reread(old: Batch, new: Batch) -> np.ndarray:
+    """Whether each stored event is from a part of a file that the new view covers.
+
+    A later version can turn the same lines into other events, and those replace the stored ones.
+    Episodic logs are left out, because rotation gives one name to many of their files.
+    """
+    keys = ["run_id", "name"]
+    held, events = (
+        replaced(
+            rows.select(["run_id", "ts"]),
+            name=pc.replace_substring_regex(rows["file"], ".*/", ""),
+            row=np.arange(len(rows)),
+        )
+        for rows in (old["events"], new["events"])
+    )
+    spans = events.group_by(keys).aggregate([("ts", "min"), ("ts", "max")])
+    within = (pc.field("ts_min") <= pc.field("ts")) & (pc.field("ts") <= pc.field("ts_max"))
+    covered = held.join(spans, keys, join_type="inner").filter(within | pc.field("ts").is_null())
+    episodic = pa.array(formats_where(lambda traits: traits.logs_run_events))
+    is_episodic = pc.is_in(of_run(old["events"], old["runs"], "source"), episodic).to_numpy()
+    reread: np.ndarray = np.isin(np.arange(len(held)), covered["row"].to_numpy()) & ~is_episodic
+    return reread
 
 
 def _sides(batch: Batch, key: Key | None) -> dict[str, Side]:
@@ -128,8 +152,12 @@ def _settled(old: Side | None, new: Side, row: Row, taken: bool, redone: bool) -
     Outcomes, tickets and labels outlast a view that was added without them.
     """
     (held, held_row), (entry, new_row) = old or new, new
+    aliases = sorted({*held.aliases, *entry.aliases})
     if not entry.is_run:
-        return replace(entry if taken else held, digest=entry.digest), {}
+        kept = entry if taken else held
+        return replace(
+            kept, digest=entry.digest, aliases=aliases, from_format_1=held.from_format_1
+        ), {}
     ranked = [held_row, new_row] if held.judged and not entry.judged else [new_row, held_row]
     given = {name for side in ranked for name in side if name not in TYPES["runs"]} | {"ticket"}
     rolled = max(held, entry, key=lambda side: side.rolled_size)
@@ -159,5 +187,8 @@ def _settled(old: Side | None, new: Side, row: Row, taken: bool, redone: bool) -
         status=status,
         judged=entry.judged or held.judged,
         agents=sorted({*held.agents, *entry.agents}),
+        aliases=aliases,
+        tz=entry.tz if taken else held.tz,
+        from_format_1=held.from_format_1,
     )
     return settled, row and row | {"status": status, SEALED: None}

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.archive.storage.batches import (
+    TYPES,
     Batch,
     conformed,
     event_rows,
@@ -17,7 +18,9 @@ from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.privacy import with_prose, without_prose
 from episodic_analysis.columnar import EVENT_TYPES, Rows, spread, typed
 from episodic_analysis.formats.registry import formats_where
+from episodic_analysis.schema import FIELDS
 from episodic_analysis.tables.derive import derive
+from episodic_analysis.tables.endings import with_endings
 from episodic_analysis.tables.status import with_status
 
 
@@ -40,6 +43,9 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
     time = pd.Series(runs.fill(rows.numbers("ts")))
     return replaced(
         events,
+        **_moved_fields(view),
+        # Without the key, a signature is a hash and can't be derived again.
+        error_signature=_on_events(with_prose(view["errors"], key), "signature", events),
         source=source,
         # Rotation starts the lines again, so pieces are merged by how far their clocks have got.
         clock=time.groupby([runs.ids, rows.codes("agent")]).cummax().to_numpy(),
@@ -49,6 +55,22 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
         numbers_turns=numbered[runs.ids],
         waited=pc.and_(spoken, pc.invert(pc.is_in(source, pa.array(with_run_events)))),
     )
+
+
+def _moved_fields(view: Batch) -> dict[str, pa.ChunkedArray]:
+    """The events' fields that only another table has as a column, such as `git_branch`."""
+    return {
+        name: _on_events(view[kind], name, view["events"])
+        for kind in ("tool_calls", "llm_calls", "spend")
+        for name in TYPES[kind]
+        if name in FIELDS and name not in TYPES["events"]
+    }
+
+
+def _on_events(rows: pa.Table, column: str, events: pa.Table) -> pa.ChunkedArray:
+    """For each event, the value in the row that stands on it."""
+    row = spread(np.arange(len(rows)), event_rows(rows, events), len(events))
+    return rows[column].take(pa.array(row, mask=row < 0))
 
 
 def rederived(events: pa.Table, key: Key | None) -> Batch:
@@ -67,16 +89,24 @@ def rederived(events: pa.Table, key: Key | None) -> Batch:
     logged = Rows({n: typed(column, EVENT_TYPES[n]) for n, column in columns.items()}, len(given))
     tables = derive(logged, {}, "UTC", {}, ())
     runs = with_status(Rows.from_table(tables["runs"]), tables["phases"], pa.table({}), ())
+    runs = with_endings(
+        runs, conformed("phases", tables["phases"]), conformed("errors", tables["errors"])
+    )
     tables |= {"runs": runs, "spend": tables["charges"], "llm_calls": tables["charges"]}
     batch = Batch()
-    for kind in tables.keys() - {"charges", "labels", "tallies"}:
+    for kind in tables.keys() & TYPES.keys():
         rows = conformed(kind, tables[kind])
         if kind == "llm_calls" and len(rows):
             rows = rows.filter(tables["charges"]["is_call"])
-        own = events.select(["line", "cost_usd", "estimate"]).take(rows["line"])
+        if "line" not in rows.column_names:
+            batch[kind] = without_prose(kind, rows, key)
+            continue
+        own = events.select(["line", "cost_usd", "estimate", "error_signature"]).take(rows["line"])
         rows = replaced(rows, line=own["line"])
         if kind == "events":
             rows = replaced(rows, cost_usd=own["cost_usd"])
+        elif kind == "errors":
+            rows = replaced(rows, signature=pc.coalesce(own["error_signature"], rows["signature"]))
         elif kind == "spend":
             estimated = own["estimate"].is_valid()
             rows = replaced(rows, basis=pc.if_else(estimated, "estimated", rows["basis"]))

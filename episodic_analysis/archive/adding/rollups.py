@@ -59,13 +59,12 @@ def _facts(batch: Batch) -> Iterator[tuple[pa.Table, dict[str, Any]]]:
     events, calls, requests, spend = (
         batch[kind] for kind in ("events", "tool_calls", "llm_calls", "spend")
     )
-    is_error, refused = calls["is_error"], calls["refused"].fill_null(False)
-    outcomes = {
-        "errors": is_error,
-        "failed": pc.and_not(is_error, refused),
-        "worked": pc.and_not(pc.invert(is_error), refused),
-        "refused": refused,
-    }
+    outcome = calls["outcome"]
+    failed = pc.equal(outcome, "failed")
+    worked = pc.or_(pc.equal(outcome, "ok"), pc.equal(outcome, "no_match"))
+    # `refused` counts every outcome that says nothing of whether the tool works.
+    unrated = pc.invert(pc.or_(failed, worked)).fill_null(False)
+    outcomes = {"errors": failed, "failed": failed, "worked": worked, "refused": unrated}
     tools = {"tool": calls["tool"], "tool_ms": _rounded(calls), "tool_calls": ones(calls)}
     models = {"model": requests["model"], "model_ms": _rounded(requests)}
     charges = {name: spend[name] for name in ("model", "cost_usd", *TOKENS)}

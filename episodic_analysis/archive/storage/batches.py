@@ -47,6 +47,10 @@ class Entry(msgspec.Struct):
     # How far the run had got when its events expired. Its final roll-ups reach so far.
     rolled_until: datetime | None = None
     rolled_size: int = 0
+    content: int | None = None  # its last `prefix_hashes` value, once its events have expired
+    aliases: list[str] = []  # other ids that logs have given it
+    tz: str | None = None  # the zone that its log was read in
+    from_format_1: bool = False  # its id follows the rules of that format
 
     @property
     def day(self) -> date:
@@ -77,7 +81,8 @@ TYPES: dict[str, dict[str, pa.DataType]] = {
         **{"started_at": TIME, "ended_at": TIME, "size": pa.int64()},
         **dict.fromkeys(("digest", "text_digest", "status"), pa.string()),
         **{"judged": pa.bool_(), "counted": pa.bool_(), "agents": pa.list_(_ID)},
-        **{"rolled_until": TIME, "rolled_size": pa.int64()},
+        **{"rolled_until": TIME, "rolled_size": pa.int64(), "content": pa.int64()},
+        **{"aliases": pa.list_(_ID), "tz": pa.string(), "from_format_1": pa.bool_()},
     },
 }
 
@@ -100,7 +105,11 @@ class Batch(dict[str, pa.Table]):
         return cls({k: pa.concat_tables(t, promote_options="default") for k, t in stacks.items()})
 
     def entries(self) -> dict[str, Entry]:
-        return {row["id"]: Entry(**row) for row in self["ledger"].to_pylist()}
+        rows = self["ledger"].to_pylist()
+        for row in rows:
+            if row["from_format_1"] is None:  # that format had no such column
+                row.update(from_format_1=True, aliases=[])
+        return {row["id"]: Entry(**row) for row in rows}
 
     def ids(self, kind: str) -> set[str]:
         return set(self[kind][_owner(kind)].unique().to_pylist())
@@ -115,6 +124,11 @@ class Batch(dict[str, pa.Table]):
     def without(self, ids: Collection[str]) -> "Batch":
         unwanted = pa.array(ids, _ID)
         return Batch({k: t.filter(~pc.field(_owner(k)).isin(unwanted)) for k, t in self.items()})
+
+
+def base_id(run_id: str) -> str:
+    """The id that a run shares with others, where a log uses one id for several."""
+    return run_id.rpartition("@")[0] or run_id
 
 
 def schema_of(kind: str, names: Iterable[str] = ()) -> pa.Schema:

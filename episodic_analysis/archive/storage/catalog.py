@@ -17,13 +17,13 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import ArrayLike
 
-from episodic_analysis.archive.storage.batches import TYPES, Batch, conformed
-from episodic_analysis.archive.storage.older_formats import upgraded
+from episodic_analysis.archive.storage.batches import OF_RUNS, TYPES, Batch, conformed
+from episodic_analysis.archive.storage.older_formats import changed_since, upgraded
 from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Segment(msgspec.Struct, frozen=True):
@@ -38,7 +38,9 @@ class Segment(msgspec.Struct, frozen=True):
     last_at: datetime | None
     # Short hashes of its ids, and of the first events that each run may share with another.
     # They let an add open only the segments that concern it.
-    clues: bytes
+    lookup: bytes = msgspec.field(name="clues")
+    revision: int = 0  # how many of the `UPGRADES` its tables have had
+    has_format_1_runs: bool = True
 
     def path(self, kind: str) -> str:
         return f"{kind}/ended_on={self.day}/{self.name}.parquet"
@@ -81,8 +83,8 @@ class Contents:
     def segments_with(self, wanted: np.ndarray) -> list[Segment]:
         """The segments that have one of these `clues`."""
         segments = self.catalog.segments
-        held = np.frombuffer(b"".join(segment.clues for segment in segments), "<u4")
-        owner = np.repeat(np.arange(len(segments)), [len(s.clues) // 4 for s in segments])
+        held = np.frombuffer(b"".join(segment.lookup for segment in segments), "<u4")
+        owner = np.repeat(np.arange(len(segments)), [len(s.lookup) // 4 for s in segments])
         hit = pc.is_in(held, pa.array(wanted)).to_numpy(zero_copy_only=False)
         return [segments[i] for i in np.unique(owner[hit])]
 
@@ -93,12 +95,16 @@ class Contents:
             raise _damaged(self.folder / path, "it is not as it was written")
         return data
 
-    def read(self, segment: Segment, kinds: Iterable[str] = TYPES) -> Batch:
-        batch = Batch()
-        for kind in segment.checksums.keys() & kinds:
-            rows = pq.ParquetFile(self.data(segment, kind)).read()
-            batch[kind] = upgraded(kind, conformed(kind, rows), rows.column_names)
-        return batch
+    def read(self, segment: Segment, kinds: Collection[str] = TYPES) -> Batch:
+        """Some of a segment's tables, with the columns that this version has."""
+        if not changed_since(segment.revision, kinds):
+            return self._read_as_stored(segment, kinds)
+        stored = self._read_as_stored(segment, {*kinds, *OF_RUNS})
+        return upgraded(stored, segment.revision).kinds(*kinds)
+
+    def _read_as_stored(self, segment: Segment, kinds: Collection[str]) -> Batch:
+        files = {k: pq.ParquetFile(self.data(segment, k)) for k in segment.checksums if k in kinds}
+        return Batch({kind: conformed(kind, file.read()) for kind, file in files.items()})
 
     def _mapped(self, path: str) -> pa.Buffer:
         try:

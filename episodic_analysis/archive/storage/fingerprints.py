@@ -9,9 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from episodic_analysis.schema import Identity
+from episodic_analysis.archive.storage.batches import runs_of
+from episodic_analysis.schema import TOKENS, Identity
 
 _WITHOUT_UID = ("ts", "step_index", "agent", "tool", "call_id", "duration_ms")
+# What distinguishes the events of two runs, apart from their times. `event` comes first.
+CONTENT = (
+    "event", "tool", "call_id", "args_hash", "is_error", "http_status", "model", "prompt_hash",
+    *TOKENS, "cost_usd", "duration_ms", "success",
+)  # fmt: skip
 QUARTER_HOUR = 900 * 10**6  # microseconds; every time zone is a whole number of them from UTC
 
 
@@ -38,6 +44,15 @@ def event_ids(events: pa.Table) -> pa.Array:
     return pa.array(hashed(events, "uid", "event"), mask=~shared.fill_null(False).to_numpy())
 
 
+def prefix_hashes(events: pa.Table) -> np.ndarray:
+    """For each event, a hash of its run's content up to and including it."""
+    runs = runs_of(events)
+    own = _mixed(hashed(events, *CONTENT) + runs.position())
+    sums = np.cumsum(own)
+    prefixes: np.ndarray = sums - (sums - own)[runs.starts][runs.ids]
+    return prefixes
+
+
 def hashed(table: pa.Table, *names: str) -> np.ndarray:
     total = np.zeros(len(table), np.int64)
     for name in names:
@@ -48,6 +63,8 @@ def hashed(table: pa.Table, *names: str) -> np.ndarray:
                 xxhash.xxh3_64_intdigest(word.encode()) for word in coded.dictionary.to_pylist()
             ]
             column = pa.array(each, pa.uint64()).take(coded.indices)
+        elif pa.types.is_boolean(column.type):
+            column = column.cast(pa.int64())
         total = _mixed(total ^ column.view(pa.int64()).fill_null(-1).to_numpy())
     return total
 

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from episodic_analysis.archive.storage.batches import SEALED, TYPES, replaced
 from episodic_analysis.archive.storage.fingerprints import hashed
 from episodic_analysis.archive.storage.keys import Key
+from episodic_analysis.archive.storage.signatures import hashed_signature
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.text.masking import mask, mask_value
 
@@ -31,10 +33,10 @@ def without_prose(kind: str, table: pa.Table, key: Key | None) -> pa.Table:
     for name in names:
         if change := _PUBLIC.get(name) if name in TYPES[kind] else _label:
             public[name] = _each(whole[name], change)
-    if kind == "errors":  # its signature begins with the error's type, which may be a sentence
-        pairs = zip(whole["signature"].to_pylist(), whole["error_type"].to_pylist(), strict=True)
-        cleared = [text.replace(t, "<value>") if t and not _name(t) else text for text, t in pairs]
-        public["signature"] = pa.array(cleared, pa.string())
+    if kind in ("events", "errors"):
+        public["signature"] = _signatures(
+            whole["signature"], public["error_type"], table["http_status"]
+        )
     lost = {
         name: pc.if_else(pc.equal(whole[name], public[name]).fill_null(False), None, whole[name])
         for name in names
@@ -58,6 +60,13 @@ def opened(cells: list[str], key: Key) -> pa.Table:
     rows = [key.open(base64.b64decode(cell), _PLACE) | {SEALED: cell} for cell in cells]
     names = sorted({SEALED}.union(*rows))
     return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.string())))
+
+
+def _signatures(signatures: pa.Array, error_types: pa.Array, statuses: pa.ChunkedArray) -> pa.Array:
+    known = signatures.is_valid()
+    columns = (column.filter(known).to_pylist() for column in (signatures, error_types, statuses))
+    hashes = pa.array(map(cache(hashed_signature), *columns), pa.string())
+    return pc.replace_with_mask(signatures, known, hashes)
 
 
 def _sealed(lost: pa.Table, key: Key) -> pa.Array:

@@ -1,6 +1,7 @@
 """The text of a run: masked, and encrypted as one value a tier, so that each can expire alone."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -9,12 +10,12 @@ import pyarrow as pa
 from episodic_analysis.archive.storage.batches import TEXT, Batch, runs_of, schema_of
 from episodic_analysis.archive.storage.fingerprints import fingerprints
 from episodic_analysis.archive.storage.keys import Key
-from episodic_analysis.archive.storage.signatures import Texts
 from episodic_analysis.columnar import changes
 from episodic_analysis.text.masking import mask_value
 
 _EVENTS_AT_ONCE = 20_000
 
+Texts = Callable[[pa.Table], list[dict[str, Any]]]  # the text of each of some events
 RunText = dict[str, dict[str, Any]]  # by each event's fingerprint
 
 
@@ -56,6 +57,20 @@ def combined(old: Batch, new: Batch, key: Key | None) -> Batch:
         batches.append(both.without(twice))
         if key and twice:
             batches.append(Batch({tier: _sealed(tier, opened_texts(both.only(twice), key), key)}))
+    return Batch.joined(*batches)
+
+
+def moved_texts(batch: Batch, events: pa.Table, ids: Mapping[str, str], key: Key) -> Batch:
+    """Seal the text of renamed runs again. `events` are the batch's, under the new `ids`."""
+    before, after = (map(str, fingerprints(rows).tolist()) for rows in (batch["events"], events))
+    moved = dict(zip(before, after, strict=True))
+    batches = [batch.kinds(*TEXT).without(ids)]
+    for tier in TEXT:
+        runs = {
+            ids[run]: {moved[old]: text for old, text in steps.items() if old in moved}
+            for run, steps in opened_texts(batch.kinds(tier).only(ids), key).items()
+        }
+        batches.append(Batch({tier: _sealed(tier, runs, key)}))
     return Batch.joined(*batches)
 
 

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from episodic_analysis.archive.storage.batches import TYPES, Batch, conformed, runs_of
+from episodic_analysis.archive.storage.batches import TYPES, Batch, base_id, conformed, runs_of
 from episodic_analysis.archive.storage.catalog import (
     FORMAT,
     Catalog,
@@ -30,6 +30,7 @@ from episodic_analysis.archive.storage.catalog import (
     lookup_hashes,
     read_catalog,
 )
+from episodic_analysis.archive.storage.older_formats import UPGRADES
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import owner_only
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
@@ -51,6 +52,8 @@ class Transaction(Contents):
                 self.retire(small)
         ledger, history = batch["ledger"], batch["history"]
         firsts = history["event_id"].to_numpy()[runs_of(history).position() < _INDEXED_EVENTS]
+        entries = batch.entries().values()
+        ids = {name for entry in entries for name in (entry.id, *entry.aliases)}
         segment = Segment(
             name=uuid.uuid4().hex,
             day=day,
@@ -59,7 +62,9 @@ class Transaction(Contents):
             labels=[name for name in batch["runs"].column_names if name not in TYPES["runs"]],
             first_at=pc.min(ledger["started_at"]).as_py(),
             last_at=pc.max(ledger["ended_at"]).as_py(),
-            clues=lookup_hashes(ledger["id"].to_pylist(), firsts).tobytes(),
+            lookup=lookup_hashes(sorted(ids | set(map(base_id, ids))), firsts).tobytes(),
+            revision=len(UPGRADES),
+            has_format_1_runs=any(entry.from_format_1 for entry in entries),
         )
         kinds = [kind for kind in TYPES if len(batch[kind])]
         self._note(map(segment.path, kinds))
@@ -71,6 +76,15 @@ class Transaction(Contents):
             segment.checksums[kind] = checksum(data := sink.getvalue())
             _write(self.folder / segment.path(kind), memoryview(data))
         self.catalog.segments.append(segment)
+        self.catalog.format = FORMAT
+
+    def upgrade(self) -> None:
+        """Write older segments again, so that readers need not upgrade them each time."""
+        outdated = [s for s in self.having("runs") if s.revision < len(UPGRADES)]
+        for segment in outdated:
+            self.retire(segment)
+        for segment in outdated:  # its files stay until the transaction ends
+            self.put(segment.day, self.read(segment))
 
     def retire(self, segment: Segment) -> None:
         self._note(map(segment.path, segment.checksums))

@@ -6,12 +6,13 @@ from typing import Any
 import ibis
 import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
+import pyarrow as pa
 import pyarrow.dataset as ds
 
 from episodic_analysis.archive.storage import spark
 from episodic_analysis.archive.storage.batches import schema_of
 from episodic_analysis.archive.storage.catalog import Contents
-from episodic_analysis.archive.storage.older_formats import with_fallbacks
+from episodic_analysis.archive.storage.older_formats import changed_since
 
 _UTC = dt.Timestamp(timezone="UTC")
 
@@ -20,17 +21,22 @@ def stored(contents: Contents, kind: str, backend: Any, url: str | None = None) 
     """The files that the catalog lists, and no others. `url` is where Spark finds the folder."""
     segments = contents.having(kind)
     schema = schema_of(kind, [label for segment in segments for label in segment.labels])
+    current = [segment for segment in segments if not changed_since(segment.revision, [kind])]
     view = f"archived_{kind}_{uuid.uuid4().hex}"
     if backend.name == "pyspark":
         root = (url or f"file:{contents.folder.as_posix()}").rstrip("/")
-        paths = [f"{root}/{segment.path(kind)}" for segment in segments]
+        paths = [f"{root}/{segment.path(kind)}" for segment in current]
         spark.create_view(backend, view, paths, ibis.schema(schema))
     else:
         parquet = ds.ParquetFileFormat()
-        files = [parquet.make_fragment(contents.data(segment, kind)) for segment in segments]
+        files = [parquet.make_fragment(contents.data(segment, kind)) for segment in current]
         backend.con.from_arrow(ds.FileSystemDataset(files, schema, parquet)).create_view(view)
     # Ibis would take Spark's times to have no zone, so the schema is declared.
-    return with_fallbacks(kind, ops.DatabaseTable(view, ibis.schema(schema), backend).to_expr())
+    rows = ops.DatabaseTable(view, ibis.schema(schema), backend).to_expr()
+    if older := [s for s in segments if changed_since(s.revision, [kind])]:
+        tables = [schema.empty_table(), *(contents.read(s, [kind])[kind] for s in older)]
+        rows = rows.union(ibis.memtable(pa.concat_tables(tables, promote_options="default")))
+    return rows
 
 
 def day_of(moments: Any, tz: str, backend: Any) -> Any:

@@ -207,7 +207,7 @@ def _derive_changes(folder: Path, old: Manifest, new: Manifest, request: Request
             events = parts.events_of(folder, plan, new.copies | new.unknown)
             assign_runs(events, index.roots)
             cumulative = request.format.cumulative
-            tables = derive(events, {}, request.tz, new.prices, cumulative, new.interleaved)
+            tables = derive(events, request.tz, new.prices, cumulative, new.interleaved)
             name = bundles.write(folder, tables | {"members": pa.table({"run_id": plan.runs})})
             bar.update(plan.events)
             return StoredPart(name, plan.events, plan.batches)

@@ -7,6 +7,7 @@ import click
 
 from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
+from episodic_analysis.paths import local_path
 
 _DAYS = {
     "--skeleton-days": "Keep every run's events this long.  [new archive: 90]",
@@ -14,12 +15,12 @@ _DAYS = {
     "--prompt-days": "Keep prompts and replies.  [new archive: 30]",
     "--rollup-days": "Keep roll-ups.  [new archive: inf]",
 }
-_TIERS = [*(name[2:].replace("-", "_") for name in _DAYS), "sample_successes"]
-_folder = click.argument("folder", metavar="ARCHIVE", type=click.Path(file_okay=False))
+_TIERS = ["skeleton_days", "decision_days", "prompt_days", "rollup_days", "sample_successes"]
+_folder = click.argument("folder", metavar="ARCHIVE", type=options.LocalPath(file_okay=False))
 _key = click.option(
     "--key-file",
     "key",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=options.LocalPath(exists=True, dir_okay=False, path_type=Path),
     help="Not needed here; if given, it is checked.",
 )
 
@@ -50,7 +51,7 @@ def archive() -> None:
 @options.reading
 @_tiers
 def add(folder: str, paths: tuple[str, ...], **given: Any) -> None:
-    """Add the logs in PATHS to ARCHIVE, which is made if need be. Nothing ever counts twice.
+    """Add the logs in PATHS to ARCHIVE, which is created if needed. Nothing ever counts twice.
 
     A path may be another archive. Text is kept only with --key-file, and then encrypted. The
     archive remembers the tiers that it is given.
@@ -61,7 +62,7 @@ def add(folder: str, paths: tuple[str, ...], **given: Any) -> None:
 
     key = given.pop("key")
     target = Archive(folder, key, **{name: given.pop(name) for name in _TIERS})
-    archives = [path for path in paths if path and is_archive(Path(path))]
+    archives = [path for path in paths if path and is_archive(local_path(path))]
     logs = options.logs([path for path in paths if path not in archives])
     log = Study(logs, **options.settings(**given)).history if logs else None
     for source in filter(None, (log, *map(Archive, archives))):
@@ -71,10 +72,10 @@ def add(folder: str, paths: tuple[str, ...], **given: Any) -> None:
         say(f"Problems in the logs: {faults:,}. `episodic check` lists them.")
 
 
-@archive.command(short_help="Remove what has outlived its tier.")
+@archive.command(short_help="Remove what is past its retention period.")
 @_folder
-@click.option("--apply", is_flag=True, help="Remove it. Without this, only say what would go.")
-@click.option("--details", multiple=True, type=click.Path(exists=True, file_okay=False),
+@click.option("--apply", is_flag=True, help="Remove it. Without this, only list it.")
+@click.option("--details", multiple=True, type=options.LocalPath(exists=True, file_okay=False),
               metavar="FOLDER", help="Prune this Recorder folder's detail too.")  # fmt: skip
 @click.option("--keep-cache", is_flag=True, help="Leave the cache of loaded logs alone.")
 @click.option("--as-of", metavar="DATE", help="The time to take as now, in UTC.")
@@ -88,9 +89,9 @@ def prune(
     as_of: str | None,
     **given: Any,
 ) -> None:
-    """List what has outlived its tier in ARCHIVE and, with --apply, remove it. No key is needed.
+    """List what is past its retention period in ARCHIVE. --apply removes it. No key is needed.
 
-    Events go only once they are rolled up, so trends never change.
+    Events are removed only after they are rolled up, so trends never change.
     """
     from episodic_analysis.archive.archive import Archive
 
@@ -106,7 +107,7 @@ def prune(
 @click.option("--tz", default="UTC", show_default=True, metavar="ZONE", help="The zone of days.")
 @_key
 def trends(folder: str, by: tuple[str, ...], csv: bool, tz: str, key: Path | None) -> None:
-    """Show runs, tool calls, errors, tokens, cost and latency over all of ARCHIVE's time."""
+    """Show runs, tool calls, errors, tokens, cost and latency over the whole of ARCHIVE."""
     from episodic_analysis.archive.archive import Archive
     from episodic_analysis.display.cells import cell, heading
 
@@ -123,6 +124,5 @@ def trends(folder: str, by: tuple[str, ...], csv: bool, tz: str, key: Path | Non
 
 def _as_text(value: Any) -> Any:
     """A spreadsheet would run a name that begins like a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith((*"=+-@",)) else value
-    )
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

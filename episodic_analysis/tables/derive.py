@@ -24,18 +24,15 @@ from episodic_analysis.tables.tool_calls import tool_calls
 
 def derive(
     logged: Rows,
-    roots: Mapping[str, str],
     tz: str,
     prices: Prices,
     cumulative: Sequence[str],
     interleaved: Mapping[str, int] | None = None,
 ) -> dict[str, pa.Table]:
-    """`roots` gives each subagent's topmost parent. `interleaved` is for the `Ledger`.
+    """The events' runs must be assigned already. `interleaved` is for the `Ledger`.
 
     `charges` holds both `spend` and `llm_calls`. `tallies` are counts that the whole log adds up.
     """
-    ordering.split_sessions(logged)
-    ordering.join_parents(logged, roots)
     logged = ordering.in_order(logged)
     events, copied = copies.without_copies(logged)
     events = prepare_totals(events, logged.take(copied))

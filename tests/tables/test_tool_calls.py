@@ -55,7 +55,7 @@ def timed(*steps):
     names = {name for record in records for name in record}
     columns = {name: pa.array([record.get(name) for record in records]) for name in names}
     logged = Rows({n: typed(c, EVENT_TYPES[n]) for n, c in columns.items()}, len(records))
-    tables = derive(logged, {}, "UTC", {}, ())
+    tables = derive(logged, "UTC", {}, ())
     durations = Rows.from_table(tables["tool_calls"])["duration_ms"].to_pylist()
     return [ms and ms / 1000 for ms in durations], tables["runs"]["active_ms"][0].as_py() / 1000
 

@@ -87,7 +87,7 @@ def rederived(events: pa.Table, key: Key | None) -> Batch:
     )
     columns = {n: given[n].combine_chunks() for n in given.column_names if n in EVENT_TYPES}
     logged = Rows({n: typed(column, EVENT_TYPES[n]) for n, column in columns.items()}, len(given))
-    tables = derive(logged, {}, "UTC", {}, ())
+    tables = derive(logged, "UTC", {}, ())
     runs = with_status(Rows.from_table(tables["runs"]), tables["phases"], pa.table({}), ())
     runs = with_endings(
         runs, conformed("phases", tables["phases"]), conformed("errors", tables["errors"])

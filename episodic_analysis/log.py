@@ -19,12 +19,9 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.lookup import find_run
 from episodic_analysis.run.run import Run
 from episodic_analysis.selection.log_tables import LogTables
-from episodic_analysis.selection.origin import Origin as Origin
-from episodic_analysis.selection.origin import connect as connect
+from episodic_analysis.selection.origin import Origin
 from episodic_analysis.selection.overview import overview_html, overview_text
-from episodic_analysis.selection.times import moment as moment
-from episodic_analysis.selection.times import span_of as span_of
-from episodic_analysis.selection.times import zone as zone
+from episodic_analysis.selection.times import moment, span_of
 from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.outcomes import match_outcomes
 from episodic_analysis.tables.status import SILENCE_MINUTES

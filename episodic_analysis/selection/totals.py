@@ -26,7 +26,6 @@ class Totals(NamedTuple):
     # These cover every selected run.
     uncounted: int  # warm-ups, and interleaved runs without ids
     uncounted_missing_cost: int
-    cost_gap: str | None  # one reason why a cost is incomplete
     tickets: int
     started_at: datetime | None
     ended_at: datetime | None
@@ -86,7 +85,6 @@ def _run_totals(runs: ibis.Table) -> ibis.Table:
         missing_cost=runs.count(where=counted & ~runs.cost_complete),
         uncounted=runs.count(where=~counted),
         uncounted_missing_cost=runs.count(where=~counted & ~runs.cost_complete),
-        cost_gap=runs.cost_gap.min(),
         tickets=runs.ticket.nunique(),
         started_at=runs.started_at.min(),
         ended_at=runs.ended_at.max(),

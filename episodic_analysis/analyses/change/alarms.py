@@ -11,6 +11,7 @@ from episodic_analysis.analyses.statistics.sequential import BASELINE, Rise, ris
 
 FALSE_ALARMS = 0.05
 _ERROR_SHARES = 4  # errors are rare, so their evidence comes slowest and is given more room
+_RARE = ("tool_errors", "failure_rate")
 _MANY_TOOLS = 3  # this many that rise together share a cause, and none of them is it
 _GONE = 20  # a signal is over when it has had no value for this many times its usual gap
 
@@ -64,7 +65,7 @@ def findings(signals: list[Signal], runs: pd.DataFrame, tools: pd.DataFrame) -> 
 
 def _alarms(signals: list[Signal], runs: pd.DataFrame, tools: pd.DataFrame) -> list[Alarm]:
     # The chance of a false alarm is shared among the signals watched so far: no later one is known.
-    shares = [_ERROR_SHARES if signal.name == "tool_errors" else 1 for signal in signals]
+    shares = [_ERROR_SHARES if signal.name in _RARE else 1 for signal in signals]
     firsts = np.array([signal.runs[BASELINE] for signal in signals], int)
     issued = np.cumsum(np.bincount(firsts, shares, len(runs)))
     group, spaced, wave = (runs[name].to_numpy() for name in ("group", "spaced", "wave"))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import RATED
+from episodic_analysis.analyses.run_counts import RATED, counted_runs
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 
@@ -27,14 +27,16 @@ _FEW_TICKETS = 20
 _NOTABLE_SHARE = 0.1
 
 
-def finished_runs(log: Log) -> pd.DataFrame:
-    """One row a run that is over, with its `calls` of known result and their `errors`."""
+def runs_of(log: Log, running: bool = False) -> pd.DataFrame:
+    """One row a finished run, or `running` one, with its rated `calls` and their `errors`."""
     calls = log.tool_calls
     judged = calls.filter(calls.outcome.isin(RATED))
     by_run = judged.group_by("run_id").agg(
         calls=judged.count(), errors=judged.count(where=judged.outcome == "failed")
     )
-    runs = log.runs.filter(log.runs.counted, log.runs.status != "running").select(*_COLUMNS)
+    runs = counted_runs(log).select(*_COLUMNS)
+    if not running:
+        runs = runs.filter(runs.status != "running")
     frame: pd.DataFrame = runs.left_join(by_run, "run_id").drop("run_id_right").execute()
     paths = {file: str(log.origin.root / file) for file in frame["file"].dropna().unique()}
     return frame.assign(file=frame["file"].map(paths))

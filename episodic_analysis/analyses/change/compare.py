@@ -49,7 +49,7 @@ def compare(before: Log, after: Log) -> Report:
     require_logs(before)
     require_logs(after)
     logs = {"Before": before, "After": after}
-    runs = {side: cohorts.finished_runs(log) for side, log in logs.items()}
+    runs = {side: cohorts.runs_of(log) for side, log in logs.items()}
     none = "There are no finished runs to compare."
     empty = [f"{side}: {why_empty(logs[side], none)}" for side in logs if runs[side].empty]
     report = judge(*runs.values())
@@ -57,7 +57,7 @@ def compare(before: Log, after: Log) -> Report:
 
 
 def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
-    """Compare two frames of `cohorts.finished_runs`."""
+    """Compare two frames of `cohorts.runs_of`."""
     runs, overlap = cohorts.both_sides(before, after)
     paired, ticket_notes = cohorts.ticket_mix(runs)
     metrics, metric_notes = _metrics(runs)

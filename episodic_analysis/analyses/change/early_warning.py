@@ -28,10 +28,12 @@ _DESCRIBED, _POINTS = 5, 40
 
 
 def early_warning(log: Log) -> Report:
-    """Has the WARN rate, or one of its parts, risen by more than chance can explain?
+    """Have failures, warnings, latency or cost risen by more than chance can explain?
 
-    The signals are `warn_rate`, `retries`, `steps`, `cost`, and each tool's `tool_errors` and
-    `tool_latency`. One row an alarm: the first `signal` to show it, when the rise began
+    The signals are `failure_rate`, `warn_rate`, `retries`, `steps`, `cost`, and each tool's
+    `tool_errors` and `tool_latency`.
+
+    One row an alarm: the first `signal` to show it, when the rise began
     (`started_at`), when the runs so far sufficed to raise it (`alarm_at`), the level `before` and
     `after`, a `suspect` tool, model or label, whether it is `still_raised` or when it had
     `cleared_at`, and the signals that `also` rose from the same cause. If nothing changes, the

@@ -8,7 +8,7 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import RATED
+from episodic_analysis.analyses.run_counts import JUDGED, RATED, UNSUCCESSFUL
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
 
@@ -40,7 +40,8 @@ def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
     derived |= events.event.isin(_WARNING_EVENTS)
     warns = events.level.isin(["WARN", "ERROR"]).coalesce(derived)
     warned = events.filter(warns).group_by("run_id").agg(warnings=ibis._.count())
-    kept = ("run_id", "ticket", "started_at", "ended_at", "steps", "cost_usd", "unpriced_calls")
+    kept = ["run_id", "ticket", "status", "started_at", "ended_at", "steps"]
+    kept += ["cost_usd", "unpriced_calls"]
     over = log.runs.filter(log.runs.counted, log.runs.status != "running")
     runs = over.select(*kept, "main_model", **{f"label {n}": over[n] for n in log.labels})
 
@@ -117,6 +118,11 @@ def _signals(runs: pd.DataFrame, tools: pd.DataFrame) -> Iterator[Signal]:
         runs[name].to_numpy(float, na_value=0)
         for name in ("steps", "cost_usd", "warnings", "unpriced_calls")
     )
+    # Without any success, the logs show breakdowns but no outcomes.
+    if (runs["status"] == "succeeded").any():
+        failures = runs["status"].isin(UNSUCCESSFUL).to_numpy(float)
+        rate = _rate(every, failures, runs["status"].isin(JUDGED).to_numpy(float))
+        yield Signal("failure_rate", None, "the failure rate", "share", *rate)
     retried = _rate(every, *(np.bincount(run, column, len(runs)) for column in (retries, calls)))
     yield Signal("retries", None, "the share of calls that are retries", "share", *retried)
     yield Signal("warn_rate", None, "the WARN rate", "share", *_rate(every, warnings, steps))

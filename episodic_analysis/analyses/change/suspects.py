@@ -30,6 +30,8 @@ class Candidates:
         raised = np.arange(rise.start, min(2 * rise.alarm - rise.start + 2, rise.end))
         if label := self._label(signal, rise.stable, raised):
             return label
+        if signal.name == "failure_rate":  # no count of calls adds up to this one
+            return None
         tool = signal.tool or self._tool(signal, rise.stable, raised)
         return Suspect("tool", tool) if tool else None
 

@@ -204,3 +204,13 @@ def test_unchanged_fleets_seldom_get_an_alarm():
 )
 def test_real_logs(corpus, folder, says):
     assert says in ea.early_warning(ea.load(corpus / folder)).headline
+
+
+def test_a_rise_in_graded_failures_is_an_alarm(tmp_path):
+    random = np.random.default_rng(0)
+    log = fleet_log(tmp_path, [run(success=None) for _ in range(150)])
+    passed = random.random(150) > np.where(np.arange(150) < 100, 0.05, 0.6)
+    outcomes = pd.DataFrame({"run_id": [f"r{n:03}" for n in range(150)], "success": passed})
+    (alarm,) = ea.early_warning(log.with_outcomes(outcomes)).table.itertuples()
+    assert (alarm.signal, alarm.still_raised) == ("failure_rate", True)
+    assert abs(alarm.started_at - (START + 100 * HOUR)) <= 5 * HOUR

@@ -1,1 +1,1 @@
-"""History that outlives the logs: Parquet by day, under a retention policy."""
+"""Long-term storage of runs: Parquet files by day, under a retention policy."""

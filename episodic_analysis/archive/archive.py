@@ -1,4 +1,4 @@
-"""The archive: history that outlives the logs."""
+"""The archive, which keeps runs after their logs are gone."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Archive:
     """A folder of Parquet files that keeps runs under a retention policy.
 
     With a `key` (32 bytes, or the path of a file that holds them) text is kept too, encrypted.
-    The tiers count days from a run's end, and `math.inf` is for ever. The archive remembers those
+    The tiers count days from a run's end, and `math.inf` is forever. The archive remembers those
     that are given; a new one keeps skeletons and decision logs 90 days, prompts 30, roll-ups for
     ever, and the text of 5% of successes.
 
@@ -86,10 +86,10 @@ class Archive:
         details: PathLike | Sequence[PathLike] = (),
         cache: bool = True,
     ) -> Report:
-        """Say what has outlived its tier; with `apply`, remove it. It needs no key.
+        """List what has expired; with `apply`, remove it. It needs no key.
 
-        `details` are Recorder folders, whose detail files follow the same tiers. With `cache`,
-        our cache forgets the expired runs too.
+        `details` are Recorder folders, whose detail files follow the same tiers and whose
+        provisional detail expires too. With `cache`, expired runs also leave the cache.
         """
         from episodic_analysis.archive.external_files import (
             prune_cache,
@@ -163,7 +163,7 @@ class Archive:
         return contents
 
     def _with_its_key(self, contents: Contents) -> Contents:
-        """A job that forgot the key would otherwise go on for months, keeping no text."""
+        """A job that forgot the key could otherwise run for months and keep no text."""
         if contents.catalog.key_id and not self._key:
             raise EpisodicError(
                 f"The archive in {contents.folder} keeps text, so adding needs its key: "

@@ -1,4 +1,4 @@
-"""Pruning beyond the archive: the Recorder's detail files, and our cache."""
+"""Pruning the files outside the archive: the Recorder's detail files, and the cache."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from episodic_analysis.display.words import plural
 from episodic_analysis.recording.detail import Line, detail_files, detail_lines, rewrite_detail
 from episodic_analysis.recording.provisional import provisional_runs
 
-_ADDRESS = ("ts", "run_id", "step_index")
+_ALWAYS_KEPT = ("ts", "run_id", "step_index")
 
 
 def prune_provisional(
@@ -69,7 +69,7 @@ def prune_details(
 
 
 def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> Iterator[Removal]:
-    """Empty the folders that remember an expired run, or an archived one whose file is gone."""
+    """Empty the cache entries that hold an expired run, or an archived run whose log is gone."""
     for folder in cache.entries():
         with suppress(
             OSError, msgspec.DecodeError, pa.ArrowInvalid
@@ -87,4 +87,6 @@ def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> It
 
 
 def _without(line: Line, tiers: set[str]) -> Line:
-    return {name: x for name, x in line.items() if name in _ADDRESS or tier_of(name) not in tiers}
+    return {
+        name: x for name, x in line.items() if name in _ALWAYS_KEPT or tier_of(name) not in tiers
+    }

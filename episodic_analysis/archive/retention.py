@@ -1,4 +1,4 @@
-"""What has outlived its tier, and removing it from the archive."""
+"""Finding what has expired, and removing it from the archive."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -36,13 +36,13 @@ class Policy:
         return days
 
     def has_expired(self, tier: str, day: date) -> bool:
-        """Ages count from the end of the day (UTC), so nothing goes early."""
+        """Ages count from the end of the day (UTC), so nothing is removed early."""
         age = self.as_of - datetime.combine(day, datetime.min.time(), self.as_of.tzinfo)
         return (days := self.days(tier)) is not None and age / timedelta(days=1) - 1 >= days
 
 
 class Removal(NamedTuple):
-    """Something that goes, from the archive or from outside it."""
+    """Something that pruning removes, from the archive or from outside it."""
 
     what: str
     number: int
@@ -60,38 +60,40 @@ def expired(contents: Contents, policy: Policy) -> Iterator[tuple[Segment, dict[
         batch = contents.read(segment, ["ledger", "runs", "files", *TEXT])
         entries = batch.entries()
         unsampled = {n for n, e in entries.items() if not policy.tiers.keeps_text(n, e.status)}
-        goes = {
+        expiring = {
             tier: batch.ids(tier) & ({*entries} if tier in over else unsampled) for tier in TEXT
         }
-        # Text is no use without its steps, nor steps safe without their roll-ups.
-        stays = {run for tier in TEXT for run in batch.ids(tier) - goes[tier]}
+        # Text needs its steps, and steps need their roll-ups.
+        stays = {run for tier in TEXT for run in batch.ids(tier) - expiring[tier]}
         whole = batch.ids("runs") | batch.ids("files")
-        goes["skeleton"] = whole - stays if "skeleton" in over else set()
-        goes["rollups"] = {*entries} - (whole - goes["skeleton"]) if "rollups" in over else set()
-        if any(goes.values()):
-            yield segment, goes
+        expiring["skeleton"] = whole - stays if "skeleton" in over else set()
+        expiring["rollups"] = (
+            {*entries} - (whole - expiring["skeleton"]) if "rollups" in over else set()
+        )
+        if any(expiring.values()):
+            yield segment, expiring
 
 
 def removals(
-    contents: Contents, segment: Segment, goes: Mapping[str, set[str]]
+    contents: Contents, segment: Segment, expiring: Mapping[str, set[str]]
 ) -> Iterator[Removal]:
-    # Reading the roll-ups proves them whole, before the events that they stand for go.
+    # Reading the roll-ups checks them, before the events that they summarize are removed.
     runs = contents.read(segment, ["rollups"]).ids("rollups")
     for tier, what in _NAMES.items():
-        if number := len(goes[tier] & runs):
+        if number := len(expiring[tier] & runs):
             yield Removal(what, number, "run", segment.day)
 
 
 def remove(archive: Transaction, plan: list[tuple[Segment, dict[str, set[str]]]]) -> None:
     for segment, _ in plan:
         archive.retire(segment)
-    for segment, goes in plan:  # their files stay until the transaction ends
-        batch = _finalised(archive.read(segment), goes["skeleton"])
-        kept = [batch.kinds(*kinds).without(goes[tier]) for tier, kinds in _KINDS.items()]
+    for segment, expiring in plan:  # their files stay until the transaction ends
+        batch = _finalized(archive.read(segment), expiring["skeleton"])
+        kept = [batch.kinds(*kinds).without(expiring[tier]) for tier, kinds in _KINDS.items()]
         archive.put(segment.day, Batch.joined(*kept))
 
 
-def _finalised(batch: Batch, ids: set[str]) -> Batch:
+def _finalized(batch: Batch, ids: set[str]) -> Batch:
     entries, events = batch.entries(), batch["events"]
     # A run's last event comes last, so its hash is the one that stays.
     content = dict(zip(events["run_id"].to_pylist(), prefix_hashes(events).tolist(), strict=True))
@@ -136,7 +138,7 @@ def report(found: list[Removal], policy: Policy, applied: bool, notes: list[str]
         for tier in TEXT
     ):
         notes.append(
-            "Some text goes sooner, because its runs now count as successes, and only "
+            "Some text is removed sooner, because its runs now count as successes, and only "
             f"{percent(policy.tiers.sample_successes)} of those keep theirs."
         )
     if parts and not applied:

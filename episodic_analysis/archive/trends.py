@@ -1,4 +1,4 @@
-"""How have runs, errors, cost and latency moved, over all time?"""
+"""How have runs, errors, cost and latency changed over time?"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -31,8 +31,12 @@ _SHOWN = [
     "p95_ms",
 ]  # fmt: skip
 _MEASURES = {
-    **{"cost_usd": "cost", "tokens": "tokens", "errors": "tool errors"},
-    **{"tool_calls": "tool calls", "llm_calls": "model calls", "runs": "runs"},
+    "cost_usd": "cost",
+    "tokens": "tokens",
+    "errors": "tool errors",
+    "tool_calls": "tool calls",
+    "llm_calls": "model calls",
+    "runs": "runs",
 }
 _COLUMNS = [*_SHOWN, "events", "llm_calls", "unpriced_calls", *TOKENS, "timed", "p95_is_rough"]
 
@@ -66,11 +70,13 @@ def _rows(contents: Contents, keys: list[str], tz: str) -> ibis.Table:
     rollups, ledger = (stored(contents, kind, backend) for kind in ("rollups", "ledger"))
     silent = ledger.ended_at <= datetime.now(UTC) - timedelta(minutes=SILENCE_MINUTES)
     judged = ledger.status.isin(JUDGED) | ((ledger.status == "running") & silent.fill_null(True))
-    outcomes = ledger.select("counted", run_id=_.id, judged=judged, won=_.status == "succeeded")
+    outcomes = ledger.select(
+        "counted", run_id=_.id, judged=judged, succeeded=_.status == "succeeded"
+    )
     starts = rollups.group_by("run_id").agg(start=_.at.min())
     rows = rollups.join(outcomes.join(starts, "run_id"), "run_id")
     rows = rows.mutate(day=day_of(rows.at, tz, backend))
-    # Along time alone a run counts once, where it began, so that the runs add up.
+    # Grouped only by time, a run counts once, when it began, so that the runs add up.
     counts = rows.counted & (rows.at.identical_to(rows.start) | bool({*keys} - {*TIMES}))
     rows = rows.mutate(
         week=_.day.truncate("W").cast("date"), member=counts.ifelse(rows.run_id, None)
@@ -84,15 +90,15 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
     groups = rows.group_by(keys).agg(
         runs=_.member.nunique(),
         judged=_.member.nunique(where=_.judged),
-        won=_.member.nunique(where=_.won),
+        succeeded=_.member.nunique(where=_.succeeded),
         **{name: _[name].sum() for name in ("cost_usd", *COUNTS)},
     )
     table = fetch(groups).astype(dict.fromkeys(("cost_usd", *COUNTS), float))
     if "phase" in keys:  # a run's start and end are in no phase, which is not worth a row
         table = table.dropna(how="all", subset=["phase", "tool_calls", "unpriced_calls"])
-    # Beside a phase, a tool or a model, a share of failed runs would read as its own.
+    # Next to a phase, tool or model, the runs' failure rate would be mistaken for its own.
     judged = table["judged"] if {*keys} <= {*TIMES} else np.nan
-    table["failure_rate"] = (judged - table["won"]) / judged
+    table["failure_rate"] = (judged - table["succeeded"]) / judged
     table["tokens"] = table[list(TOKENS)].sum(axis=1, min_count=1)
     # Some logs fingerprint only their failures, which would give a rate of 100%.
     rated = table["failed"] + table["worked"]
@@ -123,7 +129,7 @@ def _latencies(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
 
 
 def _measure(table: pd.DataFrame) -> str:
-    """The first thing worth adding up that the table has."""
+    """The first of `_MEASURES` that the table has any of."""
     return next((name for name in _MEASURES if table[name].any()), "runs")
 
 
@@ -152,7 +158,8 @@ def _notes(table: pd.DataFrame, keys: list[str], tz: str, pruned: Any) -> list[s
     timed = "model calls" if "model" in keys else "tool calls"
     notes = [f"Percentiles are of {timed}, to within 1%."] if table["timed"].any() else []
     if {*keys} & {*TIMES}:
-        notes.append(f"Days are in {tz}." + " A week starts on Monday." * ("week" in keys))
+        week_start = " A week starts on Monday." if "week" in keys else ""
+        notes.append(f"Days are in {tz}.{week_start}")
     if not pd.isna(pruned):
         notes.append(f"Events have expired up to {pruned:%Y-%m-%d}; their roll-ups are all here.")
     if unpriced := table["unpriced_calls"].sum():

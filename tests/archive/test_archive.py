@@ -254,6 +254,7 @@ def test_mistakes_get_a_clear_error(archive, tmp_path):
         (lambda: ea.Archive(tmp_path / "logs").add(log), "holds other files"),
         (lambda: ea.Archive(write(tmp_path / "file", "")).add(log), "Can't write"),
         (lambda: ea.Archive(tmp_path, prompt_days=-1), "prompt_days is -1"),
+        (lambda: ea.Archive("s3://bucket/history"), "is a URL"),
         (lambda: ea.Archive(tmp_path, b"short"), "A key is 32 bytes"),
     ]:
         with pytest.raises(ea.EpisodicError, match=said):

@@ -1,15 +1,17 @@
-"""Every version must open the archive in fixtures/archive-format-1. Never write that one anew.
+"""Every version must open the archives in fixtures/. Never write them again.
 
-It was made by adding `logs` under KEY, and pruning as of 15 June 2026.
+archive-format-1 was made by adding `logs` under KEY, and pruning as of 15 June 2026.
 """
 
 import shutil
 from pathlib import Path
 
 import ibis
+import pyarrow as pa
 import pytest
 
 import episodic_analysis as ea
+from episodic_analysis.archive.storage.batches import SEALED, TYPES
 from episodic_analysis.tables.columns import COLUMNS
 from tests import claude_logs as claude
 from tests.archive.archives import KEY, run, totals
@@ -82,6 +84,30 @@ def test_columns_that_it_lacks_are_derived_or_null(archive, tmp_path):
         return rows(table, "outcome", "target")
 
     assert calls() == [("ok", None), ("failed", None)]
+    assert rows(archive.log().runs, "end_fault", "end_phase") == [
+        ("error", "execute"),
+        (None, None),
+    ]
     write(tmp_path / "logs" / "new.jsonl", *run("same day", day=142))
     archive.add(ea.load(tmp_path / "logs"))  # this writes the day's files again
     assert calls() == [("ok", None), ("failed", None)]
+
+
+def test_format_2_opens_with_and_without_its_key():
+    folder = FIXTURE.with_name("archive-format-2")
+    archive = ea.Archive(folder, KEY)
+    log = archive.log()
+    assert rows(log.runs, "run_id", "end_fault") == [
+        ("a", "error"),
+        ("a@2026-01-10T13:00:00", "error"),
+    ]
+    assert rows(log.errors, "signature") == ["OSError: disk <n> is gone"] * 2
+    assert rows(ea.load(folder).errors, "signature") == ["OSError: #73ddd411512b"] * 2
+    assert log.run("a@2026-01-10T13:00:00").replay().player().call("read", {"path": "1.py"}) == "r1"
+    assert totals(archive)["cost_usd"] == 2
+
+
+def test_a_table_that_an_archive_lacks_is_empty(monkeypatch):
+    monkeypatch.setitem(TYPES, "later", {"run_id": pa.string(), SEALED: pa.string()})
+    table = ea.Archive(FIXTURE, KEY).log().origin.table("later")
+    assert (table.columns, table.count().execute()) == (("run_id",), 0)

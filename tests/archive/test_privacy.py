@@ -154,3 +154,28 @@ def test_sealed_text_opens_only_unaltered_and_in_its_place():
     for data, place in ((sealed, "run b"), (sealed[:-1] + bytes([sealed[-1] ^ 1]), "run a")):
         with pytest.raises(ea.EpisodicError, match="has been altered"):
             key.open(data, place)
+
+
+def test_without_a_key_errors_group_but_their_words_and_targets_are_gone(tmp_path):
+    def failure(name, message):
+        call = {"run_id": name, "event": "tool_call", "tool": "Read", "http_status": 404}
+        return call | {"args": {"file_path": "/notes/zanzibar.txt"}, "error": message}
+
+    messages = ["LookupError: nobody in zanzibar"] * 2 + ["LookupError: zanzibar is closed"]
+    archive = ea.Archive(tmp_path / "history")
+    archive.add(logged(tmp_path, "a.jsonl", map(failure, "abc", messages)))
+    assert "zanzibar" not in decoded(archive.path)
+    a, b, c = rows(archive.log().errors.order_by("run_id"), "signature")
+    assert a == b != c
+    assert a.startswith("LookupError: HTTP 404: #")
+
+
+@pytest.mark.parametrize("logged_as_success", [False, True])
+def test_a_run_regraded_as_failed_gets_its_text_from_the_logs(tmp_path, logged_as_success):
+    records = run("a", success=True)
+    log = logged(tmp_path, "a.jsonl", records if logged_as_success else records[:-2])
+    archive = ea.Archive(tmp_path / "history", KEY, sample_successes=0)
+    archive.add(log.with_outcomes([{"run_id": "a", "success": True}]))
+    archive.add(archive.log().with_outcomes(FAILED))
+    archive.add(log)
+    assert archive.log().run("a").steps().result.dropna().tolist() == ["r1", "r2"]

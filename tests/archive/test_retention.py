@@ -1,7 +1,7 @@
 """Pruning, and the trends that outlast it."""
 
 import math
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.cache import entries
+from episodic_analysis.recording.provisional import provisional_runs
 from tests.archive.archives import KEY, START, files_of, logged, run, totals
 from tests.logs import rows
 
@@ -208,3 +209,22 @@ def test_the_cache_forgets_expired_runs_and_keeps_the_rest(tmp_path, monkeypatch
     (tmp_path / "logs" / "new.jsonl").unlink()
     archive.prune("2026-08-01", apply=True)
     assert [b"other" in (entry / "sources").read_bytes() for entry in entries.entries()] == [True]
+
+
+def test_provisional_detail_expires_unless_its_run_has_since_failed(tmp_path):
+    logs = tmp_path / "recorded"
+    recorder = ea.Recorder(logs, sample_successes=0)
+    for name in ("fine", "regraded"):
+        with recorder.run(name) as episode:
+            episode.tool(lambda: "found", name="look")()
+    archive = ea.Archive(tmp_path / "own history")
+    archive.add(ea.load(logs).with_outcomes([{"run_id": "regraded", "success": False}]))
+    later = datetime.now(UTC) + timedelta(days=9)
+    before = files_of(logs)
+    assert "provisional detail of 1 run" in archive.prune(later, details=logs).headline
+    assert files_of(logs) == before
+    archive.prune(later, apply=True, details=logs)
+    assert [p.name for p in logs.rglob("*") if p.is_file() and "found" in p.read_text()] == [
+        "regraded.detail.jsonl"
+    ]
+    assert not list(provisional_runs(logs))  # so no Recorder deletes it later

@@ -1,4 +1,4 @@
-"""From a `Log` to batches that are fit to store."""
+"""From a `Log` to batches that are ready to store."""
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
@@ -72,7 +72,7 @@ class Ingest:
                 yield self._batch(group, self._fetched({e.id for e in group}), have_text)
             return
         numbers = {entry.id: number for number, group in enumerate(groups) for entry in group}
-        with TemporaryFile() as file:  # it has no name, so not even a kill leaves it behind
+        with TemporaryFile() as file:  # it has no name, so it is deleted even after a kill
             spill = Spill(file, numbers)
             for kind, table in self._queries(numbers):
                 for rows in table.to_pyarrow_batches(chunk_size=EVENTS_PER_BATCH):
@@ -161,8 +161,8 @@ class Ingest:
         # An episodic line's uid is DuckDB's hash of it, which may change with DuckDB's version.
         unstable = formats_where(lambda traits: not traits.stable_uids)
         events = batch["events"]
-        lasts = pc.invert(pc.is_in(of_run(events, batch["runs"], "source"), pa.array(unstable)))
-        batch["events"] = replaced(events, uid=pc.if_else(lasts, events["uid"], None))
+        is_stable = pc.invert(pc.is_in(of_run(events, batch["runs"], "source"), pa.array(unstable)))
+        batch["events"] = replaced(events, uid=pc.if_else(is_stable, events["uid"], None))
         return batch
 
     def _of_files(self, ids: set[str]) -> Batch:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from episodic_analysis.archive.adding.rederive import as_logged, rederived
+from episodic_analysis.archive.adding.rederive import logged_events, rederived
 from episodic_analysis.archive.adding.rollups import rolled_up
 from episodic_analysis.archive.storage.batches import (
     OF_FILES,
@@ -41,28 +41,37 @@ def merged(old: Batch, new: Batch, copied: np.ndarray, key: Key | None) -> Batch
     """
     before, after = _sides(old, key), _sides(new, key)
     events, held = new["events"], old["events"]
-    lacking = ~found_in(held, events) & ~_is_reread(old, new) if len(held) else np.zeros(0, bool)
-    fresh = ~copied & ~found_in(events, held) if len(held) else ~copied
+    other_zone = [name for name in before if before[name][0].tz != after[name][0].tz]
+    lacking = (
+        ~found_in(held, events, other_zone) & ~_is_reread(old, new)
+        if len(held)
+        else np.zeros(0, bool)
+    )
+    fresh = ~copied & ~found_in(events, held, other_zone) if len(held) else ~copied
     grown = _runs(events, fresh)
     partial = _runs(events, copied) | _runs(held, lacking)
     taken = {name for name, side in after.items() if _is_better(side, before.get(name), grown)}
     # A view that came from an archive without its key has lost the prose.
-    bare = _runs(held, held[SEALED].is_valid()) - _runs(events, events[SEALED].is_valid())
-    taken -= (partial | bare) - grown
-    redone = taken & partial
+    without_words = _runs(held, held[SEALED].is_valid()) - _runs(events, events[SEALED].is_valid())
+    taken -= (partial | without_words) - grown
+    to_rederive = taken & partial
 
-    parts = [old.without(taken), new.only(taken - redone)]
-    if redone:
+    parts = [old.without(taken), new.only(taken - to_rederive)]
+    if to_rederive:
         views = [(old, lacking), (new, ~copied)]
         pieces = [
-            as_logged(view.only(redone), key).filter(kept[_among(view["events"], redone)])
+            logged_events(view.only(to_rederive), key).filter(
+                kept[_among(view["events"], to_rederive)]
+            )
             for view, kept in views
         ]
         parts.append(rederived(pa.concat_tables(pieces), key))
     batch = Batch.joined(*(part.kinds(*OF_RUNS, *OF_FILES) for part in parts))
     chosen = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
     settled = [
-        _settled(before.get(name), side, chosen.get(name, {}), name in taken, name in redone)
+        _combined_entry(
+            before.get(name), side, chosen.get(name, {}), name in taken, name in to_rederive
+        )
         for name, side in after.items()
     ]
     rows = [row for _, row in settled if row]
@@ -128,13 +137,13 @@ def _rolled_size(side: Side | None) -> int:
 
 
 def _is_better(new: Side, old: Side | None, grown: set[str]) -> bool:
-    """Whether the archive has a use for the new view's rows."""
+    """Whether the new view's rows should replace or extend the stored ones."""
     if old is None:
         return True
     (entry, row), (held, held_row) = new, old
     if not entry.is_run:
         return entry.size >= held.size
-    if held.rolled_size and not held_row:  # only what happened since can be told apart
+    if held.rolled_size and not held_row:  # its events expired, so only later ones can be added
         if entry.started_at and entry.ended_at and held.started_at and held.ended_at:
             span = held.ended_at - held.started_at
             same = (entry.size, entry.ended_at - entry.started_at) == (held.size, span)
@@ -146,10 +155,10 @@ def _is_better(new: Side, old: Side | None, grown: set[str]) -> bool:
     return entry.id in grown or row["unpriced_calls"] <= held_row["unpriced_calls"]
 
 
-def _settled(old: Side | None, new: Side, row: Row, taken: bool, redone: bool) -> Side:
+def _combined_entry(old: Side | None, new: Side, row: Row, taken: bool, to_rederive: bool) -> Side:
     """The run's entry and its row of `runs`, from the `row` of the events that are kept.
 
-    Outcomes, tickets and labels outlast a view that was added without them.
+    Outcomes, tickets and labels are kept when a view is added without them.
     """
     (held, held_row), (entry, new_row) = old or new, new
     aliases = sorted({*held.aliases, *entry.aliases})
@@ -164,7 +173,7 @@ def _settled(old: Side | None, new: Side, row: Row, taken: bool, redone: bool) -
     facts, status = rolled, rolled.status
     if row:
         row = row | {name: ranked[0].get(name) or ranked[1].get(name) for name in given}
-        if redone:  # how a run ended is best told by the view that saw it, among the other runs
+        if to_rederive:  # how a run ended comes from the view that saw its end, and its other runs
             ends = [side.ended_at.timestamp() if side.ended_at else 0 for side in (held, entry)]
             last = held_row if held_row and ends[0] > ends[1] else new_row
             row |= {"ending": last["ending"]}

@@ -1,4 +1,4 @@
-"""A run's tables derived anew, where no one view of it has just the events that should be kept."""
+"""Deriving a run's tables again, when the events to keep come from more than one view of it."""
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,12 @@ from episodic_analysis.tables.endings import with_endings
 from episodic_analysis.tables.status import with_status
 
 
-def as_logged(view: Batch, key: Key | None) -> pa.Table:
+def logged_events(view: Batch, key: Key | None) -> pa.Table:
     """The view's events, with what deriving needs that the `events` table leaves out."""
     events, spend, calls = with_prose(view["events"], key), view["spend"], view["tool_calls"]
     rows, runs = Rows.from_table(events), runs_of(events)
     source = of_run(events, view["runs"], "source")
-    # The prices that the log was loaded with are not at hand, so its estimates stand.
+    # The prices that the log was loaded with are unknown here, so its estimates are kept.
     estimates = spend.filter(pc.field("basis") == "estimated")
     estimate = spread(
         estimates["cost_usd"].to_numpy(), event_rows(estimates, events), len(events), np.nan
@@ -47,7 +47,7 @@ def as_logged(view: Batch, key: Key | None) -> pa.Table:
         # Without the key, a signature is a hash and can't be derived again.
         error_signature=_on_events(with_prose(view["errors"], key), "signature", events),
         source=source,
-        # Rotation starts the lines again, so pieces are merged by how far their clocks have got.
+        # Rotation starts the lines again, so pieces are merged by their latest time so far.
         clock=time.groupby([runs.ids, rows.codes("agent")]).cummax().to_numpy(),
         view_start=of_run(events, view["runs"], "started_at"),
         estimate=pa.array(estimate, from_pandas=True),
@@ -68,13 +68,13 @@ def _moved_fields(view: Batch) -> dict[str, pa.ChunkedArray]:
 
 
 def _on_events(rows: pa.Table, column: str, events: pa.Table) -> pa.ChunkedArray:
-    """For each event, the value in the row that stands on it."""
+    """For each event, the value in the row that belongs to it."""
     row = spread(np.arange(len(rows)), event_rows(rows, events), len(events))
     return rows[column].take(pa.array(row, mask=row < 0))
 
 
 def rederived(events: pa.Table, key: Key | None) -> Batch:
-    """`events` are from `as_logged`, and hold nothing twice. Labels are left to the caller."""
+    """`events` are from `logged_events`, and hold nothing twice. Labels are left to the caller."""
     events = events.sort_by([("clock", "ascending"), ("view_start", "ascending")])
     numbered = pc.is_in(events["run_id"], events.filter(events["numbers_turns"])["run_id"].unique())
     # Each row's `line` leads back to its event, until the real one is put back.

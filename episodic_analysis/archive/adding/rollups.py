@@ -23,14 +23,14 @@ from episodic_analysis.archive.storage.fingerprints import QUARTER_HOUR
 from episodic_analysis.columnar import TIME, Rows, typed
 from episodic_analysis.schema import TOKENS
 
-# A latency is kept as the nearest power of this, and so to within half a percent.
+# A latency is kept as the nearest power of this, which is within half a percent.
 _GROWTH = 1.01
 _KEYS = ["run_id", "at", "phase", "tool", "model", "tool_ms", "model_ms"]
 _SUMS = ["cost_usd", *COUNTS]
 
 
 def rolled_up(batch: Batch) -> pa.Table:
-    """Of the batch's events, less those that the ledger says are in final roll-ups already."""
+    """Roll up the batch's events, except those that are already in final roll-ups."""
     events, ledger = batch["events"], batch["ledger"]
     time = runs_of(events).fill(Rows.from_table(events.select(["ts"])).numbers("ts"))
     entry = pc.index_in(events["run_id"], ledger["id"].combine_chunks())

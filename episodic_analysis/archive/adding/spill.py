@@ -1,4 +1,4 @@
-"""Dealing a log's rows out to batches in one pass, since a query for each would read them all."""
+"""Spilling a log's rows to a temporary file by batch. A query per batch would read them all."""
 
 import os
 from collections import defaultdict

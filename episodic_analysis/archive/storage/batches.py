@@ -1,4 +1,4 @@
-"""A batch: everything that is held of some runs and log files, as one Arrow table a kind."""
+"""A batch: everything that is stored of some runs and log files, as one Arrow table per kind."""
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime
@@ -25,13 +25,20 @@ DATED_BY = {
     if "day" in columns
 }
 COUNTS = (
-    *("events", "tool_calls", "errors", "failed", "worked", "refused"),
-    *("llm_calls", "unpriced_calls", *TOKENS),
+    "events",
+    "tool_calls",
+    "errors",
+    "failed",
+    "worked",
+    "refused",
+    "llm_calls",
+    "unpriced_calls",
+    *TOKENS,
 )
 
 
 class Entry(msgspec.Struct):
-    """What the ledger remembers of a run or a log file, also once its rows are gone."""
+    """The ledger's record of a run or a log file. It stays after the rows have expired."""
 
     id: str
     is_run: bool
@@ -44,7 +51,7 @@ class Entry(msgspec.Struct):
     judged: bool = False  # its status came from the user's outcomes
     counted: bool = False
     agents: list[str] = []
-    # How far the run had got when its events expired. Its final roll-ups reach so far.
+    # The run's last time and size when its events expired. Its final roll-ups cover that much.
     rolled_until: datetime | None = None
     rolled_size: int = 0
     content: int | None = None  # its last `prefix_hashes` value, once its events have expired
@@ -54,7 +61,7 @@ class Entry(msgspec.Struct):
 
     @property
     def day(self) -> date:
-        """Where it is filed. What has no time, or one still to come, ages from today."""
+        """The day that it is stored under: today if it has no time, or a time in the future."""
         today = datetime.now(UTC).date()
         return min(self.ended_at.astimezone(UTC).date(), today) if self.ended_at else today
 
@@ -70,19 +77,35 @@ TYPES: dict[str, dict[str, pa.DataType]] = {
     # The events that another run's log may hold a copy of.
     "history": {"run_id": _ID, "event_id": pa.int64()},
     "rollups": {
-        **{"run_id": _ID, "at": TIME},
-        **dict.fromkeys(("phase", "tool", "model"), pa.string()),
-        **dict.fromkeys(("tool_ms", "model_ms", "cost_usd"), pa.float64()),
+        "run_id": _ID,
+        "at": TIME,
+        "phase": pa.string(),
+        "tool": pa.string(),
+        "model": pa.string(),
+        "tool_ms": pa.float64(),
+        "model_ms": pa.float64(),
+        "cost_usd": pa.float64(),
         **dict.fromkeys(COUNTS, pa.int64()),
         "final": pa.bool_(),  # the events behind the row have expired
     },
     "ledger": {
-        **{"id": _ID, "is_run": pa.bool_()},
-        **{"started_at": TIME, "ended_at": TIME, "size": pa.int64()},
-        **dict.fromkeys(("digest", "text_digest", "status"), pa.string()),
-        **{"judged": pa.bool_(), "counted": pa.bool_(), "agents": pa.list_(_ID)},
-        **{"rolled_until": TIME, "rolled_size": pa.int64(), "content": pa.int64()},
-        **{"aliases": pa.list_(_ID), "tz": pa.string(), "from_format_1": pa.bool_()},
+        "id": _ID,
+        "is_run": pa.bool_(),
+        "started_at": TIME,
+        "ended_at": TIME,
+        "size": pa.int64(),
+        "digest": pa.string(),
+        "text_digest": pa.string(),
+        "status": pa.string(),
+        "judged": pa.bool_(),
+        "counted": pa.bool_(),
+        "agents": pa.list_(_ID),
+        "rolled_until": TIME,
+        "rolled_size": pa.int64(),
+        "content": pa.int64(),
+        "aliases": pa.list_(_ID),
+        "tz": pa.string(),
+        "from_format_1": pa.bool_(),
     },
 }
 
@@ -154,12 +177,12 @@ def of_run(rows: pa.Table, runs: pa.Table, column: str) -> pa.ChunkedArray:
 
 
 def runs_of(rows: pa.Table) -> Groups:
-    """The rows of a run always stand together, in the order of its steps."""
+    """The rows of a run are always adjacent, in the order of its steps."""
     return Groups(changes(rows["run_id"].combine_chunks().dictionary_encode().indices.to_numpy()))
 
 
 def event_rows(rows: pa.Table, events: pa.Table) -> np.ndarray:
-    """For each row of another table, the number of the event that it stands on."""
+    """For each row of another table, the row number of its event."""
     firsts = pc.index_in(rows["run_id"], events["run_id"].combine_chunks()).to_numpy()
     numbers: np.ndarray = firsts + rows["step"].to_numpy() - 1
     return numbers

@@ -1,6 +1,6 @@
 """What an archive's folder holds, and reading it.
 
-episodic-archive.json                     the format, the settings, and the segments that count
+episodic-archive.json                     the format, the settings, and the current segments
 <kind>/ended_on=<day>/<segment>.parquet   never changed, once written
 """
 
@@ -27,7 +27,7 @@ FORMAT = 2
 
 
 class Segment(msgspec.Struct, frozen=True):
-    """Whole runs and log files that ended on one day (UTC), in one Parquet file a kind."""
+    """Whole runs and log files that ended on one day (UTC), in one Parquet file per kind."""
 
     name: str
     day: date
@@ -65,7 +65,7 @@ class Contents:
 
     @classmethod
     def pinned(cls, folder: Path, kinds: Collection[str] = TYPES) -> "Contents":
-        """Needs no lock: a mapping outlives its file, so it stays whole as the archive moves on."""
+        """Needs no lock: a memory map stays valid after a writer has deleted its file."""
         while True:
             contents = cls(folder)
             segments = contents.catalog.segments
@@ -74,14 +74,14 @@ class Contents:
                 contents._pinned = {path: contents._mapped(path) for path in paths}
                 return contents
             except EpisodicError:
-                if read_catalog(folder) == contents.catalog:  # else a writer was quicker
+                if read_catalog(folder) == contents.catalog:  # else a writer has changed it
                     raise
 
     def having(self, kind: str) -> list[Segment]:
         return [segment for segment in self.catalog.segments if kind in segment.checksums]
 
     def segments_with(self, wanted: np.ndarray) -> list[Segment]:
-        """The segments that have one of these `clues`."""
+        """The segments that have one of these `lookup_hashes`."""
         segments = self.catalog.segments
         held = np.frombuffer(b"".join(segment.lookup for segment in segments), "<u4")
         owner = np.repeat(np.arange(len(segments)), [len(s.lookup) // 4 for s in segments])
@@ -116,7 +116,7 @@ class Contents:
 
 
 def is_archive(folder: Path) -> bool:
-    return os.path.isfile(folder / ARCHIVE_MARKER)  # noqa: PTH113  (pathlib raises if it is shut)
+    return os.path.isfile(folder / ARCHIVE_MARKER)  # noqa: PTH113  (pathlib raises without permission)
 
 
 def read_catalog(folder: Path) -> Catalog:

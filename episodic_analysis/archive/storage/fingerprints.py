@@ -1,7 +1,9 @@
-"""Numbers that tell an event again in another view of its run, where its step may differ.
+"""Hashes that identify an event in another view of its run, where its step may differ.
 
-Stored text is filed under these, so the arithmetic is part of the format.
+Stored text is stored under these, so the arithmetic is part of the format.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -22,24 +24,33 @@ QUARTER_HOUR = 900 * 10**6  # microseconds; every time zone is a whole number of
 
 
 def fingerprints(events: pa.Table) -> np.ndarray:
-    """One for each stored event. Equal events of a run are told apart by their order."""
+    """One for each stored event. Equal events of a run differ by their order."""
     own = np.where(events["uid"].is_valid(), hashed(events, "uid"), hashed(events, *_WITHOUT_UID))
     values = _mixed(own ^ hashed(events, "run_id", "event"))
     return _mixed(values + pd.Series(values).groupby(values).cumcount().to_numpy())
 
 
-def found_in(events: pa.Table, others: pa.Table) -> np.ndarray:
-    """Whether `others` has each event, even if read with another `Format` or time zone."""
+def found_in(events: pa.Table, others: pa.Table, other_zone: Collection[str]) -> np.ndarray:
+    """Whether `others` has each event, even if it was read with another `Format`.
+
+    The runs in `other_zone` may also have been read in another time zone.
+    """
     (by_clock, by_file, timed), (clocks, files, others_timed) = map(_places, (events, others))
     found: np.ndarray = np.isin(fingerprints(events), fingerprints(others))
-    found |= timed & np.isin(by_clock, clocks[others_timed])
+    place = ("run_id", "line", "step_index", "ts")
+    same_time = timed & np.isin(hashed(events, *place), hashed(others, *place))
+    # A run that has any time in common with `others` was read in the same zone.
+    run = hashed(events, "run_id")
+    may_be_shifted = timed & ~np.isin(run, run[same_time])
+    may_be_shifted &= pc.is_in(events["run_id"], pa.array(other_zone, pa.string())).to_numpy()
+    found |= same_time | (may_be_shifted & np.isin(by_clock, clocks[others_timed]))
     # Rotation gives one name to many files, so a name is trusted only where there is no time.
     found |= np.isin(by_file, files[~others_timed]) | (~timed & np.isin(by_file, files))
     return found
 
 
 def event_ids(events: pa.Table) -> pa.Array:
-    """An id that holds across runs, for the events that a resumed or forked run copies."""
+    """An id that is the same in every run, for the events that a resumed or forked run copies."""
     shared = pc.and_(pc.equal(events["identity"], int(Identity.LOG)), events["uid"].is_valid())
     return pa.array(hashed(events, "uid", "event"), mask=~shared.fill_null(False).to_numpy())
 

@@ -20,7 +20,7 @@ _HOW = "A key is 32 bytes: raw, in hex or in base64. Make one with: openssl rand
 
 
 class Key:
-    """A sealed value is a salt, a nonce, then compressed JSON under AES-256-GCM."""
+    """A sealed (encrypted) value is a salt, a nonce, then compressed JSON under AES-256-GCM."""
 
     def __init__(self, given: bytes | str | os.PathLike[str]) -> None:
         """`given` is the key, or the path of a file that holds it."""
@@ -70,18 +70,18 @@ def _secret(given: bytes | str | os.PathLike[str]) -> bytes:
                 secret = _decoded(file.read(1024))
         except OSError as error:
             raise EpisodicError(f"Can't read the key in {given}: {error.strerror}.") from None
-        complaint = f"{given} holds no key."
+        problem = f"{given} holds no key."
     elif isinstance(given, os.PathLike):
-        secret, complaint = None, f"No such key file: {given}."
+        secret, problem = None, f"No such key file: {given}."
     elif isinstance(given, str):
-        # A mistyped path of 32 characters is no key, and a mistyped key must not be shown.
+        # A mistyped path of 32 characters is not a key, and a mistyped key must not be shown.
         secret = _from_text(given.encode(errors="replace"))
-        complaint = "The key given is neither a key nor the path of a file."
+        problem = "The key given is neither a key nor the path of a file."
     else:
         secret = _decoded(given) if isinstance(given, bytes) else None
-        complaint = "That is no key."
+        problem = "That is not a key."
     if secret is None:
-        raise EpisodicError(f"{complaint} {_HOW}")
+        raise EpisodicError(f"{problem} {_HOW}")
     return secret
 
 

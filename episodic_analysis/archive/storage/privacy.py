@@ -1,4 +1,7 @@
-"""Taking the prose out of the tables: encrypted beside its row if there is a key, else dropped."""
+"""Removing prose from the tables: encrypted next to its row if there is a key, else dropped.
+
+A new string column is stored readable unless it is listed in `_PUBLIC`.
+"""
 
 import base64
 import re
@@ -22,12 +25,12 @@ _PLACE = "prose"
 _LABEL = re.compile(r"[!-~]{1,80}|\S{1,12}")
 _NAME = re.compile(r"\S{1,60}(?: \S{1,20}){0,2}")
 # Ids are joined on, and hashes hold nothing to mask.
-_AS_THEY_ARE = ("run_id", "file_id", "call_id", "args_hash", "prompt_hash", SEALED)
+_UNCHANGED = ("run_id", "file_id", "call_id", "args_hash", "prompt_hash", SEALED)
 _JSON = ("extra", "snapshot")
 
 
 def without_prose(kind: str, table: pa.Table, key: Key | None) -> pa.Table:
-    names = [f.name for f in table.schema if f.type == pa.string() and f.name not in _AS_THEY_ARE]
+    names = [f.name for f in table.schema if f.type == pa.string() and f.name not in _UNCHANGED]
     whole = {name: _each(table[name], _masked_json if name in _JSON else mask) for name in names}
     public = dict(whole)
     for name in names:
@@ -56,7 +59,7 @@ def with_prose(table: pa.Table, key: Key | None) -> pa.Table:
 
 
 def opened(cells: list[str], key: Key) -> pa.Table:
-    """One row a sealed cell, with the columns that it holds."""
+    """One row per sealed cell, with the columns that it holds."""
     rows = [key.open(base64.b64decode(cell), _PLACE) | {SEALED: cell} for cell in cells]
     names = sorted({SEALED}.union(*rows))
     return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.string())))
@@ -104,6 +107,7 @@ def _flags(snapshot: str) -> str:
     return msgspec.json.encode(kept).decode()
 
 
+# The part of each column's value that can be read without the key.
 _PUBLIC: dict[str, Callable[[str], str | None]] = {
     **dict.fromkeys(("message", "reason", "target"), lambda _: None),
     **dict.fromkeys(("cwd", "git_branch"), _label),

@@ -1,4 +1,4 @@
-"""The text of a run: masked, and encrypted as one value a tier, so that each can expire alone."""
+"""The text of a run: masked, and encrypted as one value per tier, so that each can expire alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -50,7 +50,7 @@ def opened_texts(batch: Batch, key: Key) -> dict[str, RunText]:
 
 
 def combined(old: Batch, new: Batch, key: Key | None) -> Batch:
-    """A later view may lack text that an earlier one had, so both count."""
+    """A later view may lack text that an earlier one had, so both are kept."""
     batches = []
     for tier in TEXT:
         both, twice = Batch.joined(old.kinds(tier), new.kinds(tier)), old.ids(tier) & new.ids(tier)

@@ -10,7 +10,7 @@ from episodic_analysis.recording.sampling import is_sampled
 
 
 class Tiers(msgspec.Struct, frozen=True):
-    """Days since a run ended. None is for ever."""
+    """Days since a run ended. None means forever."""
 
     skeleton_days: float | None = 90
     decision_days: float | None = 90

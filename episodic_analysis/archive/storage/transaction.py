@@ -1,8 +1,8 @@
 """Changing an archive, all or nothing.
 
-New files are written beside the old, and count once a new catalog lists them. A journal names every
-file that a change creates or retires, so that the next writer can clear up after a kill without
-looking at the rest.
+New files are written beside the old, and take effect once a new catalog lists them. A journal names
+every file that a change creates or retires, so that the next writer can clean up after a kill
+without looking at the rest.
 """
 
 import os
@@ -117,7 +117,7 @@ def writing(folder: Path, create: bool = False) -> Iterator[Transaction]:
     except OSError as error:
         raise EpisodicError(
             f"Can't write to the archive in {folder}: {error.strerror or error}. "
-            "It has lost nothing; put that right and run this again."
+            "It has lost nothing; fix that and run this again."
         ) from None
 
 
@@ -141,7 +141,9 @@ def _clean_up(folder: Path) -> None:
     if not (journal := folder / _JOURNAL).exists():
         return
     kept = {segment.name for segment in read_catalog(folder).segments}
-    with suppress(PermissionError):  # Windows keeps a file that is mapped; a later turn gets it
+    with suppress(
+        PermissionError
+    ):  # Windows keeps a file that is mapped; a later writer deletes it
         for path in map(folder.joinpath, filter(_OURS.fullmatch, journal.read_text().split())):
             if path.stem not in kept:
                 path.unlink(missing_ok=True)

@@ -40,7 +40,7 @@ def stored(contents: Contents, kind: str, backend: Any, url: str | None = None) 
 
 
 def day_of(moments: Any, tz: str, backend: Any) -> Any:
-    """Ibis has no way to say this: it ignores a cast to a time zone."""
+    """The date in a time zone. Ibis ignores a cast to a zone, so this calls the backend."""
     if tz == "UTC":
         return moments.date()
     local = from_utc_timestamp(moments, tz) if backend.name == "pyspark" else timezone(tz, moments)
@@ -54,4 +54,4 @@ def timezone(zone: Any, moment: Any) -> Any:
 
 @ibis.udf.scalar.builtin(signature=((_UTC, dt.string), dt.timestamp))  # type: ignore[untyped-decorator]
 def from_utc_timestamp(moment: Any, zone: Any) -> Any:
-    """Spark's."""
+    """Spark's wall-clock time in a zone."""

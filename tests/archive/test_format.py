@@ -86,7 +86,7 @@ def test_columns_that_it_lacks_are_derived_or_null(archive, tmp_path):
     assert calls() == [("ok", None), ("failed", None)]
     assert rows(archive.log().runs, "end_fault", "end_phase") == [
         ("error", "execute"),
-        (None, None),
+        ("cut_off", None),
     ]
     write(tmp_path / "logs" / "new.jsonl", *run("same day", day=142))
     archive.add(ea.load(tmp_path / "logs"))  # this writes the day's files again

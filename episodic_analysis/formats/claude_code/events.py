@@ -13,6 +13,10 @@ from episodic_analysis.usage import read_usage
 
 # Plain integers are much faster than enum members to turn into a column.
 LOG, RUN = int(Identity.LOG), int(Identity.RUN)
+IMAGE_CHARS = 4_000  # text of about the 1,600 tokens that a full-size image takes
+_INTERRUPTION = "[Request interrupted by user]"  # "... for tool use]" only repeats a refusal
+# Messages that Claude Code writes in the user's place.
+_AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
 _HTTP_STATUS = re.compile(r"API Error\W{1,3}([45]\d\d)\b")
 
 Totals = dict[str | None, dict[str, Any]]  # by model: token counts and cost, as `Event` fields
@@ -21,6 +25,36 @@ Totals = dict[str | None, dict[str, Any]]  # by model: token counts and cost, as
 def line_event(name: str, line: Line, run_id: str, agent: str | None, **fields: Any) -> Event:
     """Return an event that stands for a whole line."""
     return Event(name, run_id, line.timestamp, agent=agent, uid=line.uuid, identity=LOG, **fields)
+
+
+def user_message(
+    source: Source, line: Line, message: Message, text: str, run_id: str, agent: str | None
+) -> Event:
+    """Return a message to the agent, from a person or from Claude Code."""
+    event = line_event("user_message", line, run_id, agent, text_chars=len(text))
+    if isinstance(message.content, list):
+        images = sum(block.type == "image" for block in message.content)
+        event.text_chars = len(text) + images * IMAGE_CHARS
+    event.automatic = agent is not None or text.startswith(_AUTOMATIC)
+    if agent is None and text.startswith(_INTERRUPTION):
+        event.interrupted = True
+    if source.text:
+        event.prompt = text
+    return event
+
+
+def attachment(line: Line, run_id: str, agent: str | None, chars: int) -> Event:
+    """Return text that entered the context. The tables add it to the agent's next request."""
+    event = Event("attachment", run_id, agent=agent, attached_chars=chars)
+    event.uid, event.identity = line.uuid, LOG
+    return event
+
+
+def summary(line: Line, run_id: str, agent: str | None, chars: int) -> Event:
+    """Return a compaction's summary. The tables add it to the compaction before it."""
+    event = Event("attachment", run_id, agent=agent, text_chars=chars)
+    event.uid, event.identity = line.uuid, LOG
+    return event
 
 
 def api_error(

@@ -22,12 +22,21 @@ class Block(Struct, gc=False):
     thinking: Raw = NULL
 
 
+class CacheMiss(Struct, gc=False):
+    type: str | None = None
+
+
+class Diagnostics(Struct, gc=False):
+    cache_miss_reason: CacheMiss | None = None
+
+
 class Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     content: list[Block] | str | None = None
     stop_reason: str | None = None
     usage: Raw = NULL
+    diagnostics: Diagnostics | None = None
 
 
 class ToolReport(Struct, gc=False, rename="camel"):

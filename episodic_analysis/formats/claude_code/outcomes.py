@@ -33,6 +33,8 @@ def describe_error(event: Event, text: str, status: CallStatus) -> None:
     was_stopped = status.non_execution_kind in ("interrupted", "cancelled")
     if was_stopped or status.call_ended == "stopped_during_run" or _CANCELLED.match(text):
         event.outcome, event.message = "cancelled", "The call was cancelled."
+        if status.non_execution_kind == "user-rejected" and event.agent is None:
+            event.interrupted = True
     elif text.startswith(_REFUSED_BY_PERSON) or (rejected and permission.source == "user_reject"):
         # The text can hold the person's own words, which must stay out of the cache.
         event.outcome, event.message = "refused", "The user declined the call."
@@ -43,4 +45,8 @@ def describe_error(event: Event, text: str, status: CallStatus) -> None:
         event.message = text or None
         if exit_code := _EXIT_CODE.match(text):
             event.exit_code = int(exit_code[1])
+        elif text.startswith("<tool_use_error>InputValidationError"):
+            event.rejected = "invalid_arguments"
+        elif text.startswith("<tool_use_error>Error: No such tool available"):
+            event.rejected = "unknown_tool"
     event.refused = event.outcome == "refused"

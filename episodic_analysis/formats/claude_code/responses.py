@@ -16,6 +16,11 @@ from episodic_analysis.schema import Event
 from episodic_analysis.usage import extra_requests, read_usage
 
 _Fields = dict[str, Any]
+_ABNORMAL_STOPS = {
+    "max_tokens": "cut_off",
+    "model_context_window_exceeded": "cut_off",
+    "refusal": "refused",
+}
 
 
 def response_events(
@@ -34,8 +39,14 @@ def response_events(
     call = Event("llm_call", run_id, line.timestamp, **usage)
     call.agent, call.model, call.uid, call.identity = agent, message.model, uid, identity
     call.output_is_lower_bound = message.stop_reason is None
-    if call.output_is_lower_bound:
-        call.output_chars = _output_chars(message)
+    visible_chars, reasoning_chars = _output_chars(message)
+    call.text_chars = visible_chars
+    if message.stop_reason is None:
+        call.output_chars = visible_chars + reasoning_chars
+    else:
+        call.abnormal_stop = _ABNORMAL_STOPS.get(message.stop_reason)
+    if message.diagnostics and message.diagnostics.cache_miss_reason:
+        call.cache_miss_reason = message.diagnostics.cache_miss_reason.type
     events = [call]
     for position, fields in extras.items():
         fields = {"model": message.model} | fields
@@ -67,18 +78,19 @@ def _read_any_usage(source: Source, message: Message) -> tuple[_Fields, dict[int
     return read_usage(usage, cache_in_input=False, reasoning_in_output=True), extras
 
 
-def _output_chars(message: Message) -> int:
+def _output_chars(message: Message) -> tuple[int, int]:
+    """Return the size of a line's visible output, and of its reasoning, as they are logged."""
     if not isinstance(message.content, list):
-        return len(message.content or "")
-    size = 0
+        return len(message.content or ""), 0
+    visible = reasoning = 0
     for block in message.content:
         if block.type == "text":
-            size += len(block.text)
+            visible += len(block.text) - 2  # without its quotes
         elif block.type == "thinking":
-            size += len(block.thinking)
+            reasoning += len(block.thinking) - 2
         elif block.input is not None:
-            size += len(msgspec.json.encode(block.input))
-    return size
+            visible += len(msgspec.json.encode(block.input))
+    return max(visible, 0), max(reasoning, 0)
 
 
 def _synthetic_events(

@@ -20,7 +20,7 @@ from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import TOKENS, Event
 
 _INPUT_COUNTS = TOKENS[:3]
-_NOT_PROMPTS = ("<local-command-", "This session is being continued from a previous conversation")
+_SUMMARY = "This session is being continued from a previous conversation"
 
 
 class _Compaction(Struct, gc=False):
@@ -36,6 +36,7 @@ class _Line(Line, gc=False):
     claude_code_version: str | None = None
     error_status: int | None = None
     compact_metadata: _Compaction | None = None
+    is_synthetic: bool | None = msgspec.field(default=None, name="isSynthetic")
     is_error: bool | None = None
     terminal_reason: str | None = None
     duration_ms: float | None = None
@@ -91,11 +92,8 @@ def read(source: Source) -> Iterator[Event]:
                 _track_response(run, found[0])
             yield from found
         elif line.type == "user" and isinstance(message, Message):
-            if found := tool_responses(source, line, message, run_id, agent):
-                yield from found
-            elif not (text := events.text_of(source, message)).startswith(_NOT_PROMPTS):
-                prompt = text if source.text else None
-                yield events.line_event("user_message", line, run_id, agent, prompt=prompt)
+            found = tool_responses(source, line, message, run_id, agent)
+            yield from found or [_user_event(source, line, message, run_id, agent)]
         elif line.type == "result":
             for model, total in _spent_since_last_result(line, run).items():
                 event = events.line_event("usage_total", line, run_id, None, model=model, **total)
@@ -113,6 +111,20 @@ def read(source: Source) -> Iterator[Event]:
         elif line.subtype == "compact_boundary":
             sizes = line.compact_metadata or _Compaction()
             yield events.compaction(line, run_id, agent, sizes.pre_tokens, sizes.post_tokens)
+
+
+def _user_event(
+    source: Source, line: _Line, message: Message, run_id: str, agent: str | None
+) -> Event:
+    text = events.text_of(source, message)
+    if text.startswith(_SUMMARY):
+        return events.summary(line, run_id, agent, len(text))
+    if text.startswith("<local-command-"):
+        return events.attachment(line, run_id, agent, len(text))
+    event = events.user_message(source, line, message, text, run_id, agent)
+    if line.is_synthetic:
+        event.automatic = True
+    return event
 
 
 def _track_response(run: _Run, event: Event) -> None:

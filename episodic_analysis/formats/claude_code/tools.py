@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from episodic_analysis.formats.claude_code.events import LOG
+from episodic_analysis.formats.claude_code.events import IMAGE_CHARS, LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
 from episodic_analysis.readers.records import Source
@@ -28,6 +28,7 @@ _LIMITS_MS = {
 # These are matched against a result's JSON, so that it need not be decoded.
 _ANSWERS = (b'"User has answered your question', b'"User has approved ', b'"Your questions have')
 _NO_MATCH = (b'"No files found"', b'"No matches found"', b'"No matches found\\n\\nFound 0 ')
+_EMPTY = (b'""', b"null", b"[]", b'"[]"', b'"{}"', b'"(Bash completed with no output)"')
 _SAVED_TO_FILE = b'"<persisted-output>'
 _TRUNCATED = re.compile(rb"\\n\.\.\. \[\d+ (?:characters|lines) truncated\] \.\.\.")
 
@@ -80,6 +81,7 @@ def _response(source: Source, block: Block, line: Line, run_id: str, agent: str 
     event.truncated = raw.startswith(_SAVED_TO_FILE) or (
         b" truncated] " in raw and bool(_TRUNCATED.search(raw))
     )
+    event.text_chars, event.empty = _result_chars(source, raw), raw in _EMPTY
     if source.text:
         event.result = source.decode(raw, object)
     if block.is_error:
@@ -90,6 +92,16 @@ def _response(source: Source, block: Block, line: Line, run_id: str, agent: str 
     elif raw.startswith(_NO_MATCH):
         event.outcome = "no_match"
     return event
+
+
+def _result_chars(source: Source, raw: bytes) -> int:
+    """Return the size of a result. A string is measured as it is logged, with its escapes."""
+    if raw.startswith(b'"'):
+        return len(raw) - 2
+    content = source.decode(raw, object)
+    parts = content if isinstance(content, list) else ()
+    images = sum(isinstance(part, dict) and part.get("type") == "image" for part in parts)
+    return len(_result_text(content)) + images * IMAGE_CHARS
 
 
 def _result_text(content: Any) -> str:

@@ -12,6 +12,7 @@ from episodic_analysis.formats.claude_code import events
 from episodic_analysis.formats.claude_code.lines import (
     NULL,
     AnyToolReport,
+    Block,
     CallStatus,
     Line,
     Message,
@@ -25,8 +26,14 @@ from episodic_analysis.schema import Event
 _FINAL_STOP_REASONS = ("end_turn", "stop_sequence", "refusal")
 # What a person did at the terminal without asking the agent anything.
 _LOCAL_COMMANDS = ("<command-name>", "<local-command-", "<bash-", "Caveat: The messages below")
-# The agent was not waiting for a person before these messages.
-_AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
+# Attachments that are for the person, or for Claude Code itself. The model is not sent them.
+_UNSENT_ATTACHMENTS = (
+    "command_permissions",
+    "hook_success",
+    "hook_system_message",
+    "hook_non_blocking_error",
+    "model_call",
+)
 # Lines that can start a file, or be all of it, and a key that each has.
 _METADATA_LINES = {
     "summary": "leafUuid",
@@ -53,7 +60,7 @@ class _Compaction(Struct, gc=False, rename="camel"):
 
 class _Attachment(Struct, gc=False, rename="camel"):
     type: str | None = None
-    prompt: Raw = NULL
+    prompt: list[Block] | str | None = None
     system_prompt: Raw = NULL
 
 
@@ -88,7 +95,8 @@ class _Line(Line, gc=False, rename="camel"):
     tool_call_ended: str | None = None
     permission_decision: Permission | None = None
     compact_metadata: _Compaction | None = None
-    attachment: _Attachment | None = None
+    attachment: Raw = NULL
+    rendered: Raw = NULL
     data: _Progress | list[Raw] | str | None = None
     model_usage: dict[str, dict[str, Any]] | None = None
     has_unknown_model_cost: bool | None = None
@@ -139,7 +147,7 @@ def read(source: Source) -> Iterator[Event]:
             yield from found
         elif line.type == "user":
             found = tool_responses(source, line, message, run_id, agent)
-            yield from found or _user_message(source, line, message, run_id, agent)
+            yield from found or [_user_event(source, line, message, run_id, agent)]
 
 
 def _ids_from_path(path: Path) -> tuple[str, str | None]:
@@ -180,30 +188,30 @@ def _is_final(message: Message) -> bool:
     return bool(blocks) and (not isinstance(blocks, list) or blocks[-1].type == "text")
 
 
-def _user_message(
+def _user_event(
     source: Source, line: _Line, message: Message, run_id: str, agent: str | None
-) -> Iterator[Event]:
+) -> Event:
+    text = events.text_of(source, message)
+    if line.is_compact_summary:
+        return events.summary(line, run_id, agent, len(text))
     # Claude Code's own lines are prompts only for a skill, a slash command or a scheduled task.
     is_prompt = line.source_call or line.scheduled_task_id or isinstance(message.content, list)
-    if line.is_compact_summary or (line.is_meta and not is_prompt):
-        return
-    text = events.text_of(source, message)
-    if text.startswith(_LOCAL_COMMANDS):
-        return
-    event = events.line_event("user_message", line, run_id, agent)
+    if (line.is_meta and not is_prompt) or text.startswith(_LOCAL_COMMANDS):
+        return events.attachment(line, run_id, agent, len(text))
+    event = events.user_message(source, line, message, text, run_id, agent)
     event.labels = events.labels(line.cwd, line.git_branch, line.version)
     if agent:
         event.waited = text == "Warmup"  # sent when a person opens or resumes the conversation
     else:
-        event.waited = not line.source_call and not text.startswith(_AUTOMATIC)
-    if source.text:
-        event.prompt = text
-    yield event
+        event.waited = not line.source_call and not event.automatic
+    if line.is_meta or line.source_call:
+        event.automatic = True
+    return event
 
 
 def _system_event(source: Source, line: _Line, run_id: str, agent: str | None) -> Event | None:
-    if line.attachment:
-        return _attachment_event(source, line, line.attachment, run_id, agent)
+    if line.type == "attachment" and line.attachment is not NULL:
+        return _attachment_event(source, line, run_id, agent)
     if line.subtype == "api_error":
         return events.retry(line, run_id, agent)
     if line.subtype == "scheduled_task_fire":
@@ -216,12 +224,14 @@ def _system_event(source: Source, line: _Line, run_id: str, agent: str | None) -
     return None
 
 
-def _attachment_event(
-    source: Source, line: _Line, attachment: _Attachment, run_id: str, agent: str | None
-) -> Event | None:
+def _attachment_event(source: Source, line: _Line, run_id: str, agent: str | None) -> Event | None:
+    attachment = source.decode(line.attachment, _Attachment)
+    if attachment is None or (attachment.type in _UNSENT_ATTACHMENTS and line.rendered is NULL):
+        return None
     if attachment.type == "queued_command":  # typed while the agent worked
-        prompt = source.decode(attachment.prompt, object) if source.text else None
-        return events.line_event("user_message", line, run_id, agent, prompt=prompt)
+        message = Message(content=attachment.prompt)
+        text = events.text_of(source, message)
+        return events.user_message(source, line, message, text, run_id, agent)
     if attachment.type == "prompt_snapshot":
         # With a time, this event could take over the wait that ends at the next prompt.
         event = Event("run_start", run_id, agent=agent)
@@ -230,7 +240,9 @@ def _attachment_event(
             parts = source.decode(attachment.system_prompt, object)
             event.prompt = "\n\n".join(map(str, parts)) if isinstance(parts, list) else parts
         return event
-    return None
+    # New versions log the text that they sent. In older ones, the data has about its size.
+    sent = line.attachment if line.rendered is NULL else line.rendered
+    return events.attachment(line, run_id, agent, len(sent))
 
 
 def _running_totals(line: _Line, run_id: str) -> Iterator[Event]:

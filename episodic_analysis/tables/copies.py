@@ -160,8 +160,8 @@ def _merge(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> 
             best = groups.first(counts == groups.reduce(np.fmax, counts)[groups.ids])
         elif name == "output_is_lower_bound":
             best = groups.first(is_final)
-        elif name == "output_chars":
-            _add_up_output_chars(events, rows, groups)
+        elif name in ("output_chars", "text_chars"):
+            _add_up_chars(events, name, rows, groups)
             continue
         elif ((known := events.has(name)[rows]) > known[groups.starts][groups.ids]).any():
             best = groups.first(known)
@@ -179,10 +179,12 @@ def _take_from(events: Rows, name: str, rows: np.ndarray, groups: Groups, best: 
         events[name] = events[name].take(source)
 
 
-def _add_up_output_chars(events: Rows, rows: np.ndarray, groups: Groups) -> None:
+def _add_up_chars(events: Rows, name: str, rows: np.ndarray, groups: Groups) -> None:
     """A response has a line for each block. Lines of equal length are taken to be copies."""
-    chars = events.numbers("output_chars").copy()
+    chars = events.numbers(name).copy()
     lengths = chars[rows][np.lexsort((chars[rows], groups.ids))]
     distinct = np.where(changes(groups.ids, lengths), lengths, np.nan)
-    chars[rows[groups.starts]] = total(groups.ids, distinct, len(groups))
-    events["output_chars"] = chars
+    is_response = events.is_in("event", "llm_call")[rows[groups.starts]]
+    sums, longest = total(groups.ids, distinct, len(groups)), groups.reduce(np.fmax, lengths)
+    chars[rows[groups.starts]] = np.where(is_response, sums, longest)
+    events[name] = chars

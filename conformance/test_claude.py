@@ -166,6 +166,7 @@ def test_an_interrupted_command(claude, server, sandbox):
     claude.converse("Wait", interrupt_once_started)
     for log in checked_logs(claude, server):
         assert values(log.runs, "ending") == ["cut_off"]
+        assert values(log.events, "interrupted").count(True) == 1
         assert values(log.runs, "tool_errors") == [0]
 
 
@@ -176,6 +177,7 @@ def test_an_interrupted_reply(claude, server):
     claude.converse("Think", lambda line: INTERRUPT if "'Hm.'" in str(line) else None)
     for log in checked_logs(claude, server):
         assert values(log.runs, "ending") == ["cut_off"]
+        assert values(log.events, "interrupted").count(True) == 1
 
 
 def test_permission_rules(claude, server):

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows
 from episodic_analysis.schema import EVENTS, TOOL, TOTAL
 from episodic_analysis.tables import copies, ordering
+from episodic_analysis.tables.attachments import fold_attachments
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
 from episodic_analysis.tables.errors import errors
 from episodic_analysis.tables.flags import flags
@@ -35,6 +36,7 @@ def derive(
     """
     logged = ordering.in_order(logged)
     events, copied = copies.without_copies(logged)
+    events = fold_attachments(events)
     events = prepare_totals(events, logged.take(copied))
     fill_agent_types(events)
     duplicates = logged.take(copied[logged.is_true("counts_line")[copied]])

@@ -6,16 +6,20 @@ import traceback
 from functools import lru_cache
 from typing import Any
 
+from episodic_analysis.recording.tools.results import content_of, is_empty, reports_error
 from episodic_analysis.recording.values import describe_exception, to_json, to_masked_json
-from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS
+from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS, TOOL
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
+from episodic_analysis.text.json_text import encode_json
 from episodic_analysis.text.masking import mask_value
 from episodic_analysis.text.messages import key_error_line
+from episodic_analysis.text.places import target
 
 Fields = dict[str, Any]
 
 _SHORT = 300
+_MEASURED = {"user_message": "prompt", "llm_call": "reply"} | dict.fromkeys(TOOL, "result")
 _NAMES = {
     alias: name
     for name, field in reversed(FIELDS.items())
@@ -59,16 +63,30 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
             skeleton[key] = _masked_name(value)
         elif value is not None or key in ("result", "reply"):
             _place(event, key, value, skeleton, detail)
-    if "args" in detail and event == "tool_call":
-        skeleton["args_hash"] = args_hash(detail["args"])
-        command, piped = describe(str(skeleton.get("tool")), detail["args"])
-        if command is not None:
-            skeleton.setdefault("command", command)
-        if piped is not None:
-            skeleton.setdefault("piped", piped)
+    _describe_text(event, detail, skeleton)
     if skeleton.get("truncated"):
         detail["truncated"] = True
     return detail
+
+
+def _describe_text(event: str, detail: Fields, skeleton: Fields) -> None:
+    """Add what the analyses need to know of the private text."""
+    if "args" in detail and event == "tool_call":
+        tool, args = str(skeleton.get("tool")), detail["args"]
+        skeleton["args_hash"] = args_hash(args)
+        command, piped = describe(tool, args)
+        found = {"command": command, "piped": piped, "target": target(tool, args)}
+        for name, value in found.items():
+            if value is not None:
+                skeleton.setdefault(name, value)
+    if (name := _MEASURED.get(event)) in detail and "text_chars" not in skeleton:
+        text = content_of(detail[name])
+        skeleton["text_chars"] = len(text if isinstance(text, str) else encode_json(text))
+    if "result" in detail and event in TOOL and not skeleton.get("is_error"):
+        if is_empty(detail["result"]) and "outcome" not in skeleton:
+            skeleton.setdefault("empty", True)
+        elif reports_error(detail["result"]):
+            skeleton.setdefault("reports_error", True)
 
 
 def label_name(name: str) -> str:

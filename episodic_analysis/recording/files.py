@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from episodic_analysis.paths import owner_only
-from episodic_analysis.recording.layout import detail_path, log_path, was_recorded
-
-# Each recording of a run id numbers its steps in a range of its own, which needs no lock.
-_STEPS_PER_RECORDING = 10**9
+from episodic_analysis.recording.layout import (
+    STEPS_PER_RECORDING,
+    detail_path,
+    log_path,
+    was_recorded,
+)
 
 
 class Appender:
@@ -60,7 +62,7 @@ class RunFiles:
                     break
         self.recording = recording
         self.detail = Appender(detail_path(folder, run_id, recording), private=True)
-        self.last_step = (recording - 1) * _STEPS_PER_RECORDING
+        self.last_step = (recording - 1) * STEPS_PER_RECORDING
         self.last_turn = _last_turn(log_path(folder, run_id, recording - 1)) if recording > 1 else 0
 
     def close(self) -> None:

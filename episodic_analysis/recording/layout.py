@@ -13,6 +13,8 @@ from pathlib import Path
 import xxhash
 
 DETAIL_FOLDER, DETAIL_SUFFIX = "detail", ".detail.jsonl"
+# Each recording of a run id numbers its steps in a range of its own, which needs no lock.
+STEPS_PER_RECORDING = 10**9
 COMPRESSED = (".gz", ".zst")
 _SAFE = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
 

@@ -88,11 +88,11 @@ def test_the_skeleton_has_every_step_and_the_detail_has_the_text(recorder):
     failed = {"success": False, "level": "ERROR"}
     assert found == [
         {"event": "run_start", "ticket": "BILL-1", "prompt_version": "v42"},
-        {"event": "user_message"},
+        {"event": "user_message", "text_chars": 6},
         {"event": "phase_start", "phase": "execute"},
         {"event": "llm_call", "model": "m", "input_tokens": 9, **turn},
-        {"event": "tool_call", "args_hash": args_hash({"path": "a.py"}), **call},
-        {"event": "tool_response", "is_error": False, **call},
+        {"event": "tool_call", "args_hash": args_hash({"path": "a.py"}), "target": "a.py", **call},
+        {"event": "tool_response", "is_error": False, "text_chars": 12, **call},
         {"event": "memory_read", "hits": 2, **turn},
         {"event": "phase_end", "phase": "execute", "turns": 1, "cost_usd": 0.5, **failed},
         {"event": "completion", "turn": 1, **failed},
@@ -372,3 +372,23 @@ def test_a_url_is_refused_wherever_a_path_is_taken(tmp_path, monkeypatch):
         with pytest.raises(ea.EpisodicError, match="is a URL"):
             use("s3://bucket/logs")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("found", {"text_chars": 5}),
+        ([], {"text_chars": 0, "empty": True}),
+        ({"hits": []}, {"text_chars": 11, "empty": True}),
+        ({"error": "no such order"}, {"text_chars": 25, "reports_error": True}),
+        ([{"type": "text", "text": "Error: busy"}], {"text_chars": 11, "reports_error": True}),
+        ({"error": 0.02}, {"text_chars": 14}),
+        (0, {"text_chars": 1}),
+    ],
+)
+def test_the_skeleton_describes_a_result_without_quoting_it(recorder, result, expected):
+    with recorder.run("r1") as episode:
+        episode.tool_call("fetch", {"url": "https://example.com/a?key=1"}, result=result)
+    (line,) = lines(recorder, "tool_call")
+    assert {k: line[k] for k in ("text_chars", "empty", "reports_error") if k in line} == expected
+    assert line["target"] == "https://example.com/a"

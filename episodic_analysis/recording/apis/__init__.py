@@ -1,0 +1,1 @@
+"""The three model APIs as they appear on the wire: requests, replies and streams."""

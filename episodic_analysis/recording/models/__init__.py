@@ -1,0 +1,1 @@
+"""Recording model requests: over HTTP, or through a wrapped function."""

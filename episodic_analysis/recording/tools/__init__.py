@@ -1,0 +1,1 @@
+"""Recording tool calls: wrapped ones, and those that only the messages show."""

@@ -1,1 +1,0 @@
-from episodic_analysis.replay.errors import RecordedError as RecordedError

@@ -1,39 +1,99 @@
-"""What is in progress in this thread or task: runs, phases, players and one call.
+"""What is in progress in this thread or task: runs, phases and players.
 
 A task inherits its creator's context. A plain thread inherits nothing.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(eq=False)
 class Scope:
     """One `with` block of a run, a phase or a player. A task may outlive it."""
 
+    kind: Literal["run", "phase", "player"]
     owner: Any  # the run's Journal, or the Player
     phase: str | None = None
     turns: int = 0  # how many turns began inside it
     is_open: bool = True
     outer: tuple["Scope", ...] = field(default=(), repr=False)
+    thread: threading.Thread = field(default_factory=threading.current_thread, repr=False)
+
+
+class Current(NamedTuple):
+    """Whose a call is."""
+
+    journal: Any = None
+    player: Any = None
 
 
 _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("episodic_scopes", default=())
+_open: dict[Scope, None] = {}  # the runs and players of the whole process, oldest first
+_NOBODY = Current()
 
 
 @contextmanager
 def entered(scope: Scope) -> Iterator[Scope]:
     scope.outer = tuple(outer for outer in _scopes.get() if outer.is_open)
+    if scope.kind == "run" and not scope.outer:
+        scope.outer = _players_of_main_thread()
     token = _scopes.set((*scope.outer, scope))
+    if scope.kind != "phase":
+        _open[scope] = None
     try:
         yield scope
     finally:
         scope.is_open = False
+        _open.pop(scope, None)
         with suppress(ValueError):  # an abandoned coroutine is closed from another context
             _scopes.reset(token)
+
+
+def current() -> Current:
+    """The innermost run and player that the caller is in.
+
+    A caller that inherited none belongs to the only open ones. If there are several, a player
+    raises, since the call might repeat an effect.
+    """
+    if not _open:
+        return _NOBODY
+    scopes = [scope for scope in _scopes.get() if scope.is_open and scope.kind != "phase"]
+    scopes = scopes or _adopted(list(_open))
+    journals = [scope.owner for scope in scopes if scope.kind == "run"]
+    players = [scope.owner for scope in scopes if scope.kind == "player"]
+    journals += [journal for journal in journals if journal.takes_inner_runs]
+    return Current(journals[-1] if journals else None, players[-1] if players else None)
+
+
+def _adopted(scopes: list[Scope]) -> list[Scope]:
+    # Code beside a run, in another task of its thread or in the main thread, is outside it.
+    thread = threading.current_thread()
+    is_worker = thread is not threading.main_thread()
+    if not is_worker or any(scope.thread is thread for scope in scopes):
+        scopes = [scope for scope in scopes if scope.kind == "player"]
+    if _are_nested(scopes):
+        return scopes
+    players = [scope.owner for scope in scopes if scope.kind == "player"]
+    errors = [player.stop_for_unknown_call() for player in players]
+    if error := next(filter(None, errors), None):
+        raise error
+    for scope in scopes:
+        if scope.kind == "run":
+            scope.owner.note_unknown_call()
+    return []
+
+
+def _players_of_main_thread() -> tuple[Scope, ...]:
+    """An agent that is being replayed may start its own run in a worker thread."""
+    main = threading.main_thread()
+    if threading.current_thread() is main:
+        return ()
+    players = [scope for scope in list(_open) if scope.kind == "player" and scope.thread is main]
+    return tuple(players) if _are_nested(players) else ()
 
 
 def phases_of(journal: object, open_phases: list[Scope]) -> list[Scope]:
@@ -45,7 +105,10 @@ def phases_of(journal: object, open_phases: list[Scope]) -> list[Scope]:
         return []
     inherited = [scope for scope in _scopes.get() if scope.owner is journal]
     if inherited:
-        return [scope for scope in inherited if scope.phase and scope.is_open]
+        return [scope for scope in inherited if scope.kind == "phase" and scope.is_open]
     phases = list(open_phases)
-    is_nested = all(phase in phases[-1].outer for phase in phases[:-1])
-    return phases if is_nested else []
+    return phases if _are_nested(phases) else []
+
+
+def _are_nested(scopes: list[Scope]) -> bool:
+    return all(scope in scopes[-1].outer for scope in scopes[:-1])

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.recording.apis.words import is_model_reply, words_in
 from episodic_analysis.recording.files import codec_of, opened, replacing
 from episodic_analysis.recording.layout import (
     COMPRESSED,
@@ -39,8 +40,9 @@ def read_detail(log_file: Path, run_id: str) -> dict[int, dict[str, Any]]:
     """Return the text fields of a run's steps, by step_index; empty if none were kept.
 
     `run_id` is the id on the logged lines: for a subagent, its own. Besides the schema's text
-    fields a step may have `truncated`, and `detail` for the rest: there `exception` says what a
-    call raised, and `type` names the class of a result or reply that JSON could not hold.
+    fields a step may have `truncated`, a provider's whole reply as `raw_reply`, and `detail` for
+    the rest: there `exception` says what a call raised, and `type` names the class of a result or
+    reply that JSON could not hold.
     """
     folder, steps = log_file.parent, {}
     # Earlier recordings may have been deleted, so look at least as far as this file's own.
@@ -53,8 +55,18 @@ def read_detail(log_file: Path, run_id: str) -> dict[int, dict[str, Any]]:
             for line in detail_lines(path):
                 if line.pop("run_id", None) == run_id:
                     line.pop("ts", None)
-                    steps[line.pop("step_index")] = line
+                    steps[line.pop("step_index")] = _with_words(line)
     return steps
+
+
+def _with_words(line: Line) -> Line:
+    """A provider's reply is stored once, whole. People read its text and its reasoning."""
+    if is_model_reply(reply := line.get("reply")):
+        words = words_in(reply)
+        line |= {"reply": words.text, "raw_reply": reply}
+        if words.reasoning:
+            line.setdefault("reasoning", words.reasoning)
+    return line
 
 
 def detail_files(folder: Path) -> Iterator[DetailFile]:

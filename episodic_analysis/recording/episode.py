@@ -1,17 +1,22 @@
 """What an agent calls to record one run."""
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from types import EllipsisType
 from typing import Any
 
-from episodic_analysis.recording.calls import ModelCall, ToolCall, interruption
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.functions import Function, same_kind
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.values import argument_binder, to_masked_json
-from episodic_analysis.recording.wrapping import Function, name_of, watched
+from episodic_analysis.recording.models.calls import ModelCall
+from episodic_analysis.recording.tools.arguments import argument_binder
+from episodic_analysis.recording.tools.calls import record_tool_call, record_unwrapped_call
+from episodic_analysis.recording.tools.frameworks import Tool, wrap_tool
+from episodic_analysis.recording.values import to_masked_json
+from episodic_analysis.recording.wrapping import interruption, watch
 from episodic_analysis.usage import read_reply
 
 
@@ -62,7 +67,10 @@ class Episode(Outcome):
             phases = self._journal.phases()
             name = fields.get("phase", phases[-1].phase if phases else None)
             self._phase_outcomes[name] = fields.get("success")
+        elif event == "user_message":
+            self._journal.has_user_message = True
         elif event == "completion":
+            self._end_requests()
             self._completion = fields
         return self._journal.write(event, fields)
 
@@ -93,7 +101,7 @@ class Episode(Outcome):
         name = str(to_masked_json(name))
         attempt = self._attempts[name] = self._attempts.get(name, 0) + 1
         which: Fields = {"phase": name, "attempt": attempt if attempt > 1 else None}
-        with entered(Scope(journal, name)) as scope:
+        with entered(Scope("phase", journal, name)) as scope:
             journal.open_phases.append(scope)
             self.record("phase_start", **which)
             try:
@@ -109,16 +117,10 @@ class Episode(Outcome):
                 ending = {"success": True, "turns": scope.turns if journal.turn else None}
                 self.record("phase_end", **(which | ending | phase.outcome))
 
-    def tool(
-        self, function: Function, name: str | None = None, ignore: Collection[str] = ()
-    ) -> Function:
-        """Wrap a tool: sync, async or a generator. Arguments named in `ignore` are not recorded."""
-        tool, bind = name or name_of(function), argument_binder(function, ignore)
-
-        def begin(args: tuple[Any, ...], kwargs: Fields) -> ToolCall:
-            return ToolCall(self._journal, tool, bind(args, kwargs))
-
-        return watched(function, begin)
+    def tool(self, function: Tool, name: str | None = None, ignore: Collection[str] = ()) -> Tool:
+        """Wrap a tool for this run alone. It takes whatever `ea.tool` does, and returns a copy."""
+        intercept = functools.partial(record_tool_call, self._journal)
+        return wrap_tool(function, intercept, self._journal.requested.wrapped, name, ignore)[0]
 
     def model(
         self,
@@ -132,10 +134,15 @@ class Episode(Outcome):
         """
         bind = argument_binder(function, ignore)
 
-        def begin(args: tuple[Any, ...], kwargs: Fields) -> ModelCall:
-            return ModelCall(self._journal, bind(args, kwargs), describe)
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            call = ModelCall(self._journal, bind(args, kwargs), describe)
+            return watch(call, function, args, kwargs)
 
-        return watched(function, begin)
+        return same_kind(function, recorded)
+
+    def take_inner_runs(self) -> None:
+        """Record here the calls of any run that the agent opens inside this one."""
+        self._journal.takes_inner_runs = True
 
     def fail(self, ended: Outcome, error: BaseException) -> None:
         """Fail a phase or run that `error` ended, and record the error once."""
@@ -144,6 +151,8 @@ class Episode(Outcome):
         ended.set_outcome(success=False)
         if error is not self._reported:
             self._reported = error
+            if ended is self:
+                self._end_requests()
             raised, step = self._journal.last_failure or (None, None)
             linked = raised is error or raised is error.__cause__
             self.record("error", error=error, trigger_step=step if linked else None)
@@ -156,6 +165,17 @@ class Episode(Outcome):
         self._reported = None
         succeeded = (self._completion or {}).get("success") is True
         return succeeded and self.outcome.get("success", True) is True
+
+    def _end_requests(self) -> None:
+        """Write the streams that were left open, and the calls that never got a result."""
+        journal = self._journal
+        for exchange in list(journal.in_flight):
+            if exchange.journal is journal:
+                exchange.end()
+        with journal.lock:
+            unanswered, journal.requested.open = journal.requested.open, []
+        for call in unanswered:
+            record_unwrapped_call(journal, call, None)
 
 
 def _attributes(value: Any) -> Any:

@@ -4,10 +4,12 @@ import math
 import re
 import traceback
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from episodic_analysis.recording.tools.results import content_of, is_empty, reports_error
-from episodic_analysis.recording.values import describe_exception, to_json, to_masked_json
+from episodic_analysis.recording.values import describe_exception, to_json, to_masked_json, type_of
 from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS, TOOL
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
@@ -45,6 +47,12 @@ _PLAIN = frozenset(k for k in _PUBLIC - _RESERVED if _NAMES.get(k) == k) - {"mes
 _masked_name = lru_cache(maxsize=4096)(to_masked_json)
 
 
+class Annotated(NamedTuple):
+    """A result whose tool has a return annotation, from which a replay can rebuild it."""
+
+    value: Any
+
+
 def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
     """Add the public fields to `skeleton` and return the private ones, all masked."""
     detail: Fields = {}
@@ -61,6 +69,8 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
             skeleton[key] = value
         elif key in _PLAIN and kind is str and len(value) <= _SHORT:
             skeleton[key] = _masked_name(value)
+        elif kind is msgspec.Raw:  # a prompt that is already masked and encoded
+            detail[key] = value
         elif value is not None or key in ("result", "reply"):
             _place(event, key, value, skeleton, detail)
     _describe_text(event, detail, skeleton)
@@ -79,8 +89,9 @@ def _describe_text(event: str, detail: Fields, skeleton: Fields) -> None:
         for name, value in found.items():
             if value is not None:
                 skeleton.setdefault(name, value)
-    if (name := _MEASURED.get(event)) in detail and "text_chars" not in skeleton:
-        text = content_of(detail[name])
+    measured = _MEASURED.get(event, "")
+    if measured in detail and "text_chars" not in skeleton:
+        text = content_of(detail[measured])
         skeleton["text_chars"] = len(text if isinstance(text, str) else encode_json(text))
     if "result" in detail and event in TOOL and not skeleton.get("is_error"):
         if is_empty(detail["result"]) and "outcome" not in skeleton:
@@ -119,6 +130,8 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
     name = "reply" if (event, key) == ("llm_call", "response") else _NAMES.get(key, key)
     if name == "error" and isinstance(value, BaseException):
         return _place_exception(event, value, skeleton, detail)
+    is_annotated = isinstance(value, Annotated)
+    value = value.value if is_annotated else value
     plain, faithful = to_json(value)
     (plain,) = mask_value({key: plain}).values()
     if name in TEXT_FIELDS:
@@ -126,8 +139,9 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
         if not faithful and name in ("result", "reply", "output"):
             marked = skeleton if name == "result" else detail
             marked["truncated"] = True
-            kind = type(value)
-            _rest(detail)["type"] = {"module": kind.__module__, "name": kind.__qualname__}
+            _rest(detail)["type"] = type_of(value)
+            if is_annotated:
+                detail["detail"]["type"]["annotated"] = True
     elif name == "detail":
         _rest(detail).update(plain if isinstance(plain, dict) else {"value": plain})
     elif name in ("message", "error") and isinstance(plain, str):

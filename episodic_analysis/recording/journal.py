@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -15,14 +16,20 @@ from episodic_analysis.recording.context import Scope, phases_of
 from episodic_analysis.recording.fields import Fields, divide
 from episodic_analysis.recording.files import RunFiles
 from episodic_analysis.recording.layout import log_path
+from episodic_analysis.recording.models.history import History
 from episodic_analysis.recording.provisional import KeptSteps
-from episodic_analysis.recording.wrapping import current_call
+from episodic_analysis.recording.tools.requested import Requested, RequestedCalls
+from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.schema import FLAG, TOOL, TOTAL
 
 _encode = msgspec.json.Encoder().encode
 _LEVELS = {"error": "ERROR", "cost_ceiling": "WARN", "compaction": "WARN"}
 # Inside a wrapped tool, these events name its step as their `trigger_step`.
 _LINKED = frozenset((*FLAG, "error", "tool_call", "llm_call"))
+_UNKNOWN_CALL = (
+    "a thread made a call while several runs were open. Start it with asyncio.to_thread or"
+    " contextvars.copy_context().run, so that it knows its run"
+)
 _logger = logging.getLogger("episodic_analysis")
 
 
@@ -66,6 +73,7 @@ class Journal:
         self.open_phases: list[Scope] = []
         # The exception of the latest failed call, and that call's step.
         self.last_failure: tuple[BaseException, int | None] | None = None
+        self.takes_inner_runs = False  # whether it gets the calls of runs that open inside it
         self._folder, self._parent_run_id, self._clock = folder, parent_run_id, clock
         self._faults = faults
         self._closed = False
@@ -73,9 +81,16 @@ class Journal:
 
     def _start_in_this_process(self) -> None:
         self._pid = os.getpid()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._files: list[RunFiles] = []  # the last is the one in use
         self._only_errors = False
+        self.history = History()
+        self.requested = RequestedCalls()
+        self.in_flight: dict[Any, None] = {}  # unfinished HTTP exchanges, its subagents' included
+        self.attempts: dict[int, int] = {}  # for each request that has failed
+        self.invalid_calls: set[int] = set()  # steps whose arguments don't fit the tool's schema
+        self.user_messages: set[object] = set()  # those that requests have shown
+        self.has_user_message = False  # the agent recorded one since the last request
         self._error_steps: set[int] = set()
         self._unrecovered: dict[object, list[int]] = {}  # each tool's latest failed steps
 
@@ -87,6 +102,22 @@ class Journal:
         """The phases that the caller is in, outermost first."""
         return phases_of(self, self.open_phases)
 
+    def trigger_step(self) -> int | None:
+        """The step of the wrapped tool that the caller is in."""
+        return next((c.step for c in enclosing_calls() if c.owner is self and c.step), None)
+
+    def now(self) -> str:
+        second, millisecond = divmod(round(self._clock() * 1000), 1000)
+        return f"{_iso(second)}.{millisecond:03}Z"
+
+    def expect(self, calls: list[Requested]) -> None:
+        with self.lock:
+            self.requested.add(calls, still_streaming=bool(self.in_flight))
+
+    def note_unknown_call(self) -> None:
+        self.requested.may_miss_calls = True
+        self._faults.report(self.run_id, LookupError(_UNKNOWN_CALL))
+
     def catching_faults(self) -> AbstractContextManager[None]:
         return self._faults.caught(self.run_id)
 
@@ -95,9 +126,14 @@ class Journal:
         event: str,
         fields: Fields,
         phases: list[Scope] | None = None,
+        *,
         starts_call: bool = False,
+        linked: bool = True,
     ) -> int | None:
-        """Return the step's index, or None if it could not be written."""
+        """Return the step's index, or None if it could not be written.
+
+        A `linked` line is tied to the tool that the caller is in, and to the model's request.
+        """
         try:
             line: Fields = {"ts": "", "run_id": self.run_id, "step_index": 0, "event": event}
             if self._parent_run_id:
@@ -106,23 +142,26 @@ class Journal:
                 phases = self.phases()
             if phases:
                 line["phase"] = phases[-1].phase
-            call = current_call.get()
-            if call and call.owner is self and call.step and not call.is_over and event in _LINKED:
-                line["trigger_step"] = call.step
+            if linked and event in _LINKED and (trigger_step := self.trigger_step()):
+                line["trigger_step"] = trigger_step
             detail = divide(event, fields, line)
             if self._pid != os.getpid():  # a forked child must not reuse its parent's numbers
                 for files in self._files:
                     files.close()
                 self._start_in_this_process()
-            with self._lock:
+            with self.lock:
                 files = self._files_for(event)
-                self._number(event, line, files, phases)
+                step = line["step_index"] = files.last_step = files.last_step + 1
+                line["ts"] = line["ts"] or self.now()
+                if linked and event == "tool_call" and (self.requested.open or self.in_flight):
+                    self._claim(line)
+                self._set_turn(event, line, phases)
                 if starts_call:
-                    line["call_id"] = f"c{files.last_step}"
+                    line["call_id"] = f"c{step}"
                 else:
-                    self._set_level(event, line, files.last_step)
+                    self._set_level(event, line, step)
                 self._append(line, detail, files)
-                return files.last_step
+                return step
         except Exception as error:
             self._faults.report(self.run_id, error)
             return None
@@ -141,10 +180,20 @@ class Journal:
         self.turn = max(self.turn, self._files[-1].last_turn)
         return self._files[-1]
 
-    def _number(self, event: str, line: Fields, files: RunFiles, phases: list[Scope]) -> None:
-        line["step_index"] = files.last_step = files.last_step + 1
-        second, millisecond = divmod(round(self._clock() * 1000), 1000)
-        line["ts"] = line["ts"] or f"{_iso(second)}.{millisecond:03}Z"
+    def _claim(self, line: Fields) -> None:
+        """Match a call to the request for it, which a reply that is still streaming may hold."""
+        call = str(line.get("tool")), line.get("args_hash"), line.get("trigger_step")
+        if request := self.requested.claim(*call):
+            if request.problem == "invalid_arguments":
+                self.invalid_calls.add(line["step_index"])
+            return
+        for exchange in list(self.in_flight):
+            if exchange.journal is self and exchange.chunks and exchange.trigger_step == call[2]:
+                self.requested.claim_later(*call)
+                exchange.turn = line["turn"] = exchange.turn or self.turn + 1
+                return
+
+    def _set_turn(self, event: str, line: Fields, phases: list[Scope]) -> None:
         if "turn" not in line and event == "llm_call":
             line["turn"] = self.turn + 1
         elif self.turn and event not in ("run_start", "phase_start", "phase_end"):
@@ -155,7 +204,7 @@ class Journal:
                 phase.turns += 1
 
     def _append(self, line: Fields, detail: Fields, files: RunFiles) -> None:
-        step = files.last_step
+        step = line["step_index"]
         # Detail goes first, so that no kill leaves a step without it.
         if detail and (not self._only_errors or step in self._error_steps):
             try:
@@ -191,7 +240,7 @@ class Journal:
 
     def close(self) -> None:
         self.last_failure = None
-        with self.catching_faults(), self._lock:
+        with self.catching_faults(), self.lock:
             self._closed = True
             for files in self._files:
                 files.close()
@@ -201,7 +250,7 @@ class Journal:
 
         A success keeps only those steps. Nor does it get the detail of any other step from now on.
         """
-        with self._lock:
+        with self.lock:
             self._only_errors = True
             kept = sorted(self._error_steps.union(*self._unrecovered.values()))
             own = self._files if self._pid == os.getpid() else []

@@ -11,7 +11,6 @@ from typing import Any
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
 from episodic_analysis.recording import provisional
-from episodic_analysis.recording.calls import interruption
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.episode import Episode
 from episodic_analysis.recording.fields import label_name
@@ -19,6 +18,7 @@ from episodic_analysis.recording.journal import Faults, Journal
 from episodic_analysis.recording.layout import DETAIL_FOLDER
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.recording.values import to_json
+from episodic_analysis.recording.wrapping import interruption
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "ERROR")
 _MAX_DAYS = 36_500
@@ -92,6 +92,8 @@ class Recorder:
         parent = None if parent_run_id is None else _as_id(parent_run_id)
         journal = Journal(self.folder, run_id, parent, self._clock, self._faults)
         episode = Episode(journal, lambda: self._is_debugged(run_id, parent))
+        if parents := self._subagents.get(parent or ""):
+            journal.in_flight = parents[0].in_flight
         family = self._subagents[run_id] = [journal]
         self._delete_expired(run_id)
         named = {label_name(name): value for name, value in labels.items()}
@@ -101,7 +103,7 @@ class Recorder:
             with journal.catching_faults():
                 earlier = provisional.unmark(self._detail_folder, run_id)
         try:
-            with entered(Scope(journal)):
+            with entered(Scope("run", journal)):
                 yield episode
         except BaseException as error:
             if interruption(error) == "paused":

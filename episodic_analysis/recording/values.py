@@ -1,24 +1,27 @@
 """Python calls, values and exceptions as the JSON that is recorded, and that replay matches."""
 
+import base64
 import dataclasses
-import inspect
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from episodic_analysis.text.masking import mask_value
+import msgspec
+
+from episodic_analysis.text.masking import mask, mask_value
 
 _MAX_DEPTH = 100
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-# What agent frameworks pass to a tool beside the arguments that the model chose.
-_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext"})
+BINARY = "data:application/octet-stream;base64,"
 
 
-def to_json(value: Any) -> tuple[Any, bool]:
+def to_json(value: Any, classes: set[str] | None = None) -> tuple[Any, bool]:
     """Return the nearest JSON value, and whether it can stand in for the original.
+
+    The names of the classes that had to be converted are added to `classes`.
 
     >>> to_json({"a": [1, None]}), to_json({"a": (1, float("inf"))})
     (({'a': [1, None]}, True), ({'a': [1, 'inf']}, False))
@@ -41,6 +44,8 @@ def to_json(value: Any) -> tuple[Any, bool]:
             converted = {convert(key): convert(x) for key, x in item.items()}
         else:
             faithful = False
+            if classes is not None:
+                classes.add(_class_name(item))
             try:
                 converted = convert(_simpler(item))
             except Exception:  # the value's own methods failed
@@ -56,32 +61,22 @@ def to_masked_json(value: Any) -> Any:
     return mask_value(to_json(value)[0])
 
 
-def argument_binder(
-    function: Callable[..., Any], ignore: Collection[str] = ()
-) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
-    """Return a function that names a call's arguments, as given: no defaults are added.
+def type_of(value: Any) -> dict[str, Any]:
+    """Name a value's class and the others in it that JSON lacks, so that a replay can check."""
+    kind = type(value)
+    described: dict[str, Any] = {"module": kind.__module__, "name": kind.__qualname__}
+    inside: set[str] = set()
+    to_json(value, inside)
+    if inside := inside - {kind.__qualname__}:
+        described["holds"] = sorted(inside)
+    return described
 
-    >>> argument_binder(lambda path, lines=5, **options: None)(("a.py",), {"raw": True})
-    {'path': 'a.py', 'raw': True}
-    """
-    parameters: list[inspect.Parameter] = []
-    with suppress(ValueError):  # some built-ins have no signature
-        parameters = list(inspect.signature(function).parameters.values())
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-    left_out = {"self", *ignore}
 
-    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named = dict(zip(names, args, strict=False))
-        if len(args) > len(names):
-            named[rest] = list(args[len(names) :])
-        return {
-            name: value
-            for name, value in (named | kwargs).items()
-            if name not in left_out and type(value).__name__ not in _CONTEXTS
-        }
-
-    return bind
+def bytes_from(text: str) -> bytes:
+    """The reverse of how `to_json` writes bytes."""
+    if text.startswith(BINARY):
+        return base64.b64decode(text.removeprefix(BINARY))
+    return text.encode()
 
 
 def describe_exception(error: BaseException) -> dict[str, Any]:
@@ -105,6 +100,10 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
     return described
 
 
+def _class_name(item: Any) -> str:
+    return "dict with other keys" if type(item) is dict else type(item).__qualname__
+
+
 def _is_scalar(value: Any) -> bool:
     kind = type(value)
     if kind is str:
@@ -125,7 +124,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, str):
         return _without_surrogates(value)
     if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
+        return _bytes_as_text(bytes(value))
     if isinstance(value, Mapping):
         return {str(key): item for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -133,9 +132,22 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     if hasattr(value, "model_dump"):  # pydantic
-        return value.model_dump(mode="json")
+        try:
+            return value.model_dump(mode="json")
+        except ValueError:  # it holds binary data, or a class that pydantic can't write
+            return value.model_dump()
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
     if getattr(value, "shape", None) == ():  # a NumPy scalar
         return value.item()
     return _ADDRESS.sub("", str(value))
+
+
+def _bytes_as_text(data: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        if not data.startswith(BINARY.encode()):
+            return data.decode()
+    # Masked first, because no secret can be found once it is encoded.
+    return BINARY + base64.b64encode(mask(data.decode("latin-1")).encode("latin-1")).decode()

@@ -1,40 +1,63 @@
 """Watching a function's calls without changing what it takes, returns or raises."""
 
-import functools
 import inspect
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from episodic_analysis.recording.functions import is_async
+from episodic_analysis.recording.values import describe_exception
+
+_CANCELLED = ("CancelledError", "Cancelled", "GeneratorExit", "KeyboardInterrupt")
+# How LangGraph and pydantic-ai stop a call to wait for a person.
+_PAUSED = ("GraphInterrupt", "ApprovalRequired", "CallDeferred")
 
 
 class Call:
     """A call in progress. As a context manager, it is the current call while its code runs."""
 
-    def __init__(self, owner: object = None, step: int | None = None) -> None:
-        self.owner, self.step = owner, step
+    def __init__(self, owner: object, step: int | None = None) -> None:
+        self.owner, self.step, self.outer = owner, step, current_call.get()
         self.result: Any = None  # for a generator, the list of its items so far
         self.is_over = False  # a task that it started may outlive it
         self.replayed = False  # a player gave the model's reply, so nothing was paid for it
-        # How the result arrived, so that a player can give it the same way.
+        self.replies: Any = None  # what answers the requests inside it, if a player wrapped it
+        self.sent_request = False  # a request to a model was recorded inside it
+        # How the call ended and its result arrived, so that a player can do the same.
         self.detail: dict[str, Any] = {}
-        self._began = time.perf_counter()
+        self.began = time.perf_counter()
 
     @property
     def elapsed_ms(self) -> float:
-        return round((time.perf_counter() - self._began) * 1000, 3)
+        return round((time.perf_counter() - self.began) * 1000, 3)
+
+    def returned(self, result: Any) -> Any:
+        """Return what the caller gets. A generator's call goes on until it ends."""
+        if inspect.isgenerator(result):
+            self.result, self.detail["iterated"] = [], "sync"
+            return _iterated(self, result)
+        if inspect.isasyncgen(result):
+            self.result, self.detail["iterated"] = [], "async"
+            return _iterated_async(self, result)
+        self.result = result
+        self.end()
+        return result
 
     def add(self, item: Any) -> None:
         """Note one item of a generator."""
         self.result.append(item)
 
     def end(self, error: BaseException | None = None) -> None:
-        if not self.is_over:
-            self.is_over = True
-            self.write(error)
+        if self.is_over:
+            return
+        self.is_over = True
+        if error is not None and interruption(error) == "cancelled":
+            self.detail["cancelled"] = True
+        elif error is not None:
+            self.detail["exception"] = describe_exception(error)
+        self.write(error)
 
     def write(self, error: BaseException | None) -> None:
         """Record how the call ended."""
@@ -52,95 +75,55 @@ class Call:
 
 
 current_call: ContextVar[Call | None] = ContextVar("episodic_call", default=None)
-# Given a call's arguments, start its record.
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
 
-def name_of(function: Callable[..., Any]) -> str:
-    """Return the name that a tool is recorded under."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    return getattr(function, "__name__", type(function).__name__)
+def enclosing_calls() -> Iterator[Call]:
+    """The unfinished calls that the caller is inside, innermost first."""
+    call = current_call.get()
+    while call is not None:
+        if not call.is_over:
+            yield call
+        call = call.outer
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    """Say whether a function, or an object that is called like one, is async."""
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+def enclosing_call(owner: object) -> Call | None:
+    return next((call for call in enclosing_calls() if call.owner is owner), None)
 
 
-def same_kind(function: Function, replacement: Callable[..., Any]) -> Function:
-    """Give `replacement` the signature, docstring and kind of `function`.
+def interruption(error: BaseException) -> str | None:
+    """Return "cancelled" or "paused" for an exception that stops a call but is no failure."""
+    for kind in type(error).__mro__:
+        if kind.__name__ in _CANCELLED:
+            return "cancelled"
+        if kind.__name__ in _PAUSED:
+            return "paused"
+    return None
 
-    Frameworks ask whether a tool is async or a generator. `replacement` is a plain function that
-    returns what calling `function` would: a value, a coroutine or a generator.
+
+def watch(
+    call: Call,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    declared: Callable[..., Any] | None = None,
+) -> Any:
+    """Make a call, and end its record when its result is complete.
+
+    `declared` is the agent's own function, if `function` stands in for it.
     """
-
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        return replacement(*args, **kwargs)
-
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return await replacement(*args, **kwargs)
-
-    def generator(*args: Any, **kwargs: Any) -> Any:
-        return (yield from replacement(*args, **kwargs))
-
-    async def async_generator(*args: Any, **kwargs: Any) -> Any:
-        # There is no `yield from` for async generators.
-        items = replacement(*args, **kwargs)
-        resume, value = items.asend, None
-        with suppress(StopAsyncIteration):
-            while True:
-                item = await resume(value)
-                try:
-                    resume, value = items.asend, (yield item)
-                except GeneratorExit:
-                    await items.aclose()
-                    raise
-                except BaseException as error:
-                    resume, value = items.athrow, error
-
-    wrapper: Callable[..., Any] = plain
-    if is_async(function):
-        wrapper = coroutine
-    elif inspect.isgeneratorfunction(function):
-        wrapper = generator
-    elif inspect.isasyncgenfunction(function):
-        wrapper = async_generator
-    return cast(Function, functools.wraps(function)(wrapper))
-
-
-def watched(function: Function, begin: Begin) -> Function:
-    """Wrap `function` so that each call is recorded, until its result is complete."""
-    declared_async = is_async(function)
-
-    def watch(*args: Any, **kwargs: Any) -> Any:
-        with begin(args, kwargs) as call:
-            result = function(*args, **kwargs)
-        if not inspect.iscoroutine(result):
-            return _follow(call, result)
-        if not declared_async:  # a lambda or a decorator hid that it is async
-            call.detail["awaited"] = True
-        return _awaited(call, result)
-
-    return same_kind(function, watch)
-
-
-def _follow(call: Call, result: Any) -> Any:
-    if inspect.isgenerator(result):
-        call.result, call.detail["iterated"] = [], "sync"
-        return _iterated(call, result)
-    if inspect.isasyncgen(result):
-        call.result, call.detail["iterated"] = [], "async"
-        return _iterated_async(call, result)
-    call.result = result
-    call.end()
-    return result
+    with call:
+        result = function(*args, **kwargs)
+    if not inspect.iscoroutine(result):
+        return call.returned(result)
+    if not is_async(declared or function):  # a lambda or a decorator hid that it is async
+        call.detail["awaited"] = True
+    return _awaited(call, result)
 
 
 async def _awaited(call: Call, coroutine: Coroutine[Any, Any, Any]) -> Any:
     with call:
         result = await coroutine
-    return _follow(call, result)
+    return call.returned(result)
 
 
 def _iterated(call: Call, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.recording.apis.words import is_model_reply, words_in
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
 from episodic_analysis.replay.matching import arguments
-from episodic_analysis.replay.media import TEXT_BLOCKS, Image, as_text, parts_of
+from episodic_analysis.replay.media import Image, as_text, parts_of
 from episodic_analysis.text.controls import printable
 
 Message = dict[str, Any]
 # What both APIs accept in an id or a tool's name. OpenAI's also limits their lengths.
 _ID, _NOT_IN_NAME = re.compile(r"[\w-]{1,40}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
+_WORDED = ("type", "part_kind", "role", "message", "content", "text", "parts", "output")
 
 
 @dataclass
@@ -35,7 +37,8 @@ def write(said: list[Said], system: str | None, shape: str) -> list[Message]:
 
 def system_prompt(lines: list[Line]) -> str | None:
     starts = (line.get("prompt") for line in lines if line["event"] == "run_start")
-    given = as_text(next(starts, None) or _first_prompt(lines).get("system") or "")
+    first = _first_prompt(lines)
+    given = as_text(next(starts, None) or first.get("system") or first.get("instructions") or "")
     opening = _opening(lines, "system", "developer")
     return given or "\n\n".join(map(as_text, opening)) or None
 
@@ -77,7 +80,8 @@ def read(lines: list[Line], calls: list[Call]) -> list[Said]:
 
 def _first_prompt(lines: list[Line]) -> Line:
     """The arguments of the first model request."""
-    prompt = next((line.get("prompt") for line in lines if line["event"] == "llm_call"), None)
+    requests = (line for line in lines if line["event"] == "llm_call" or "api" in detail_of(line))
+    prompt = next((line.get("prompt") for line in requests), None)
     return prompt if isinstance(prompt, dict) else {"messages": prompt}
 
 
@@ -104,20 +108,12 @@ def _by_role(message: Message) -> list[tuple[Any, Any]]:
 
 
 def _reply_text(reply: Any) -> str:
-    """The words in a reply from OpenAI, Anthropic or pydantic-ai, without its calls or thinking."""
+    """The words in a reply, without its calls or reasoning. Other data stays as its JSON."""
     if isinstance(reply, list):
         return "\n".join(filter(None, map(_reply_text, reply)))
-    if not isinstance(reply, dict):
-        return "" if reply is None else as_text(reply)
-    kind = reply.get("part_kind") or reply.get("type")
-    if kind not in (None, "message", *TEXT_BLOCKS):
-        return ""
-    if isinstance(reply.get("choices"), list):
-        return _reply_text(reply["choices"][:1])
-    for name in ("message", "content", "text", "parts", "output"):
-        if name in reply:
-            return _reply_text(reply[name])
-    return "" if "role" in reply else as_text(reply)
+    if isinstance(reply, dict) and (is_model_reply(reply) or not reply.keys().isdisjoint(_WORDED)):
+        return words_in(reply).text
+    return "" if reply is None else as_text(reply)
 
 
 def _openai(said: list[Said]) -> list[Message]:

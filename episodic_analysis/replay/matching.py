@@ -11,10 +11,6 @@ from episodic_analysis.text.json_text import decode_json
 _LINES, _WIDTH, _COMPARED, _LEAD = 30, 160, 2000, 21
 
 
-def names(ignore: Collection[str]) -> frozenset[str]:
-    return frozenset([ignore] if isinstance(ignore, str) else ignore)
-
-
 def arguments(args: Any) -> Any:
     """OpenAI's API gives arguments as JSON inside a string."""
     return decode_json(args) if isinstance(args, str) and args.startswith("{") else args

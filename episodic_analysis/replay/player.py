@@ -1,56 +1,81 @@
 """Stand-ins for an agent's tools and model: recorded before the cut, live after it."""
 
+import asyncio
+import functools
+import time
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.values import argument_binder, to_json, to_masked_json
-from episodic_analysis.recording.wrapping import (
-    Function,
-    current_call,
-    is_async,
-    name_of,
-    same_kind,
-)
-from episodic_analysis.replay.calls import detail_of
-from episodic_analysis.replay.matching import arguments, names
-from episodic_analysis.replay.results import Restore, awaited_result_of, result_of
+from episodic_analysis.recording import wrapping
+from episodic_analysis.recording.context import Scope, entered
+from episodic_analysis.recording.functions import Function, is_async, same_kind
+from episodic_analysis.recording.models.http import ModelRequest, hook_clients
+from episodic_analysis.recording.models.managers import StreamManager, is_stream_manager
+from episodic_analysis.recording.tools.arguments import argument_binder, names_in
+from episodic_analysis.recording.tools.frameworks import Args, Kwargs, Tool, ToolFunction, wrap_tool
+from episodic_analysis.recording.values import to_json, to_masked_json
+from episodic_analysis.replay import typed
+from episodic_analysis.replay.calls import Call, detail_of
+from episodic_analysis.replay.matching import arguments
+from episodic_analysis.replay.replies import Replies, ToolGuard
+from episodic_analysis.replay.results import Restore, deliver, deliver_async, value_of
 from episodic_analysis.replay.script import Ignored, Script
+
+_UNKNOWN_CALL = (
+    "A thread made a call while a player and another run or player were open, so it was not run."
+    " Start the thread with asyncio.to_thread or contextvars.copy_context().run."
+)
 
 
 class Player:
     """One pass through a replay, from `Replay.player`. Threads and tasks may share it.
 
-    As a context manager, it calls `assert_finished` when its block ends.
+    Inside `with player:`, it answers the agent's model requests and its `ea.tool` tools. When the
+    block ends, it calls `assert_finished`.
     """
 
-    def __init__(self, script: Script, ignore: Collection[str]) -> None:
-        self._script, self._ignore = script, names(ignore)
+    def __init__(
+        self,
+        script: Script,
+        ignore: Collection[str],
+        safe: Collection[str],
+        match_prompt: bool | None,
+        live_model: bool,
+    ) -> None:
+        self._script, self._ignore, self._match_prompt = script, names_in(ignore), match_prompt
+        self._guard = ToolGuard(script, names_in(safe))
+        self._replies = Replies(script, self._guard, self._ignored((), match_prompt), live_model)
+        self._exits = ExitStack()
 
     def call(self, tool: str, args: Any = None, *, live: Callable[[], Any] | None = None) -> Any:
         """Return the recorded result, or raise the recorded error. Past the cut, call `live`."""
-        given = to_masked_json(arguments({} if args is None else args))
-        if call := self._script.take(tool, given, self._ignore, restores=False):
-            return result_of(call, None)
-        if live is None:
-            raise EpisodicError(
-                f"The recording is used up, and {tool} is past the cut. Give call() the real"
-                " thing as live=, or wrap it with player.tool()."
-            )
-        self._script.require_unmasked(tool, to_json(args)[0])
-        return live()
+        given = arguments({} if args is None else args)
+
+        def run() -> Any:
+            if live is None:
+                raise EpisodicError(
+                    f"The recording is used up, and {tool} is past the cut. Give call() the real"
+                    " thing as live=, or wrap it with player.tool()."
+                )
+            return live()
+
+        found = ToolFunction(run, lambda args, kwargs: (tool, given), None)
+        return self._play_tool(found, (), {}, frozenset(), None)
 
     def tool(
         self,
-        function: Function,
+        function: Tool,
         name: str | None = None,
         ignore: Collection[str] = (),
         *,
         restore: Restore = None,
-    ) -> Function:
-        """Wrap a tool, sync or async. `restore` turns recorded JSON into what the tool returns."""
-        tool = name or name_of(function)
-        return self._wrapped(function, tool, self._ignore | names(ignore), restore)
+    ) -> Tool:
+        """Wrap a tool for this player alone. `restore` turns recorded JSON into its result."""
+        play = functools.partial(self._play_tool, ignore=names_in(ignore), restore=restore)
+        return wrap_tool(function, play, self._guard.wrapped, name, ignore)[0]
 
     def model(
         self,
@@ -65,10 +90,28 @@ class Player:
         Without a cut, its arguments must be the recorded ones. With a cut they may differ, since
         resuming is how a new prompt is tried. `match_prompt` overrides either.
         """
-        self._script.expect_model()
-        matched = not self._script.is_cut if match_prompt is None else match_prompt
-        ignored = self._ignore | names(ignore) if matched else None
-        return self._wrapped(function, None, ignored, restore)
+        self._script.expect(models=True)
+        ignored = self._ignored(
+            ignore, self._match_prompt if match_prompt is None else match_prompt
+        )
+        bind, replies = argument_binder(function, ignored or ()), replace(self._replies)
+        replies.ignored, replies.is_live = ignored, False
+
+        def play(*args: Any, **kwargs: Any) -> Any:
+            if wrapping.enclosing_call(self):
+                return function(*args, **kwargs)
+            if self._script.next_reply_is_http():
+                hook_clients()
+                return wrapping.watch(_Answered(replies), function, args, kwargs)
+            given = None if ignored is None else to_masked_json(bind(args, kwargs))
+            call = self._script.take(None, given, ignored, restores=restore is not None)
+            if call is None:
+                return function(*args, **kwargs)
+            for outer in wrapping.enclosing_calls():
+                outer.replayed = True
+            return _deliver(call, value_of(call, restore), is_async(function))
+
+        return same_kind(function, play)
 
     def assert_matched(self) -> None:
         """Raise `ReplayMismatch` if any call has mismatched, even where the agent caught it."""
@@ -79,31 +122,108 @@ class Player:
         self._script.require_finished()
 
     def __enter__(self) -> Self:
+        self._exits.enter_context(self.answering())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._exits.close()
         if error is None:
             self.assert_finished()
         elif isinstance(error, Exception) and error is not self._script.mismatch:
             self.assert_matched()  # the likely cause of whatever else went wrong
 
-    def _wrapped(
-        self, function: Function, tool: str | None, ignore: Ignored, restore: Restore
-    ) -> Function:
-        bind, bind_all = argument_binder(function, ignore or ()), argument_binder(function)
-        declared_async = is_async(function)
+    # The rest is for `ea.tool`, `ea.instrument` and golden runs.
 
-        def play(*args: Any, **kwargs: Any) -> Any:
-            given = None if ignore is None else to_masked_json(bind(args, kwargs))
-            call = self._script.take(tool, given, ignore, restores=restore is not None)
-            if call is None:
-                if tool is not None:
-                    self._script.require_unmasked(tool, to_json(bind_all(args, kwargs))[0])
-                return function(*args, **kwargs)
-            if tool is None and (recording := current_call.get()):
-                recording.replayed = True
-            if declared_async or detail_of(call.line).get("awaited"):
-                return awaited_result_of(call, restore)
-            return result_of(call, restore)
+    def answering(self) -> AbstractContextManager[Scope]:
+        if self._script.has_http_replies:
+            hook_clients()
+        return entered(Scope("player", self))
 
-        return same_kind(function, play)
+    def unplayed(self) -> list[Call]:
+        return self._script.unplayed()
+
+    def answer(self, seen: ModelRequest) -> Any:
+        return None if wrapping.enclosing_call(self) else self._replies.answer(seen)
+
+    async def answer_async(self, seen: ModelRequest) -> Any:
+        return None if wrapping.enclosing_call(self) else await self._replies.answer_async(seen)
+
+    def stand_in(self, tool: ToolFunction, ignore: frozenset[str], restore: Restore) -> Any:
+        return lambda *args, **kwargs: self._play_tool(tool, args, kwargs, ignore, restore)
+
+    def stop_for_unknown_call(self) -> Exception | None:
+        return None if self._script.is_past_cut else self._script.stop(_UNKNOWN_CALL, None)
+
+    def _ignored(self, ignore: Collection[str], match_prompt: bool | None) -> Ignored:
+        # Only their prompts tell apart requests that ran side by side.
+        if match_prompt is None:
+            match_prompt = self._script.is_concurrent or not self._script.is_cut
+        return self._ignore | names_in(ignore) if match_prompt else None
+
+    def _play_tool(
+        self, tool: ToolFunction, args: Args, kwargs: Kwargs, ignore: Any, restore: Restore
+    ) -> Any:
+        name, named = tool.identify(args, kwargs)
+        given, ignored = to_masked_json(named), self._ignore | ignore
+        is_live = wrapping.enclosing_call(self) is not None
+
+        def play() -> Any:
+            call = None
+            if not (is_live or self._guard.may_run_live(name)):
+                call = self._script.take(name, given, ignored, restores=restore is not None)
+            if call is not None:
+                return _deliver(call, self._value(call, tool, restore), is_async(tool.function))
+            self._script.require_unmasked(name, to_json(named)[0])
+            if self._guard.may_run_live(name):  # the calls that it makes were recorded as any other
+                return tool.function(*args, **kwargs)
+            return wrapping.watch(_Live(self), tool.function, args, kwargs)
+
+        async def play_async() -> Any:
+            for seconds in () if is_live else self._script.waits(name, given, ignored, False):
+                await asyncio.sleep(seconds)
+            return await play()
+
+        if is_async(tool.function):
+            return play_async()
+        for seconds in () if is_live else self._script.waits(name, given, ignored, True):
+            time.sleep(seconds)
+        return play()
+
+    def _value(self, call: Call, tool: ToolFunction, restore: Restore) -> Any:
+        if restore or not call.restorable:
+            return value_of(call, restore)
+        try:
+            return typed.restored(call, tool.annotated)
+        except Exception:
+            kind = detail_of(call.line)["type"].get("name")
+        self._script.fail(
+            call,
+            f"{call.name} can't be replayed: its result was a {kind}, which its return annotation"
+            " doesn't rebuild from JSON; pass restore=.",
+        )
+
+
+def _deliver(call: Call, value: Any, declared_async: bool) -> Any:
+    if declared_async or detail_of(call.line).get("awaited"):
+        return deliver_async(call, value)
+    return deliver(call, value)
+
+
+class _Live(wrapping.Call):
+    """A tool that really runs. So does everything that it calls."""
+
+    def add(self, item: Any) -> None:
+        pass
+
+
+class _Answered(_Live):
+    """A model function whose HTTP request was recorded. It runs, and gets the recorded response."""
+
+    def __init__(self, replies: Replies) -> None:
+        super().__init__(None)
+        self.replies = replies
+
+    def returned(self, result: Any) -> Any:
+        return (
+            StreamManager(result, self) if is_stream_manager(result) else super().returned(result)
+        )

@@ -65,6 +65,9 @@ class Replay:
         agent: str | None = None,
         ordered: bool = True,
         allow_truncated: bool = False,
+        safe: Collection[str] = (),
+        match_prompt: bool | None = None,
+        live_model: bool = False,
     ) -> Player:
         """Return a new player, at the first step.
 
@@ -72,6 +75,9 @@ class Replay:
         - `agent`: play one of `agents` alone. By default, all but the subagents that a tool ran.
         - `ordered`: if false, calls may come in any order, whatever their turns.
         - `allow_truncated`: give a truncated result as it was logged, in place of failing.
+        - `safe`: tools that are not wrapped, and may really run before the cut.
+        - `match_prompt`: whether prompts must be the recorded ones. By default, only without a cut.
+        - `live_model`: send every HTTP request to the real model, and replay only the tools.
         """
         if agent is None:
             agents = set(self.agents) - set(self._header.delegated)
@@ -90,7 +96,7 @@ class Replay:
                     stacklevel=2,
                 )
         script = Script(calls, agents, self._header.pending, self.cut is not None, ordered)
-        return Player(script, ignore)
+        return Player(script, ignore, safe, match_prompt, live_model)
 
     def messages(
         self, shape: Literal["openai", "anthropic"] = "openai", *, allow_truncated: bool = False

@@ -2,10 +2,12 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from episodic_analysis.exceptions import ReplayMismatch
+from episodic_analysis.recording.apis.api import split_text
+from episodic_analysis.recording.apis.registry import APIS
 from episodic_analysis.replay.calls import Call, detail_of
 from episodic_analysis.replay.errors import recorded_error
 
@@ -13,46 +15,55 @@ Restore = Callable[[Any], Any] | None
 _CANCEL_MARGIN_SECONDS = 2
 
 
-def result_of(call: Call, restore: Restore) -> Any:
-    """Return the result or raise the error. Each caller gets a copy, which it may change."""
+def value_of(call: Call, restore: Restore) -> Any:
+    """The result, or a generator's items. Each caller gets a copy, which it may change."""
+    detail, value = detail_of(call.line), copy.deepcopy(call.result)
+    if "iterated" not in detail:
+        return restore(value) if restore and not call.raises else value
+    sizes = iter(detail.get("chunks", ()))
+    if detail.get("joined") in APIS:
+        value = APIS[detail["joined"]].events(value, sizes)
+    elif "joined" in detail:
+        value = split_text(value, sizes) if detail["joined"] == "text" else [value]
+    return [restore(item) if restore else item for item in value or ()]
+
+
+def deliver(call: Call, value: Any) -> Any:
+    """Return the value, or a generator of its items, or raise the recorded error."""
     iterated = detail_of(call.line).get("iterated")
-    if not iterated:
-        _raise_if_unfinished(call)
-    result = copy.deepcopy(call.result)
-    if restore:
-        result = restore(result)
-    if not iterated:
-        return result
-    return _items_async(call, result) if iterated == "async" else _items(call, result)
+    if iterated:
+        return items_async(call, value) if iterated == "async" else items(call, value)
+    raise_if_unfinished(call)
+    return value
 
 
-async def awaited_result_of(call: Call, restore: Restore) -> Any:
+async def deliver_async(call: Call, value: Any) -> Any:
     if "iterated" not in detail_of(call.line):
-        await _wait_to_be_cancelled(call)
-    return result_of(call, restore)
+        await wait_to_be_cancelled(call)
+    return deliver(call, value)
 
 
-def _items(call: Call, items: list[Any]) -> Iterator[Any]:
-    yield from items
-    _raise_if_unfinished(call)
+def items(call: Call, values: Iterable[Any]) -> Iterator[Any]:
+    yield from values
+    raise_if_unfinished(call)
 
 
-async def _items_async(call: Call, items: list[Any]) -> AsyncIterator[Any]:
-    for item in items:
-        yield item
-    await _wait_to_be_cancelled(call)
-    _raise_if_unfinished(call)
+async def items_async(call: Call, values: Iterable[Any]) -> AsyncIterator[Any]:
+    for value in values:
+        yield value
+    await wait_to_be_cancelled(call)
+    raise_if_unfinished(call)
 
 
-async def _wait_to_be_cancelled(call: Call) -> None:
+async def wait_to_be_cancelled(call: Call) -> None:
     """The agent's own timeout, or whatever else cancelled the call, should do so again."""
     if call.was_cancelled:
         await asyncio.sleep(call.line.get("duration_ms", 0) / 1000 + _CANCEL_MARGIN_SECONDS)
 
 
-def _raise_if_unfinished(call: Call) -> None:
+def raise_if_unfinished(call: Call) -> None:
     if call.was_cancelled:
-        text = f"{call.place}: the recorded call to {call.name} was cancelled, and this one wasn't."
-        raise ReplayMismatch(text, call.step)
-    if call.is_error or "exception" in detail_of(call.line):
+        text = f"the recorded call to {call.name} was given up here, and this one was not."
+        raise ReplayMismatch(f"{call.place}: {text}", call.step)
+    if call.raises:
         raise recorded_error(copy.deepcopy(call.line))

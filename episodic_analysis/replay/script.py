@@ -1,14 +1,17 @@
 """Which recorded call a new call stands for, given those already played."""
 
+import asyncio
 import threading
+import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import Any, NoReturn
 
 import msgspec
 
 from episodic_analysis.exceptions import ReplayMismatch
-from episodic_analysis.replay.calls import Call, has_mask
+from episodic_analysis.replay.calls import Call, detail_of, has_mask
 from episodic_analysis.replay.matching import arguments, brief, canonical, difference, key_of
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.controls import printable
@@ -17,6 +20,7 @@ from episodic_analysis.text.masking import MASK
 # None stands for arguments that aren't compared.
 Ignored = frozenset[str] | None
 Queues = dict[str | None, dict[str, deque[Call]]]  # by arguments, then by agent
+_PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.005
 
 
 class Pending(msgspec.Struct):
@@ -38,44 +42,86 @@ class Script:
         is_cut: bool,
         ordered: bool,
     ) -> None:
-        self.is_cut, self._ordered = is_cut, ordered
-        self._calls = [call for call in calls if call.agent in agents and not call.nested]
+        self.calls = [call for call in calls if call.agent in agents and not call.nested]
+        replies = [call for call in self.calls if call.tool is None]
+        self.has_replies, self.has_http_replies = bool(replies), any(c.api for c in replies)
+        self.is_concurrent = any(detail_of(call.line).get("concurrent") for call in replies)
+        self.is_cut, self._ordered = is_cut, ordered and not self.is_concurrent
         self._others = [call for call in calls if call.agent not in agents]
         self._by_tool: dict[str | None, list[Call]] = defaultdict(list)
-        for call in self._calls:
+        for call in self.calls:
             self._by_tool[call.tool].append(call)
         self._pending = list(pending)
         self._lock = threading.Lock()
         self._played: set[int] = set()
-        self._queues: dict[tuple[str | None, Ignored], Queues] = {}
         self.mismatch: ReplayMismatch | None = None
-        self._queue_calls(models=False)
+        self._with_models, self._with_unwrapped = False, True
+        self._queue_calls()
 
-    def expect_model(self) -> None:
-        """Model requests are part of the script only for a caller who plays them."""
+    @property
+    def is_past_cut(self) -> bool:
+        return self.is_cut and not self._left
+
+    def expect(self, models: bool, unwrapped: bool = True) -> None:
+        """Requests are expected only from a caller who plays them. Unwrapped tools never come."""
         with self._lock:
-            self._queue_calls(models=True)
+            wanted = self._with_models or models, self._with_unwrapped and unwrapped
+            if wanted != (self._with_models, self._with_unwrapped):
+                self._with_models, self._with_unwrapped = wanted
+                self._queue_calls()
+
+    def unplayed(self) -> list[Call]:
+        return [call for call in self.calls if call.step not in self._played]
+
+    def next_reply_is_http(self) -> bool:
+        if not self.has_http_replies:
+            return False
+        left = (call for call in self._by_tool[None] if call.step not in self._played)
+        return any(call.api for call in islice(left, 1))
+
+    def waits(
+        self, tool: str | None, args: Any, ignore: Ignored, blocking: bool
+    ) -> Iterator[float]:
+        """Yield the times to sleep before `take`.
+
+        One branch of a concurrent run may reach the cut before another has played its calls. It
+        waits for as long as the others make progress.
+        """
+        if not (self.is_concurrent and self.is_cut) or (blocking and _in_event_loop()):
+            return
+        keys = _keys(args, ignore)
+        left, deadline = -1, 0.0
+        while True:
+            with self._lock:
+                if self.mismatch or not self._left or self._matches(tool, keys, ignore):
+                    return
+                if self._left != left:
+                    left, deadline = self._left, time.monotonic() + _PATIENCE_SECONDS
+            if time.monotonic() > deadline:
+                return
+            yield _POLL_SECONDS
 
     def take(self, tool: str | None, args: Any, ignore: Ignored, restores: bool) -> Call | None:
         """Return the recorded call, or None if this one is to run live."""
         with self._lock:
             self.require_no_mismatch()
-            if self.is_cut and not self._left:
+            if self.is_past_cut:
                 return None
-            key = None if ignore is None else key_of(args, ignore)
-            matches = self._matches(tool, {key, args_hash(args), None}, ignore)
+            matches = self._matches(tool, _keys(args, ignore), ignore)
             for call in matches:
                 first = self._first(self._waiting[call.agent])
                 if not self._ordered or (first and call.batch == first.batch):
                     if call.gap and not (restores and call.restorable):
-                        self._fail(call, f"{call.name} can't be replayed: {call.gap}.")
+                        self.fail(call, f"{call.name} can't be replayed: {call.gap}.")
                     self._played.add(call.step)
                     self._left -= 1
                     return call
             due = self._due()
             for i, live in enumerate(self._pending):
-                if live.tool == tool and key_of(live.args, ignore or ()) == key:
-                    last = max(call.batch for call in self._calls)
+                if live.tool == tool and key_of(live.args, ignore or ()) == key_of(
+                    args, ignore or ()
+                ):
+                    last = max(call.batch for call in self.calls)
                     if all(first.batch == last for first in due):
                         del self._pending[i]
                         return None
@@ -83,8 +129,9 @@ class Script:
 
     def require_unmasked(self, tool: str, args: Any) -> None:
         """A live tool would act on `[masked]` as if it were the secret, and might store it."""
-        if has_mask(args) and (call := next((c for c in self._calls if c.is_masked), None)):
-            self._fail(
+        self.require_no_mismatch()
+        if has_mask(args) and (call := next((c for c in self.calls if c.is_masked), None)):
+            self.fail(
                 call,
                 f"this result has {MASK} in place of a secret, and the agent passed {MASK} to"
                 f" {tool}, which was not run. Cut earlier, or put the value back with restore=.",
@@ -102,10 +149,14 @@ class Script:
                 text = f"{due[0].place}: {text} Recorded calls left: {self._left}."
                 raise ReplayMismatch(printable(text), due[0].step)
 
-    def _queue_calls(self, models: bool) -> None:
+    def _queue_calls(self) -> None:
+        self._queues: dict[tuple[str | None, Ignored], Queues] = {}
         self._waiting: dict[str, deque[Call]] = defaultdict(deque)
-        for call in self._calls:
-            if (models or call.tool is not None) and call.step not in self._played:
+        for call in self.calls:
+            is_left_out = (call.tool is None and not self._with_models) or (
+                call.is_unwrapped and not self._with_unwrapped
+            )
+            if not is_left_out and call.step not in self._played:
                 self._waiting[call.agent].append(call)
         self._left = sum(map(len, self._waiting.values()))
 
@@ -124,7 +175,8 @@ class Script:
         if (tool, ignore) not in self._queues:
             self._queues[tool, ignore] = defaultdict(lambda: defaultdict(deque))
             for call in self._by_tool[tool]:
-                self._queues[tool, ignore][_key(call, ignore)][call.agent].append(call)
+                if self._with_unwrapped or not call.is_unwrapped:
+                    self._queues[tool, ignore][_key(call, ignore)][call.agent].append(call)
         queues = self._queues[tool, ignore]
         firsts = (self._first(queue) for key in keys for queue in queues.get(key, {}).values())
         return sorted(filter(None, firsts), key=lambda call: call.step)
@@ -148,13 +200,13 @@ class Script:
         hint = ""
         if later:
             hint = f" That call comes later, at {later[0].place}."
-        elif earlier := same(self._calls):
+        elif earlier := same(self.calls):
             hint = f" The recording of that call is used up: the last was at {earlier[-1].place}."
         elif elsewhere := same(self._others):
             hint = f" Another agent made that call: play it with agent={elsewhere[0].agent!r}."
         if not expected:
             text = f"The agent called {made}, but the recording is used up.{hint}"
-            self._stop(text, self._calls[-1].step + 1 if self._calls else 1)
+            raise self.stop(text, self.calls[-1].step + 1 if self.calls else 1)
         if alike and alike[0].args is not None:
             given = canonical(arguments(args), ignore or ())
             diffs = {
@@ -163,22 +215,37 @@ class Script:
             }
             nearest = min(alike[:20], key=lambda call: _changed_lines(diffs[call.step]))
             what = f"{tool} was called with other arguments.{hint}" if tool else _NEW_PROMPT
-            self._fail(nearest, f"{what}\n{diffs[nearest.step]}")
+            self.fail(nearest, f"{what}\n{diffs[nearest.step]}")
         first = min(alike or expected, key=lambda call: call.step)
         recorded = _shown(first.tool, first.args)
-        self._fail(first, f"the agent made another call.{hint}\n- {recorded}\n+ {made}")
+        self.fail(first, f"the agent made another call.{hint}\n- {recorded}\n+ {made}")
 
-    def _fail(self, call: Call, text: str) -> NoReturn:
-        self._stop(f"{call.place}: {text}", call.step)
+    def fail(self, call: Call | None, text: str) -> NoReturn:
+        if call is None:
+            raise self.stop(text, None)
+        raise self.stop(f"{call.place}: {text}", call.step)
 
-    def _stop(self, text: str, step: int) -> NoReturn:
-        self.mismatch = ReplayMismatch(printable(text), step)
-        raise self.mismatch
+    def stop(self, text: str, step: int | None) -> ReplayMismatch:
+        self.mismatch = self.mismatch or ReplayMismatch(printable(text), step)
+        return self.mismatch
 
 
 _NEW_PROMPT = (
     "the model was given another prompt. Run the model live to test it, or ignore= what varies."
 )
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _keys(args: Any, ignore: Ignored) -> set[str | None]:
+    """Every `_key` that a recorded call could have, if it is the same as this one."""
+    return {None} if ignore is None else {key_of(args, ignore), args_hash(args), None}
 
 
 def _key(call: Call, ignore: Ignored) -> str | None:

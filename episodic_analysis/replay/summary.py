@@ -8,7 +8,7 @@ from episodic_analysis.display import markup
 from episodic_analysis.display.grid import table_html
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
-from episodic_analysis.replay.calls import MAIN, Call, Line
+from episodic_analysis.replay.calls import MAIN, Call, Line, unwrapped_tools
 from episodic_analysis.replay.conversation import holds_the_task
 from episodic_analysis.replay.matching import brief
 from episodic_analysis.replay.saved import Header
@@ -53,6 +53,12 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
         notes.append(f"What is returned at {_steps(masked)} has {MASK} in place of a secret.")
         if header.cut:
             headline += f" The agent gets {MASK} for a secret, and can't pass that to a live tool."
+    if unwrapped := sorted(unwrapped_tools(tools)):
+        notes.append(
+            f"Not wrapped when recorded: {listing(unwrapped)}. A player stops at a reply that asks"
+            " for such a tool, unless you name it in safe=."
+        )
+        headline = headline.replace("All can be replayed.", "Some tools would really run.")
     if header.absent_parent:
         notes.append(
             f"This run continues run {header.absent_parent}, whose log was not loaded, so"

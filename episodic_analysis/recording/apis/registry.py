@@ -38,3 +38,13 @@ def api_of_stream(first_event: Any) -> Api | None:
     if first_event.get("type") == "message_start":
         return anthropic_messages
     return responses if str(first_event.get("type")).startswith("response.") else None
+
+
+def api_of_reply(reply: Any) -> Api | None:
+    if not isinstance(reply, dict):
+        return None
+    if "choices" in reply:
+        return chat_completions
+    if reply.get("object") == "response":
+        return responses
+    return anthropic_messages if "stop_reason" in reply else None

@@ -1,0 +1,188 @@
+"""One HTTP request to a model, recorded from the bytes that pass by."""
+
+import re
+import time
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+
+from episodic_analysis.recording.apis import responses, sse
+from episodic_analysis.recording.apis.api import Api, Json
+from episodic_analysis.recording.apis.words import words_in
+from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.journal import Journal
+from episodic_analysis.recording.models.history import Prompt
+from episodic_analysis.recording.models.messages import record_new_messages
+from episodic_analysis.recording.models.request import Request
+from episodic_analysis.recording.tools.requested import requested
+from episodic_analysis.recording.values import describe_exception
+from episodic_analysis.recording.wrapping import interruption
+from episodic_analysis.text.json_text import decode_json, encode_json
+from episodic_analysis.text.masking import MASK
+from episodic_analysis.usage import read_reply
+
+# Hosts that serve other makers' models at prices of their own.
+_PROVIDER = re.compile(r"\b(azure|cerebras|fireworks|groq|openrouter|together)\b")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_NO_USAGE = "a stream without usage (ask for it with stream_options include_usage)"
+
+
+class Exchange(Request):
+    """Nothing here raises into the agent, and nothing is parsed until the response has ended."""
+
+    def __init__(self, journal: Journal, api: Api, prompt: Prompt, request: Any) -> None:
+        super().__init__(journal, prompt)
+        self.replayed = False
+        self.turn: int | None = None  # set early if the agent acts before the stream ends
+        self.chunks: list[bytes] = []
+        self._times: list[float] = []
+        self._api, self._prompt, self._request = api, prompt, request
+        self._response: Any = None  # its class, status and headers; not the agent's own object
+        self._detail: Fields = {"api": api.NAME}
+        self.attempt = journal.attempts.get(self._key(), 0) + 1
+        if self.attempt == 1:
+            with journal.catching_faults():
+                record_new_messages(self, api, prompt)
+        for other in list(journal.in_flight):
+            if other.trigger_step is None and self.trigger_step is None:
+                other._detail["concurrent"] = self._detail["concurrent"] = True
+        journal.in_flight[self] = None
+        self.began = time.perf_counter()
+
+    def responded(self, response: Any) -> None:
+        self._response = type(response), response.status_code, response.headers
+
+    def add(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+        self._times.append(time.perf_counter())
+
+    def end(
+        self, error: BaseException | None = None, is_whole: bool = False, body: bytes | None = None
+    ) -> None:
+        """`is_whole` says that the server ended the body. `body` is given if it is decoded."""
+        if self.journal.in_flight.pop(self, "ended") is None:
+            with self.journal.catching_faults():
+                self._write(error, is_whole, body)
+
+    def _write(self, error: BaseException | None, is_whole: bool, body: bytes | None) -> None:
+        kind, status, headers = self._response or (None, None, {})
+        if status is not None and 300 <= status < 400:  # the client follows with a new request
+            return
+        fields: Fields = {"duration_ms": self._ms(time.perf_counter()), "detail": self._detail}
+        fields["attempt"] = self.attempt if self.attempt > 1 else None
+        if error is not None and interruption(error):
+            self._detail["cancelled"], error = True, None
+        encoding = headers.get("content-encoding") if body is None else None
+        if body is None:
+            body = b"".join(self.chunks)
+        if encoding and body:
+            body = _decompressed(kind, encoding, body)
+        is_json = body.lstrip().startswith(b"{")
+        events = [] if is_json or (status or 0) >= 400 else list(sse.read(body))
+        reply = decode_json(body.decode(errors="replace")) if is_json else None
+        is_reply = isinstance(reply, dict) and (self._api.stop(reply) or not sse.error_in(reply))
+        if events:
+            self._write_stream(fields, events, error, is_whole, is_compressed=bool(encoding))
+        elif is_reply and status < 400:
+            self._write_reply(fields, reply, self._api.stop(reply) or "normal")
+        elif error is None and not is_whole and (status or 0) < 400:
+            self._write_reply(fields, self._api.assemble([]), "abandoned")
+        else:
+            self._write_failure(fields, status, body, error)
+
+    def _write_stream(
+        self,
+        fields: Fields,
+        located: list[tuple[Json, int]],
+        error: BaseException | None,
+        is_whole: bool,
+        is_compressed: bool,
+    ) -> None:
+        api, events = self._api, [event for event, _ in located]
+        first_token = next((end for event, end in located if api.has_token(event)), None)
+        if first_token is not None and self._times:
+            ends = list(accumulate(map(len, self.chunks)))
+            chunk = 0 if is_compressed else bisect_left(ends, first_token)
+            fields["first_token_ms"] = self._ms(self._times[chunk])
+        self._detail["chunks"] = [len(text) for text in map(api.text_in, events) if text]
+        reply, failure = api.assemble(events), sse.error_in(events[-1])
+        stop = api.stop(reply)
+        if failure and stop is None:
+            self._detail["error_event"] = events[-1]
+        if error is not None:
+            self._detail["exception"] = describe_exception(error)
+        if stop is None:
+            stop = "broken" if failure or error or is_whole else "abandoned"
+            fields["output_is_lower_bound"] = True
+        elif not reply.get("usage"):
+            fields["cost_gap"] = _NO_USAGE
+        self._write_reply(fields, reply, stop, error)
+
+    def _write_reply(
+        self, fields: Fields, reply: Json, stop: str, error: BaseException | None = None
+    ) -> None:
+        journal, api = self.journal, self._api
+        provider = _PROVIDER.search(self._request.url.host)
+        fields |= {"model": self._prompt.get("model"), "provider": provider and provider[1]}
+        fields |= read_reply(reply)
+        fields |= {"response_id": reply.get("id"), "turn": self.turn}
+        fields["reply"] = responses.without_request(reply) if api is responses else reply
+        if stop != "normal":
+            fields |= {"abnormal_stop": stop, "level": "WARN"}
+        # Half of a call is no call, and an agent doesn't run it.
+        asked = list(api.calls(reply)) if stop in ("normal", "abandoned") else []
+        asked = asked if api.stop(reply) or "chunks" not in self._detail else []
+        sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
+        fields["text_chars"] = len(words_in(reply).text) + sum(sizes)
+        step = self.write_reply(fields, reply, self.replayed)
+        journal.attempts.pop(self._key(), None)
+        if stop == "broken":
+            failure = sse.error_in(self._detail.get("error_event", reply))
+            said = {"error": error} if error else _error_fields(failure, "The stream ended early.")
+            journal.write("error", said | {"level": "WARN", "trigger_step": step}, self.phases)
+            journal.attempts[self._key()] = self.attempt
+        tools = self._prompt.get("tools") if asked else None
+        calls = [requested(call, tools) for call in asked]
+        for call in calls:
+            call.trigger_step, call.phases, call.ts = self.trigger_step, self.phases, journal.now()
+        journal.expect(calls)
+
+    def _write_failure(
+        self, fields: Fields, status: int | None, body: bytes, error: BaseException | None
+    ) -> None:
+        if error is not None:
+            fields["error"] = error
+        else:
+            text = body.decode(errors="replace")
+            for name in _KEY_HEADERS:  # a server may quote the key that it refused
+                key = self._request.headers.get(name, "").rpartition(" ")[2]
+                text = text.replace(key, MASK) if len(key) >= 8 else text
+            fields["reply"] = reply = decode_json(text)
+            failure = sse.error_in(reply) if isinstance(reply, dict) else None
+            fields |= _error_fields(failure, f"HTTP {status}") | {"http_status": status}
+        self.journal.attempts[self._key()] = self.attempt
+        self.write_failure(fields)
+
+    def _key(self) -> int:
+        """Equal for a request and its retries."""
+        hashes = self._prompt.hashes.get(self._api.MESSAGES)
+        return hash(tuple(hashes or bytes(self._prompt.fields.get(self._api.MESSAGES, b""))))
+
+    def _ms(self, moment: float) -> float:
+        return round((moment - self.began) * 1000, 3)
+
+
+def _error_fields(error: Json | None, fallback: str) -> Fields:
+    error = error or {}
+    kind = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
+    return {"error_type": kind or "APIError", "message": str(error.get("message") or fallback)}
+
+
+def _decompressed(response_class: Any, encoding: str, body: bytes) -> bytes:
+    try:
+        decoded: bytes = response_class(
+            200, headers={"content-encoding": encoding}, content=body
+        ).content
+    except Exception:  # it was cut short
+        return b""
+    return decoded

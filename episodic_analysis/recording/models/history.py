@@ -1,0 +1,133 @@
+"""Storing only what is new in each prompt, so that detail grows with the conversation.
+
+A prompt's lists keep only their new items, and its other long values are left out when they repeat.
+`repeats` says where the rest is. For such a value, that is the step of an earlier prompt. For a
+list, it is segments in order: `[step, start, end]` for a slice of an earlier prompt's list, and a
+number for that many new items.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from xxhash import xxh3_64_intdigest
+
+from episodic_analysis.recording.apis.api import Json
+from episodic_analysis.text.masking import mask_value
+
+_LONG = 200
+_LONGEST_CACHED = 16_000
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+_decode, _encode = msgspec.json.decode, msgspec.json.encode
+
+
+class Prompt:
+    """A JSON object, split into fields and items without decoding them."""
+
+    def __init__(self, encoded: bytes) -> None:
+        self.fields = _decode_fields(encoded)
+        self.items: dict[str, list[Raw]] = {}
+        self.hashes: dict[str, list[int]] = {}
+        for name, value in self.fields.items():
+            first = memoryview(value)[0]
+            if first == ord("[") and (len(value) > _LONG or memoryview(value)[1] == ord("{")):
+                self.items[name] = _decode_items(value)
+                self.hashes[name] = list(map(xxh3_64_intdigest, self.items[name]))
+            elif len(value) > _LONG:
+                self.hashes[name] = [xxh3_64_intdigest(value)]
+
+    def get(self, name: str) -> Any:
+        return _decode(self.fields[name]) if name in self.fields else None
+
+
+class History:
+    """Where each item of a run's prompts was last seen."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[int, tuple[int, int]]] = {}  # by field, then by hash
+
+    def unseen(self, prompt: Prompt, name: str) -> list[int]:
+        """The positions of a list's new items."""
+        places = self._places.get(name, {})
+        return [i for i, hashed in enumerate(prompt.hashes.get(name, ())) if hashed not in places]
+
+    def shorten(self, prompt: Prompt) -> tuple[Raw, Json]:
+        """Return what is new, masked and encoded, and `repeats`."""
+        new: Json = {}
+        repeats: Json = {}
+        for name, value in prompt.fields.items():
+            places = self._places.get(name, {})
+            found = list(map(places.get, prompt.hashes.get(name, ())))
+            if name in prompt.items:
+                items = zip(prompt.items[name], found, strict=True)
+                new[name] = [_masked(name, item) for item, place in items if place is None]
+                if len(new[name]) < len(found):
+                    repeats[name] = _segments(found)
+            elif found and found[0] and found[0][1] < 0:
+                repeats[name] = found[0][0]
+            else:
+                new[name] = _masked(name, value)
+        return Raw(_encode(new)), repeats
+
+    def remember(self, prompt: Prompt, step: int) -> None:
+        for name, hashes in prompt.hashes.items():
+            places = self._places.setdefault(name, {})
+            if name in prompt.items:
+                places.update({hashed: (step, i) for i, hashed in enumerate(hashes)})
+            else:
+                places.setdefault(hashes[0], (step, -1))
+
+
+def whole_prompt(new: Json, repeats: Json, earlier: dict[int, Json]) -> Json | None:
+    """The reverse of `shorten`, given the whole prompts of earlier steps. None if one is missing.
+
+    >>> whole_prompt({"input": ["c"]}, {"input": [[2, 0, 2], 1]}, {2: {"input": ["a", "b"]}})
+    {'input': ['a', 'b', 'c']}
+    """
+    whole = dict(new)
+    try:
+        for name, where in repeats.items():
+            if isinstance(where, int):
+                whole[name] = earlier[where][name]
+                continue
+            whole[name], used = [], 0
+            for segment in where:
+                if isinstance(segment, int):
+                    whole[name] += new[name][used : used + segment]
+                    used += segment
+                else:
+                    step, start, end = segment
+                    whole[name] += earlier[step][name][start:end]
+    except (KeyError, TypeError, ValueError):
+        return None
+    return whole
+
+
+def _segments(places: list[tuple[int, int] | None]) -> list[Any]:
+    segments: list[Any] = []
+    last: Any = None
+    for place in places:
+        if place is None and isinstance(last, int):
+            last = segments[-1] = last + 1
+        elif place and isinstance(last, list) and last[0] == place[0] and last[2] == place[1]:
+            last[2] += 1
+        else:
+            last = 1 if place is None else [place[0], place[1], place[1] + 1]
+            segments.append(last)
+    return segments
+
+
+def _masked(name: str, value: Raw) -> Raw:
+    mask = _mask_cached if len(value) <= _LONGEST_CACHED else _mask
+    return mask(name, bytes(value))
+
+
+def _mask(name: str, encoded: bytes) -> Raw:
+    (masked,) = mask_value({name: _decode(encoded)}).values()
+    return Raw(_encode(masked))
+
+
+# Every run of an agent sends the same instructions and tools, and a chat sends its history again.
+_mask_cached = lru_cache(maxsize=1024)(_mask)

@@ -1,0 +1,182 @@
+"""`instrument()`: seeing model requests as `httpx` or `httpx2` sends them."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from episodic_analysis.recording.apis.api import Api
+from episodic_analysis.recording.apis.registry import api_at, is_model_request
+from episodic_analysis.recording.context import current
+from episodic_analysis.recording.journal import Journal
+from episodic_analysis.recording.models.exchange import Exchange
+from episodic_analysis.recording.models.history import Prompt
+from episodic_analysis.recording.wrapping import enclosing_call, enclosing_calls
+
+_LIBRARIES = ("httpx", "httpx2")
+_hooked: set[str] = set()
+_lock = threading.Lock()
+_recording = threading.Event()
+
+
+@dataclass
+class ModelRequest:
+    library: Any  # httpx or httpx2
+    request: Any
+    api: Api
+    prompt: Prompt
+
+
+def instrument() -> None:
+    """Record the model requests that are made inside a run, on any SDK or framework.
+
+    Call it once, before or after the agent is built. It knows Chat Completions, Responses and
+    Anthropic's Messages on any host, streamed or not, when they are sent with `httpx` or `httpx2`.
+    Other requests, and all headers, are left alone.
+    """
+    _recording.set()
+    hook_clients()
+
+
+def hook_clients() -> None:
+    """Every transport is called from one method, and SDKs act differently if `send` is replaced."""
+    with _lock:
+        for name in _LIBRARIES:
+            if name not in _hooked and importlib.util.find_spec(name):
+                _hooked.add(name)
+                _hook(importlib.import_module(name))
+
+
+def _hook(library: ModuleType) -> None:
+    send = library.Client._send_single_request
+    send_async = library.AsyncClient._send_single_request
+
+    @functools.wraps(send)
+    def hooked(client: Any, request: Any) -> Any:
+        seen, exchange, player = _begin(library, request)
+        try:
+            response = player.answer(seen) if player else None
+            replayed = response is not None
+            if not replayed:
+                response = send(client, request)
+        except BaseException as error:
+            if exchange:
+                exchange.end(error)
+            raise
+        return follow(response, exchange, replayed)
+
+    @functools.wraps(send_async)
+    async def hooked_async(client: Any, request: Any) -> Any:
+        seen, exchange, player = _begin(library, request)
+        try:
+            response = await player.answer_async(seen) if player else None
+            replayed = response is not None
+            if not replayed:
+                response = await send_async(client, request)
+        except BaseException as error:
+            if exchange:
+                exchange.end(error)
+            raise
+        return follow(response, exchange, replayed)
+
+    library.Client._send_single_request = hooked
+    library.AsyncClient._send_single_request = hooked_async
+
+
+def _begin(library: Any, request: Any) -> tuple[ModelRequest | None, Exchange | None, Any]:
+    """Return the model request, its record and its player, or None for each that it lacks."""
+    seen = model_request(library, request)
+    if seen is None:
+        return None, None, None
+    journal, player = current()
+    player = next((call.replies for call in enclosing_calls() if call.replies), player)
+    is_recorded = journal is not None and _recording.is_set()
+    return seen, start_exchange(journal, seen) if is_recorded else None, player
+
+
+def model_request(library: Any, request: Any) -> ModelRequest | None:
+    api = api_at(request.url.path) if request.method == "POST" else None
+    if api is None:
+        return None
+    try:
+        prompt = Prompt(request.content)
+    except (ValueError, RecursionError, library.RequestNotRead):  # a form, or an upload
+        return None
+    is_known = is_model_request(api, prompt.fields)
+    return ModelRequest(library, request, api, prompt) if is_known else None
+
+
+def start_exchange(journal: Journal, seen: ModelRequest) -> Exchange | None:
+    with journal.catching_faults():
+        if call := enclosing_call(journal):
+            call.sent_request = True
+        return Exchange(journal, seen.api, seen.prompt, seen.request)
+    return None
+
+
+def follow(response: Any, exchange: Exchange | None, replayed: bool = False) -> Any:
+    """Let the exchange see the response's body as the agent reads it."""
+    if exchange is not None:
+        with exchange.journal.catching_faults():
+            exchange.replayed = replayed
+            exchange.responded(response)
+            if response.is_closed:  # a mock transport gives its body at once
+                exchange.end(is_whole=True, body=response.content)
+            else:
+                response.stream = _tee_class(library_of(response))(response.stream, exchange)
+    return response
+
+
+def library_of(value: Any) -> Any:
+    """The HTTP library that made a request or a response, or None if neither did."""
+    names = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((sys.modules[name] for name in names if name in _LIBRARIES), None)
+
+
+class _Tee:
+    """Passes each chunk on as it comes, and keeps it."""
+
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream, self._exchange = stream, exchange
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._stream:
+                self._exchange.add(chunk)
+                yield chunk
+        except BaseException as error:
+            self._exchange.end(None if isinstance(error, GeneratorExit) else error)
+            raise
+        self._exchange.end(is_whole=True)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._stream:
+                self._exchange.add(chunk)
+                yield chunk
+        except BaseException as error:
+            self._exchange.end(None if isinstance(error, GeneratorExit) else error)
+            raise
+        self._exchange.end(is_whole=True)
+
+    def close(self) -> None:
+        self._exchange.end()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._exchange.end()
+        await self._stream.aclose()
+
+
+@functools.cache
+def _tee_class(library: Any) -> Any:
+    """A library accepts only its own stream classes."""
+    return type("Tee", (_Tee, library.SyncByteStream, library.AsyncByteStream), {})

@@ -1,0 +1,57 @@
+"""What every model request has in common, however it is seen: its prompt, turn and lines."""
+
+from typing import Any
+
+from episodic_analysis.recording.apis.words import is_model_reply, words_in
+from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.journal import Journal
+from episodic_analysis.recording.models.history import Prompt
+from episodic_analysis.usage import extra_requests, usage_in
+
+_UNPAID = ("model", "reply", "reasoning", "detail", "turn", "abnormal_stop", "text_chars")
+
+
+class Request:
+    """It is written when it ends, but belongs to the phase and the call in which it began."""
+
+    def __init__(self, journal: Journal, prompt: Prompt | None) -> None:
+        self.journal, self.prompt = journal, prompt
+        self.phases, self.trigger_step = journal.phases(), journal.trigger_step()
+
+    def write_reply(self, fields: Fields, reply: Any, replayed: bool) -> int | None:
+        """`reply` is as the provider gave it. A replayed one cost nothing."""
+        extra: list[Fields] = []
+        with self.journal.catching_faults():
+            extra = extra_requests(usage_in(reply))
+            if is_model_reply(reply):
+                fields.setdefault("text_chars", len(words_in(reply).text))
+        if replayed:
+            fields = {key: fields[key] for key in _UNPAID if key in fields} | {"cost_usd": 0}
+            extra = []
+        step = self.write("llm_call", fields)
+        for number, request in enumerate(extra, 1):
+            shared = {"model": fields.get("model"), "turn": self.journal.turn, "trigger_step": step}
+            if response_id := fields.get("response_id"):
+                shared["response_id"] = f"{response_id}/{number}"
+            self.journal.write("llm_call", shared | request, self.phases)
+        return step
+
+    def write_failure(self, fields: Fields) -> None:
+        """A request that got no reply is a warning, since it may yet be retried."""
+        step = self.write("error", fields | {"level": "WARN"})
+        if isinstance(fields.get("error"), BaseException):
+            self.journal.last_failure = fields["error"], step
+
+    def write(self, event: str, fields: Fields) -> int | None:
+        journal, is_stored = self.journal, False
+        with journal.catching_faults():
+            if self.prompt and "prompt" not in fields:
+                fields["prompt"], repeats = journal.history.shorten(self.prompt)
+                is_stored = True
+                if repeats:
+                    fields["detail"] = (fields.get("detail") or {}) | {"repeats": repeats}
+        fields.setdefault("trigger_step", self.trigger_step)
+        step = journal.write(event, fields, self.phases, linked=False)
+        if self.prompt and is_stored and step is not None:
+            journal.history.remember(self.prompt, step)
+        return step

@@ -1,0 +1,110 @@
+"""The lines that a tool call writes, whether its tool is wrapped or only the messages show it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from episodic_analysis.recording.apis.api import ToolResult
+from episodic_analysis.recording.fields import Annotated, Fields
+from episodic_analysis.recording.journal import Journal
+from episodic_analysis.recording.tools.frameworks import Args, Kwargs, ToolFunction
+from episodic_analysis.recording.tools.requested import Requested
+from episodic_analysis.recording.tools.results import content_of, is_error_text
+from episodic_analysis.recording.values import to_json
+from episodic_analysis.recording.wrapping import Call, enclosing_call, interruption, watch
+from episodic_analysis.text.json_text import encode_json
+
+
+def record_tool_call(
+    journal: Journal,
+    tool: ToolFunction,
+    args: Args,
+    kwargs: Kwargs,
+    function: Callable[..., Any] | None = None,
+) -> Any:
+    """Call the tool, or `function` in its place, and record that."""
+    function, call = function or tool.function, None
+    with journal.catching_faults():
+        name, named = tool.identify(args, kwargs)
+        outer = enclosing_call(journal)
+        # A tool that was wrapped twice, such as a function and its framework's tool, counts once.
+        if not (isinstance(outer, ToolCall) and outer.name == name and outer.tool is not tool):
+            call = ToolCall(journal, tool, name, named)
+    if call is None:
+        return function(*args, **kwargs)
+    return watch(call, function, args, kwargs, tool.function)
+
+
+class ToolCall(Call):
+    """The call has a line of its own, so that one which hangs or is killed still shows."""
+
+    def __init__(self, journal: Journal, tool: ToolFunction, name: str, args: Any) -> None:
+        self.tool, self.name = tool, name
+        self._journal, self._phases = journal, journal.phases()
+        fields = {"tool": name, "args": args, "acts": tool.acts.get(name)}
+        super().__init__(journal, journal.write("tool_call", fields, starts_call=True))
+        self._has_invalid_arguments = self.step in journal.invalid_calls
+
+    def add(self, item: Any) -> None:
+        # Copied now, as a generator may change an item after it has given it.
+        plain, faithful = to_json(item)
+        super().add(plain if faithful else item)
+
+    def write(self, error: BaseException | None) -> None:
+        fields: Fields = {"tool": self.name, "duration_ms": self.elapsed_ms}
+        fields["call_id"] = None if self.step is None else f"c{self.step}"
+        if error is None or "iterated" in self.detail:
+            fields["result"] = self.result
+        if error is None:
+            fields["is_error"] = False
+            with self._journal.catching_faults():
+                fields |= self._returned_error()
+        elif outcome := interruption(error):
+            fields |= {"is_error": False, "outcome": outcome}
+        else:
+            fields["error"] = error
+            self._journal.last_failure = error, self.step
+        if self._has_invalid_arguments and (fields.get("error") or fields["is_error"]):
+            fields["rejected"] = "invalid_arguments"
+        if self.tool.name is None:
+            self.detail["mcp"] = True
+        fields["detail"] = self.detail or None
+        if "result" in fields and self.tool.has_return_type:
+            fields["result"] = Annotated(self.result)
+        self._journal.write("tool_response", fields, self._phases)
+
+    def _returned_error(self) -> Fields:
+        """An MCP tool fails by returning a result that is flagged."""
+        if self.tool.name is not None:
+            return {}
+        if not any(getattr(self.result, flag, None) is True for flag in ("is_error", "isError")):
+            return {}
+        self.detail["returned"] = True
+        return {"is_error": True, "message": _as_text(to_json(self.result)[0])}
+
+
+def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult | None) -> None:
+    """Write a call that no wrapped tool made. `result` is None if no later request held one."""
+    start: Fields = {"ts": call.ts, "tool": call.tool, "call_id": call.id, "args": call.args}
+    start |= {"trigger_step": call.trigger_step, "detail": {"unwrapped": True}}
+    end: Fields = {"tool": call.tool, "call_id": call.id}
+    is_wrapped = journal.requested.is_wrapped(call.tool) and not journal.requested.may_miss_calls
+    failed = result is not None and (result.is_error or is_error_text(result.content))
+    # Frameworks convert some wrong types, so a tool that isn't wrapped may have run all the same.
+    if call.problem == "unknown_tool" or (call.problem and (is_wrapped or failed)):
+        start["rejected"] = call.problem
+    if "rejected" in start:
+        failed = True
+        end["error_type"] = "UnknownTool" if call.problem == "unknown_tool" else "InvalidArguments"
+        end["rejected"] = start["rejected"]
+    journal.write("tool_call", start, call.phases, linked=False)
+    if result is not None:
+        end["result"] = result.content
+        if failed:
+            end["message"] = _as_text(result.content)
+    if result is not None or failed:
+        journal.write("tool_response", end | {"is_error": bool(failed)}, call.phases)
+
+
+def _as_text(result: Any) -> str:
+    content = content_of(result)
+    return content if isinstance(content, str) else encode_json(content)

@@ -86,9 +86,10 @@ def _inherited(run: RunRows, events: list[Line]) -> tuple[list[Line], str | None
             break
         seen.add(parent)
         limit = min(limit, start["ordinal"])
+        has_copy = any(e["ordinal"] is not None and e["ordinal"] < start["ordinal"] for e in events)
         events = origin.rows("events", parent).sort_by("step").to_pylist()
         if not events:
-            return history, parent
+            return history, None if has_copy else parent
         main = [e for e in events if e["agent"] is None and e["ordinal"] is not None]
         shared = [event for event in main if event["ordinal"] < limit]
         texts = origin.texts(shared)

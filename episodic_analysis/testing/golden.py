@@ -8,33 +8,36 @@ from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError, ReplayMismatch
 from episodic_analysis.recording.episode import Episode
+from episodic_analysis.recording.functions import Function
 from episodic_analysis.recording.recorder import Recorder
+from episodic_analysis.recording.tools.arguments import names_in
+from episodic_analysis.recording.tools.frameworks import Tool
+from episodic_analysis.recording.tools.names import acts
 from episodic_analysis.recording.values import to_masked_json
-from episodic_analysis.recording.wrapping import Function
-from episodic_analysis.replay.matching import canonical, difference, names
+from episodic_analysis.replay.matching import brief, canonical, difference
 from episodic_analysis.replay.player import Player
 from episodic_analysis.replay.replay import Replay
 from episodic_analysis.replay.results import Restore
 
 
 class GoldenRun:
-    """What a test wraps its agent's tools and model with, whether it records or replays."""
+    """One golden run. An agent that uses `ea.instrument` and `ea.tool` needs only `output`."""
 
     def __init__(self, backing: Episode | Player, ignore: Collection[str], live_model: bool):
-        self._backing, self._ignore, self._live_model = backing, names(ignore), live_model
+        self._backing, self._ignore, self._live_model = backing, names_in(ignore), live_model
         self.output: Any = None  # set this to the agent's final output, to have it compared
 
     def tool(
         self,
-        function: Function,
+        function: Tool,
         name: str | None = None,
         ignore: Collection[str] = (),
         *,
         restore: Restore = None,
-    ) -> Function:
+    ) -> Tool:
         """As `Player.tool`."""
         if isinstance(self._backing, Episode):
-            return self._backing.tool(function, name, self._ignore | names(ignore))
+            return self._backing.tool(function, name, self._ignore | names_in(ignore))
         return self._backing.tool(function, name, ignore, restore=restore)
 
     def model(
@@ -47,7 +50,7 @@ class GoldenRun:
     ) -> Function:
         """As `Player.model`."""
         if isinstance(self._backing, Episode):
-            return self._backing.model(function, ignore=self._ignore | names(ignore))
+            return self._backing.model(function, ignore=self._ignore | names_in(ignore))
         if self._live_model:
             return function
         return self._backing.model(function, ignore, restore=restore, match_prompt=match_prompt)
@@ -61,6 +64,7 @@ def recorded(path: Path, ignore: Collection[str]) -> Iterator[GoldenRun]:
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(folder, "DEBUG")
         with recorder.run(path.stem) as episode:
+            episode.take_inner_runs()
             yield (run := GoldenRun(episode, ignore, live_model=True))
             episode.set_outcome(output=run.output)
         if recorder.faults:
@@ -69,26 +73,53 @@ def recorded(path: Path, ignore: Collection[str]) -> Iterator[GoldenRun]:
 
 
 @contextmanager
-def replayed(path: Path, ignore: Collection[str], live_model: bool) -> Iterator[GoldenRun]:
-    """A live model may make the recorded calls in any order, or fewer: its output is the test."""
+def replayed(
+    path: Path,
+    ignore: Collection[str],
+    safe: Collection[str],
+    match_prompt: bool | None,
+    live_model: bool,
+) -> Iterator[GoldenRun]:
+    """A live model may make the recorded calls in any order, and skip those that only look."""
     replay = Replay.load(path)
     if replay.cut is not None:
         raise EpisodicError(f"{path} is cut, so tools would run live. Save the whole run.")
     if live_model and replay.output is None:
         raise EpisodicError(f"{path} holds no output to compare. Set run.output, and record again.")
-    player = replay.player(ignore, ordered=not live_model)
+    player = replay.player(
+        ignore, ordered=not live_model, safe=safe, match_prompt=match_prompt, live_model=live_model
+    )
     run = GoldenRun(player, ignore, live_model)
     try:
-        yield run
+        with player.answering():
+            yield run
     except Exception:
         player.assert_matched()
         raise
-    (player.assert_matched if live_model else player.assert_finished)()
+    if live_model:
+        player.assert_matched()
+        _require_acting_calls(player)
+    else:
+        player.assert_finished()
     old, new = (
-        canonical(each, names(ignore)) for each in (replay.output, to_masked_json(run.output))
+        canonical(each, names_in(ignore)) for each in (replay.output, to_masked_json(run.output))
     )
     if replay.output is not None and (diff := difference(old, new)):
         unset = " The test never set run.output." if run.output is None else ""
         raise ReplayMismatch(f"The output differs.{unset}\n{diff}")
     if replay.output is None and run.output is not None:
         raise ReplayMismatch("The recording holds no output to compare with.")
+
+
+def _require_acting_calls(player: Player) -> None:
+    """The output can stay the same although the work was not done."""
+    for call in player.unplayed():
+        failed = call.is_error or call.was_cancelled or call.line.get("reports_error")
+        if call.tool is None or failed or call.is_unwrapped:
+            continue
+        if acts(call.tool, call.line.get("acts")):
+            raise ReplayMismatch(
+                f"{call.place}: the agent never called {call.tool}({brief(call.args)}). If that"
+                " tool changes nothing, wrap it with ea.tool(acts=False), and record again.",
+                call.step,
+            )

@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--golden-live-model",
         action="store_true",
-        help="Run models live against the recorded tools, and compare the output.",
+        help="Run models live against the recorded tools, and check the actions and the output.",
     )
 
 
@@ -38,7 +38,12 @@ def golden_run(
 
     @contextmanager
     def opened(
-        path: str | PathLike[str], ignore: Collection[str] = (), live_model: bool = False
+        path: str | PathLike[str],
+        ignore: Collection[str] = (),
+        live_model: bool = False,
+        *,
+        safe: Collection[str] = (),
+        match_prompt: bool | None = None,
     ) -> Iterator["GoldenRun"]:
         file = request.path.parent / local_path(path)
         test = request.config.cwd_relative_nodeid(request.node.nodeid)
@@ -46,7 +51,8 @@ def golden_run(
         if option("golden_record"):
             chosen = recorded(file, ignore)
         elif file.exists():
-            chosen = replayed(file, ignore, live_model or option("golden_live_model"))
+            is_live = live_model or option("golden_live_model")
+            chosen = replayed(file, ignore, safe, match_prompt, is_live)
         else:
             pytest.fail(f"{file} does not exist. To record it: {again}", pytrace=False)
         try:

@@ -53,7 +53,6 @@ def names_in(ignore: Collection[str]) -> frozenset[str]:
 
 def _is_injected(annotation: Any, function: Callable[..., Any]) -> bool:
     if isinstance(annotation, str):  # it may be the name of an alias
-        annotation = getattr(inspect.unwrap(function), "__globals__", {}).get(
-            annotation, annotation
-        )
+        names = getattr(inspect.unwrap(function), "__globals__", {})
+        annotation = names.get(annotation, annotation)
     return bool(_INJECTED.search(str(annotation)))

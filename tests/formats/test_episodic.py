@@ -347,3 +347,16 @@ def test_a_calls_outcome_exit_code_and_target(tmp_path):
 def test_the_commonest_label_is_kept_among_too_many(tmp_path):
     starts = [{"event": "run_start", "run_id": i, "team": "a", f"k{i}": "v"} for i in range(300)]
     assert "team" in log_of(tmp_path, *starts).labels
+
+
+def test_sizes_and_quiet_faults_come_from_the_text(tmp_path):
+    results = ["größe", "", {"hits": []}, {"error": "no"}, "Error: " + "x" * 5000, "y" * 5000]
+    lines = [{"event": "tool_call", "tool": "find", "result": result} for result in results]
+    lines.append({"event": "tool_call", "result": "", "text_chars": 9, "empty": False})
+    lines.append({"event": "tool_call", "result": "Error: x", "is_error": True})
+    lines.append({"event": "llm_call", "prompt": "a long prompt", "reply": "ok"})
+    lines.append({"event": "user_message", "prompt": "go on"})
+    events = log_of(tmp_path, *lines).events
+    assert rows(events, "text_chars") == [5, 0, 11, 14, 5007, 5000, 9, 8, 2, 5]
+    assert rows(events.filter(events.empty), "line") == [2, 3]
+    assert rows(events.filter(events.reports_error), "line") == [4, 5]

@@ -10,6 +10,7 @@ from episodic_analysis.formats.episodic import extra_fields, fields
 from episodic_analysis.formats.episodic.json_columns import Lines, Splitter, query
 from episodic_analysis.formats.episodic.mapping import LOGGED, Format, squash
 from episodic_analysis.formats.episodic.picker import Picker
+from episodic_analysis.formats.episodic.text_facts import describe_text
 from episodic_analysis.formats.episodic.token_counts import read_counts
 from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.lines import Block
@@ -61,6 +62,7 @@ class EpisodicParser:
         if "run_id" not in self._format.fields:
             events["task"] = picker.beside("taskid", "sessionid")
         fields.normalise(events)
+        describe_text(events)
         read_counts(events, picker)
         if repeated.any():  # a line that is two events was paid for once
             events["cost_usd"] = pc.if_else(repeated, None, events["cost_usd"])

@@ -1,8 +1,8 @@
 """Ids for the events that a log leaves without one.
 
 Such an event belongs to the run that its file named last. Where the file names none, the run gets
-an id from its first line, so that the id survives when the file is moved, copied or extended.
-Different runs with the same first line are separated later, by `split_restarts`.
+an id from its first event, so that the id survives when the file is moved, copied or extended.
+Different runs that begin alike are separated later, by `split_restarts`.
 """
 
 import copy
@@ -168,17 +168,21 @@ class _Inference:
         self._hash_untimed(first + np.flatnonzero(self._untimed[first:end]), state)
         if state.start is None:
             micros = None if self._untimed[first] else float(self._times[first])
-            state.start = Start(self._hash_of(first), micros)
+            line = self._parsed.lines[int(self._parsed.line_rows[first])].as_py()
+            state.start = Start(_hash_line(line.encode()), micros)
         for point in points:
-            row = self._points[point]
-            new_run = partial(self._new_run, row, file, state)
+            new_run = partial(self._new_run, point, file, state)
             run, interleaved = state.boundaries.advance(self._steps[point], new_run)
             run.worked |= self._worked[point]
             self._ids.append(run.id)
             self._files.append(run.file)
             if interleaved:
-                line = int(self._lines[row])
-                problem = Problem(line, "warning", "interleaved_runs", _INTERLEAVED)
+                problem = Problem(
+                    int(self._lines[self._points[point]]),
+                    "warning",
+                    "interleaved_runs",
+                    _INTERLEAVED,
+                )
                 self._parsed.problems.append((block, problem))
 
     def store(self) -> None:
@@ -195,10 +199,6 @@ class _Inference:
         identity = np.full(len(events), Identity.FILES, np.int8)
         events.fill("identity", pa.array(identity, mask=unhashed))
 
-    def _hash_of(self, row: int) -> int:
-        line = self._parsed.lines[int(self._parsed.line_rows[row])]
-        return _hash_line(line.as_buffer().to_pybytes())
-
     def _hash_untimed(self, rows: np.ndarray, state: RunsSoFar) -> None:
         if len(rows):
             lines = self._parsed.lines.take(self._parsed.line_rows[rows]).view(pa.binary())
@@ -206,9 +206,10 @@ class _Inference:
             sums = np.cumsum(np.array(hashes, np.uint64))
             self._digests[rows], state.untimed_digest = sums[1:], int(sums[-1])
 
-    def _new_run(self, row: int, file: str, state: RunsSoFar) -> OpenRun:
+    def _new_run(self, point: int, file: str, state: RunsSoFar) -> OpenRun:
+        row, step = self._points[point], self._steps[point]
         if self._untimed[row]:
-            digest, nth = int(self._digests[row]), 0
+            content = str(self._digests[row])
         else:
             # Runs that start at one moment differ by their order, or else by their line.
             micros, (latest, tied) = float(self._times[row]), state.latest_start
@@ -217,5 +218,5 @@ class _Inference:
             else:
                 nth = tied + 1 if micros == latest else 0
                 state.latest_start = (micros, nth)
-            digest = self._hash_of(row)
-        return OpenRun(f"run-{xxhash.xxh3_64_hexdigest(f'{digest} {nth}'.encode())[:12]}", file)
+            content = f"{micros:.0f} {nth} {step.event} {step.phase} {step.ticket}"
+        return OpenRun(f"run-{xxhash.xxh3_64_hexdigest(content.encode())[:12]}", file)

@@ -169,3 +169,9 @@ def test_rotation_at_any_lines_changes_no_run(tmp_path_factory, cuts, timed):
         lines = [event | {"turn": i} for i, event in enumerate(events)][start:end]
         write(logs / (f"agent.jsonl.{older}" if older else "agent.jsonl"), *lines)
     assert costs(ea.load(logs, cache=False)) == [2, 2, 2]
+
+
+def test_an_id_does_not_depend_on_how_a_line_is_spelled(tmp_path):
+    one = write(tmp_path / "a.jsonl", {"event": "llm_call", "ts": "2026-06-01T12:00:00Z"})
+    other = write(tmp_path / "b.jsonl", {"time": 1780315200, "type": "llmCall"})
+    assert rows(ea.load(one).runs, "run_id") == rows(ea.load(other).runs, "run_id")

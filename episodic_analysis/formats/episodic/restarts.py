@@ -1,7 +1,7 @@
 """Separate the runs that share an id.
 
 A logged id starts again when its `step_index` restarts, or a `run_start` follows its completion.
-An id made from a run's first line is shared by every run that begins with that line.
+An id made from a run's first event is shared by every run that begins alike.
 
 The events are first cut into pieces: what one file holds of one run. A piece is then a copy of
 another, the continuation of one, or a new run.

@@ -7,6 +7,7 @@ import click
 
 from episodic_analysis.commands.archive import archive
 from episodic_analysis.commands.check import check
+from episodic_analysis.commands.compare import compare
 from episodic_analysis.commands.lab import lab
 from episodic_analysis.commands.report import report
 from episodic_analysis.commands.terminal import safe
@@ -32,7 +33,7 @@ class _Commands(click.Group):
 @click.group(
     "episodic",
     cls=_Commands,
-    commands=[report, lab, check, archive],
+    commands=[report, lab, check, compare, archive],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Without a path, `episodic report` and `episodic lab` use a simulated sample.",
 )

@@ -23,7 +23,6 @@ import xxhash
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from episodic_analysis import __version__
 from episodic_analysis.cache import bundles, parsing, parts
 from episodic_analysis.cache.parts import StoredPart
 from episodic_analysis.cache.summary import summarise
@@ -35,6 +34,7 @@ from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.recording.files import replacing
 from episodic_analysis.tables.derive import derive
 from episodic_analysis.tables.ordering import assign_runs
+from episodic_analysis.version import __version__
 
 UNUSED_DAYS = 30
 MANIFEST, _SOURCES, _LOCK = "manifest", "sources", "lock"

@@ -20,7 +20,11 @@ _HARMLESS = ("unfinished", "prefix", "unmatched_outcome")
 @click.command(short_help="Validate logs, with an exit status for CI.")
 @click.argument("paths", nargs=-1, required=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--alarms", is_flag=True, help="Also fail while an early warning is raised.")
+@click.option(
+    "--alarms",
+    is_flag=True,
+    help="Also fail while an early warning is raised, or when runs have stopped.",
+)
 @options.last("With --alarms, also fail for one that cleared in this span, such as 1d.")
 @click.option("--limit", default=50, type=click.IntRange(0), metavar="N", show_default=True,
               help="How many problems to list.")  # fmt: skip
@@ -79,6 +83,12 @@ def _list_problems(log: "Log", outcomes: str | None, strict: bool, limit: int) -
 
 
 def _list_alarms(study: "Study") -> bool:
+    from episodic_analysis.analyses.change.silence import silence
+
+    if silent := silence(study.history):
+        say(f"\n{silent}")
     found = study.alarms()
     say(f"\n{found}")
-    return bool(len(found.table) if study.last else found.table["still_raised"].any())
+    return bool(silent) or bool(
+        len(found.table) if study.last else found.table["still_raised"].any()
+    )

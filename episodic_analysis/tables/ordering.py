@@ -15,12 +15,12 @@ from episodic_analysis.readers.values import each_distinct
 
 def assign_runs(events: Rows, roots: Mapping[str, str]) -> None:
     """Turn logged ids into the ids of runs. `roots` gives each subagent's topmost parent."""
-    split_sessions(events)
-    join_parents(events, roots)
+    _split_sessions(events)
+    _join_parents(events, roots)
     split_restarts(events)
 
 
-def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
+def _join_parents(events: Rows, roots: Mapping[str, str]) -> None:
     """Move each subagent's events to its topmost parent's run, and name the agent after it."""
     if roots:
         own = events["run_id"]
@@ -28,7 +28,7 @@ def join_parents(events: Rows, roots: Mapping[str, str]) -> None:
         events["run_id"] = each_distinct(own, lambda run: roots.get(run, run), NAME)
 
 
-def split_sessions(events: Rows) -> None:
+def _split_sessions(events: Rows) -> None:
     """Where a session holds several tasks, each after its first is a run: `session/task`."""
     if "task" not in events:
         return

@@ -103,7 +103,7 @@ def test_the_terminal_gets_no_secret_and_no_escape_code(tmp_path):
 
 
 def test_alarms_have_a_status_of_their_own():
-    status, output = run("check", SAMPLE, "--alarms")
+    status, output = run("check", SAMPLE, "--alarms", "--as-of", "2026-06-01")
     assert status == 3
     assert "search_code" in output
     assert run("check", "logs", "--alarms")[0] == 0
@@ -263,3 +263,11 @@ def test_a_url_is_refused(tmp_path, command):
     assert status != 0
     assert "is a URL" in output
     assert [path.name for path in tmp_path.iterdir()] == ["logs"]
+
+
+def test_check_alarms_when_runs_have_stopped(tmp_path):
+    june = 1780272000
+    hourly = (CALL | {"run_id": hour, "ts": june + hour * 3600} for hour in range(24 * 15))
+    write(tmp_path / "logs/a.jsonl", *hourly)
+    assert run("check", "logs", "--alarms", "--as-of", "2026-06-16")[0] == 0
+    assert run("check", "logs", "--alarms", "--as-of", "2026-06-19")[0] == 3

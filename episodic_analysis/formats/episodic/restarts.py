@@ -19,9 +19,8 @@ import xxhash
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, order_by, pick
 from episodic_analysis.formats.episodic import TRAITS
+from episodic_analysis.recording.layout import STEPS_PER_RECORDING
 
-# A Recorder that continues a run numbers its steps from a multiple of this.
-_STEPS_A_RECORDING = 10**9
 # These can be logged late, under the step that they answer.
 _ANSWERS = ("tool_response", "phase_end", "completion", "error", "evaluation")
 
@@ -117,7 +116,8 @@ def _pieces(events: Rows, rows: np.ndarray) -> list[list[_Piece]]:
 
     ids, step = Groups(changes(run)), events.numbers("step_index")
     is_first = step == ids.reduce(np.fmin, step)[ids.ids]
-    announces = events.is_in("event", "run_start") & ~(step > _STEPS_A_RECORDING)
+    # A Recorder that continues a run numbers its steps from a multiple of STEPS_PER_RECORDING.
+    announces = events.is_in("event", "run_start") & ~(step > STEPS_PER_RECORDING)
     completes = events.is_in("event", "completion")
     cuts = _cuts(events, stretches, time, is_first, announces) & ~made_up
     pieces = Groups(cuts | changes(stretches.ids))

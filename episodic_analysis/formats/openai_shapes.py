@@ -7,7 +7,7 @@ from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
-from episodic_analysis.text.json_text import decode_json
+from episodic_analysis.text.json_text import decode_json, encode_json
 from episodic_analysis.text.places import target
 
 # The Responses API's items for tools. The provider runs the hosted ones, which have no output item.
@@ -16,6 +16,9 @@ HOSTED_ITEMS = ("web_search_call", "image_generation_call")
 MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")  # the model's output that has no role
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
+_IMAGE_PARTS = ("input_image", "image_url", "image")
+_IMAGE_CHARS = 4_000  # text that takes about as many tokens as a full-size image
+
 
 def text_of(content: Any) -> str:
     """Return the text of a message's content: a string, or a list of parts."""
@@ -23,6 +26,23 @@ def text_of(content: Any) -> str:
         return content if isinstance(content, str) else ""
     texts = (part.get("text") if isinstance(part, dict) else part for part in content)
     return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def image_chars(content: Any) -> int:
+    """Return the length of text that would take as much context as a message's images."""
+    if not isinstance(content, list):
+        return 0
+    kinds = [part.get("type") for part in content if isinstance(part, dict)]
+    return _IMAGE_CHARS * sum(kind in _IMAGE_PARTS for kind in kinds)
+
+
+def argument_chars(*candidates: Any) -> int:
+    """Return the length of a call's arguments, which are the first of these that is not None."""
+    for arguments in candidates:
+        if arguments is not None:
+            with suppress(RecursionError):
+                return len(arguments if isinstance(arguments, str) else encode_json(arguments))
+    return 0
 
 
 def tool_name(name: str | None, namespace: str | None) -> str | None:

@@ -346,3 +346,30 @@ def test_mini_swe_agent(tmp_path):
 @pytest.mark.parametrize("record", [ANTHROPIC, {"messages": RESPONSES}, MINI_SWE_AGENT])
 def test_odd_values_in_other_shapes(tmp_path, record):
     check_odd_values(chat.READER, tmp_path, [record])
+
+
+def test_sizes_and_quiet_faults():
+    messages = [
+        said("system", "Be brief."),
+        said("user", "Go."),
+        asks(("a", "find", {"q": 1}), ("b", "book", {})),
+        answers("a", "[]"),
+        answers("b", '{"error": "full"}'),
+        said("assistant", "It is", finish_reason="length"),
+    ]
+    _, prompt, first, _, _, *results, last = read(chat.READER, {"messages": messages})
+    assert (prompt.text_chars, first.text_chars, first.attached_chars) == (3, 10, 9)
+    found = [(result.text_chars, result.empty, result.reports_error) for result in results]
+    assert found == [(2, True, None), (17, False, True)]
+    assert (first.abnormal_stop, last.abnormal_stop, last.attached_chars) == (None, "cut_off", 0)
+
+
+def test_mini_swe_agent_marks_what_a_person_did():
+    messages = [
+        said("assistant", "```bash\nrm a\n```"),
+        said("user", "Not that.", extra={"interrupt_type": "UserRejection"}),
+        said("user", "Use exactly one action.", extra={"interrupt_type": "FormatError"}),
+    ]
+    events = read(chat.READER, MINI_SWE_AGENT | {"messages": messages})
+    prompts = [(e.interrupted, e.automatic) for e in events if e.event == "user_message"]
+    assert prompts == [(True, False), (None, True)]

@@ -628,3 +628,47 @@ def test_an_api_error_has_its_message_and_status(tmp_path):
     error = {"message": '{"error":{"message":"Slow down."}}', "codex_error_info": info}
     log = thread(tmp_path, notice("task_complete", error=error))
     assert rows(log.errors, "message", "http_status") == [("Slow down.", 429)]
+
+
+def test_sizes_of_what_entered_the_context():
+    def message(role, text):
+        return item("message", role=role, content=[{"type": "input_text", "text": text}])
+
+    _, prompt, first, _, _, result, image, compaction = read(
+        rollout.READER,
+        meta("t"),
+        message("developer", "Be brief."),
+        message("user", "Go."),
+        notice("user_message", message="Go."),
+        reply("Yes."),
+        call("a", cmd="ls"),
+        call("b", "view_image"),
+        count(9, 9),
+        output("a", "Exit code: 0\nOutput:\n"),
+        output("b", [{"type": "input_image", "image_url": "data:"}]),
+        line("compacted", message="So far."),
+    )
+    assert (prompt.text_chars, first.attached_chars, compaction.text_chars) == (3, 9, 7)
+    assert first.text_chars == len('Yes.{"cmd": "ls"}{}')
+    assert [(e.text_chars, e.empty) for e in (result, image)] == [(21, True), (4000, False)]
+
+
+@pytest.mark.parametrize(
+    ("head", "reason", "expected"),
+    [
+        (meta("t"), "interrupted", (True, False)),
+        (meta("t"), "replaced", (None, False)),
+        (meta("t", source=spawned_by("p")), "interrupted", (None, True)),
+    ],
+)
+def test_only_a_person_interrupts_and_types(head, reason, expected):
+    lines = (notice("user_message", message="Go."), notice("turn_aborted", reason=reason))
+    _, prompt = read(rollout.READER, head, *lines)
+    assert (prompt.interrupted, prompt.automatic) == expected
+
+
+def test_calls_that_never_reached_a_tool(tmp_path):
+    texts = ("unsupported call: nosuch", "failed to parse function arguments: no cmd", "Fine.")
+    lines = [line for text in texts for line in (call(text), output(text, text))]
+    found = rows(thread(tmp_path, *lines).tool_calls, "rejected")
+    assert found == ["unknown_tool", "invalid_arguments", None]

@@ -1,10 +1,12 @@
 """The fields of a message, as OpenAI's two APIs, Anthropic's and LangChain write them."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS
+from episodic_analysis.schema import Event
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OTHER_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
@@ -29,6 +31,9 @@ class Message(msgspec.Struct, gc=False):
     parts: Any = None
 
     # What the model said
+    stop_reason: Any = None
+    finish_reason: Any = None
+    incomplete_details: Any = None
     refusal: str | None = None
     reasoning_content: str | None = None
     summary: Any = None
@@ -54,6 +59,10 @@ class Message(msgspec.Struct, gc=False):
     is_error: bool | None = None
     exit_code: int | None = None
 
+    # What mini-swe-agent says of a user message
+    automatic: bool | None = None
+    interrupted: bool | None = None
+
     object: Any = None  # "response" for a whole reply of the Responses API
     extra: Any = None
 
@@ -74,3 +83,14 @@ def blocks_of(content: Any) -> list[dict[str, Any]]:
     if not isinstance(content, list):
         return []
     return [block for block in content if isinstance(block, dict)]
+
+
+def string_in(block: dict[str, Any], key: str) -> str | None:
+    value = block.get(key)
+    return value if isinstance(value, str) else None
+
+
+def with_time(events: Iterable[Event], message: Message) -> Iterator[Event]:
+    for event in events:
+        event.ts = None if message.timestamp is None else str(message.timestamp)
+        yield event

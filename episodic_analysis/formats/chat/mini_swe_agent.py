@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.chat.messages import Call, Message
+from episodic_analysis.formats.chat.messages import Call, Message, blocks_of
 from episodic_analysis.formats.openai_shapes import text_of
 
 _COMMAND = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
@@ -27,9 +27,14 @@ def standard_messages(messages: list[Message]) -> Iterator[Message]:
             rejected = Message(role="assistant", timestamp=message.timestamp)
             _add_usage(rejected, extra)
             yield rejected
+        elif "interrupt_type" in extra:
+            awaits_result = False
         elif message.role == "tool" or (message.role == "user" and awaits_result):
             message.role, message.exit_code = "tool", _exit_code(message, extra)
             awaits_result = False
+        if message.role == "user" and (kind := extra.get("interrupt_type")):
+            message.automatic = kind == "FormatError"
+            message.interrupted = kind in ("UserInterruption", "UserRejection") or None
         if message.role != "exit":
             yield message
 
@@ -41,6 +46,8 @@ def _add_usage(message: Message, extra: dict[str, Any]) -> None:
         message.model = _of_type(response.get("model"), str)
         message.service_tier = _of_type(response.get("service_tier"), str)
         message.usage = _of_type(response.get("usage"), dict)
+        for choice in blocks_of(response.get("choices"))[:1]:
+            message.finish_reason = choice.get("finish_reason")
 
 
 def _commands_in_text(message: Message, extra: dict[str, Any]) -> list[str]:

@@ -88,7 +88,10 @@ def _run(source: Source, record: _Record) -> Iterator[Event]:
             # tau-bench words every failure this way. Elsewhere a result's wording proves nothing.
             if event.is_error is None and record.traj:
                 event.is_error = (event.message or "").startswith("Error")
-            event.message = event.message if event.is_error else None
+            if event.is_error:
+                event.reports_error = None
+            else:
+                event.message = None
     if events and info.exit_status == "Submitted":
         events[-1].ending = "finished"
     yield from events

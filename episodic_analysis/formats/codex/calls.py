@@ -16,6 +16,7 @@ from episodic_analysis.formats.codex.scripts import (
 from episodic_analysis.formats.openai_shapes import (
     HOSTED_ITEMS,
     finish_hosted_call,
+    image_chars,
     item_arguments,
     text_of,
     tool_call,
@@ -132,6 +133,8 @@ class Calls:
         opened = self._open.pop(item.call_id, None) or _OpenCall(Event("tool_call"))
         call = opened.call
         left_running = read_output(response, text)
+        if images := image_chars(output):
+            response.text_chars, response.empty = len(text) + images, False
         if opened.end:
             read_end(response, opened.end, self._source.decode(opened.end.result, object))
         if opened.continues in self._by_process:

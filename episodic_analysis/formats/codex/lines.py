@@ -73,6 +73,7 @@ class Payload(msgspec.Struct, gc=False):
     token_usage: dict[str, Any] | None = None
     guardian: Any = None
     error: Any = None
+    reason: Any = None
 
     # A message
     role: str | None = None
@@ -105,6 +106,7 @@ class Payload(msgspec.Struct, gc=False):
     changes: msgspec.Raw = _ABSENT
     invocation: "Payload | None" = None
     command: Any = None
+    read_only_hint: bool | None = msgspec.field(default=None, name="readOnlyHint")
     server: Any = None
     tool: Any = None
     kind: Any = None

@@ -11,6 +11,7 @@ from episodic_analysis.formats.codex.lines import Payload, at, text_in
 from episodic_analysis.formats.openai_shapes import (
     CALL_ITEMS,
     HOSTED_ITEMS,
+    argument_chars,
     join_paragraphs,
     text_of,
 )
@@ -24,6 +25,7 @@ class Responses:
     def __init__(self, cursor: Cursor, settings: Event, ready: list[Event]) -> None:
         self.calls = Calls(cursor.source)
         self.counter = UsageCounter()
+        self.attached_chars = 0  # what entered the context since the last request, prompts aside
         self._cursor, self._source = cursor, cursor.source
         self._settings, self._ready = settings, ready
         self._clear()
@@ -57,6 +59,7 @@ class Responses:
         if self._request is None:
             self._request = self._cursor.place(replace(self._settings))
             self._origin = self._cursor.lineage.author()
+            self._request.attached_chars, self.attached_chars = max(self.attached_chars, 0), 0
         return self._request
 
     def add_usage(self, usage: Usage | None) -> None:
@@ -93,14 +96,20 @@ class Responses:
         if not lineage.turn_created and item.type != "reasoning":
             content = item.call_id or args_hash(text_in(self._source, item.content))
             self._origin = lineage.origin(content)
+        chars = 0
         if item.type in CALL_ITEMS or item.type in HOSTED_ITEMS:
+            chars = argument_chars(item.arguments, item.input, item.action)
             call = self.calls.start(item, request)
             self._tool_events.append(self._cursor.place(call, item.call_id or str(call.args_hash)))
-        elif self._source.text and item.type == "reasoning":
+        elif item.type != "reasoning":
+            said = text_in(self._source, item.content)
+            chars = len(said)
+            if self._source.text:
+                request.reply = join_paragraphs(request.reply, said)
+        elif self._source.text:
             thought = text_in(self._source, item.content) or text_in(self._source, item.summary)
             request.reasoning = join_paragraphs(request.reasoning, thought)
-        elif self._source.text:
-            request.reply = join_paragraphs(request.reply, text_in(self._source, item.content))
+        request.text_chars = (request.text_chars or 0) + chars
 
     def add_output(self, item: Payload) -> None:
         output = item.output

@@ -30,6 +30,7 @@ _REASON_FOR_REFUSAL = (
 _REFUSED = re.compile(
     rf'{_REASON_FOR_REFUSAL}|exec_command failed.*?Rejected\(\\?"{_REASON_FOR_REFUSAL}', re.DOTALL
 )
+_UNKNOWN_IN_SCRIPT = re.compile(r"TypeError: tools\.\w+ is not a function")
 _INTERRUPTED = re.compile(r"(?:Wall time: [\d.]+ seconds\n)?aborted by user")
 _TRUNCATED = re.compile(r"…\d+ (?:tokens|chars) truncated…")
 
@@ -48,10 +49,12 @@ def read_output(response: Event, text: str) -> str | None:
     """Read a call's status from its output. Return the id of a process that it left running."""
     status: dict[str, Any] = {}
     body = text
+    response.text_chars, response.empty = len(text), not text
     if _INTERRUPTED.match(text):
         set_outcome(response, "cancelled")
     elif text.startswith(_HEADER_STARTS):
-        header, _, body = text.partition("\nOutput:\n")
+        header, separator, body = text.partition("\nOutput:\n")
+        response.empty = bool(separator) and (not body or body.isspace())
         for match in _HEADER.finditer(header):
             name = str(match.lastgroup)
             status[name] = match[name]
@@ -61,6 +64,10 @@ def read_output(response: Event, text: str) -> str | None:
         set_outcome(response, "refused")
     elif _NOT_RUN.match(text):
         response.is_error = True
+        if text.startswith("unsupported "):
+            response.rejected = "unknown_tool"
+        elif text.startswith("failed to parse"):
+            response.rejected = "invalid_arguments"
 
     response.message = body or text
     if "exit_code" in status:
@@ -71,10 +78,14 @@ def read_output(response: Event, text: str) -> str | None:
     elif "script" in status:
         response.is_error = status["script"] == "failed"
         response.message = body.rpartition("Script error:\n")[2] or text
+        if response.is_error and _UNKNOWN_IN_SCRIPT.match(response.message):
+            response.rejected = "unknown_tool"
     if "seconds" in status:
         response.duration_ms = float(status["seconds"]) * 1000
     if ("…" in text and _TRUNCATED.search(text)) or "\n[... omitted " in text:
         response.truncated = True
+    if "process" in status:
+        response.empty = None  # more output can follow
     return status.get("process")
 
 
@@ -107,6 +118,8 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
         response.is_error = end.status == "failed"
     elif end.status is None and response.is_error is None:
         response.is_error = False  # such tools write their end record only if they worked
+    if end.read_only_hint is not None:
+        response.acts = not end.read_only_hint
     if end.kind == "started":
         response.started_agent = end.agent_thread_id
     elif end.tool == "spawn_agent" and end.receiver_thread_ids:

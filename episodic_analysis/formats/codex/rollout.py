@@ -32,9 +32,9 @@ def _read(source: Source) -> Iterator[Event]:
                 yield from thread.close()
             thread, in_header = Thread(source, payload), True
             thread.start(line, payload)
-        if thread.ready:
-            yield from thread.ready
-            thread.ready.clear()
+        if len(thread.ready) > 1:  # the last event stays, since an interruption can still mark it
+            yield from thread.ready[:-1]
+            del thread.ready[:-1]
     if thread:
         yield from thread.close()
 

@@ -4,6 +4,8 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 from episodic_analysis.formats.codex.lines import Payload, at, text_in
 from episodic_analysis.formats.codex.results import error_of, is_refusal, read_end, set_outcome
 from episodic_analysis.formats.openai_shapes import text_of, tool_call, tool_name
@@ -17,6 +19,7 @@ _COMMANDS = ("CommandExecution", "exec_command_end")
 _PATCHES = ("FileChange", "patch_apply_end")
 _AGENT_TOOLS = {"wait": "wait_agent"}  # the end record's name for a tool, and the model's
 _PRINTED_COMMAND = re.compile(r'^\{"chunk_id":.*"exit_code":-?[1-9].*', re.MULTILINE)
+_EMPTY_TEXT = msgspec.Raw(b'""')
 _NOT_STARTED = re.compile(r"exec_command failed: .*")
 
 
@@ -30,8 +33,13 @@ def inner_call(source: Source, end: Payload) -> tuple[Event, Event] | None:
         call.target = target("", {"path": next(iter(args["changes"]), None)})
 
     response = Event("tool_response", call_id=call.call_id)
+    response.text_chars = 0  # the model is sent only what the script prints
     result = source.decode(end.result, object)
     read_end(response, end, result)
+    if end.exit_code is not None:
+        response.empty = end.aggregated_output == _EMPTY_TEXT
+    elif isinstance(result, dict):
+        response.empty = result.get("content") == [] and not result.get("structuredContent")
     if result is None and (source.text or response.is_error):
         streams = (source.decode(raw, object) for raw in (end.aggregated_output, end.stdout))
         result = next(filter(None, streams), "")
@@ -81,7 +89,7 @@ def _without_shell(command: Any) -> Any:
 def finish_script(script: Event, text: str, inner: list[Event]) -> None:
     """Read a script's response beside its calls' responses, so that nothing counts twice."""
     if inner:
-        script.duration_ms, script.untimed = None, True
+        script.duration_ms, script.empty, script.untimed = None, None, True
     # A call that could not start throws an error, which only the script's output holds.
     not_started = [response for response in inner if response.is_error and not response.message]
     for response, error in zip(not_started, _NOT_STARTED.findall(text), strict=False):

@@ -10,7 +10,7 @@ from episodic_analysis.formats.codex.forks import UUID, Lineage
 from episodic_analysis.formats.codex.lines import Line, Payload, at, text_in
 from episodic_analysis.formats.codex.responses import Responses
 from episodic_analysis.formats.codex.results import api_error
-from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS, text_of
+from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS, image_chars, text_of
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
@@ -20,6 +20,7 @@ from episodic_analysis.text.places import project
 _END_RECORDS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end", "item_completed")
 _TURN_STARTS = ("task_started", "turn_started")
 _TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
+_AUTOMATIC = ("<subagent_notification>", "<turn_aborted>", "<user_shell_command>")
 _IMPORTED_TURN = "external-import-turn-"
 
 
@@ -108,6 +109,9 @@ class Thread:
         elif item.type in MODEL_ITEMS or item.role == "assistant":
             self._is_idle = item.role == "assistant" and item.phase != "commentary"
             self._responses.add_item(item, is_final_answer=self._is_idle)
+        elif item.type in ("message", "agent_message"):
+            content = self._source.decode(item.content, object)
+            self._responses.attached_chars += len(text_of(content)) + image_chars(content)
 
     def _read_notice(self, notice: Payload) -> None:
         kind, item = notice.type, notice.item or notice
@@ -128,7 +132,10 @@ class Thread:
 
     def _read_prompt(self, item: Payload) -> None:
         text = text_in(self._source, item.message) or text_in(self._source, item.content)
-        event = Event("user_message", waited=self._is_idle)
+        event = Event("user_message", waited=self._is_idle, text_chars=len(text))
+        is_subagent = bool(self.lineage.parent or self.lineage.is_unlinked)
+        event.automatic = (is_subagent and not self.lineage.copying) or text.startswith(_AUTOMATIC)
+        self._responses.attached_chars -= len(text)  # it is also logged as a message
         event.prompt = text if self._source.text else None
         self._cursor.count_prompt()
         self._add_between_responses(event, args_hash(text))
@@ -156,6 +163,10 @@ class Thread:
         self._ending = None if notice.type == "turn_aborted" else "finished"
         self._responses.end_turn(self._ending)
         self._is_idle = self._turn_is_over = True
+        # A subagent is stopped by its parent, and its copy of the parent's turn also ends this way.
+        by_person = not (self.lineage.parent or self.lineage.copying)
+        if notice.reason == "interrupted" and by_person and self.ready:
+            self.ready[-1].interrupted = True
         if error := notice.error:
             message = text_of(at(error, "message") or error)
             self._add_error(message, at(error, "codex_error_info"), is_final=True)
@@ -163,8 +174,8 @@ class Thread:
     def _read_compaction(self, payload: Payload) -> None:
         event, counter = Event("compaction", waited=self._is_idle), self._responses.counter
         # A summary that the provider wrote is encrypted, and the running total leaves it out.
-        is_counted = counter.response_ids or text_in(self._source, payload.message)
-        if not is_counted and not self.lineage.copying:
+        event.text_chars = len(text_in(self._source, payload.message)) or None
+        if not (counter.response_ids or event.text_chars) and not self.lineage.copying:
             event.cost_gap = "a compaction's usage is missing"
         self._add_between_responses(event, str(counter.total))
         self._is_idle = False

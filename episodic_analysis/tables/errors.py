@@ -22,6 +22,8 @@ _FROM_CALL = (
 )
 _EXCEPTION = re.compile(r"\w+(Error|Exception):")
 _NO_MESSAGE = "no message"
+# These usually work, so that a later `git diff` says nothing about a failed `git diff --check`.
+_DEPEND_ON_ARGUMENTS = ("git diff", "diff", "cmp")
 
 
 def errors(timeline: Timeline, calls: Rows, call_rows: np.ndarray, attempts: Rows) -> Rows:
@@ -105,7 +107,10 @@ def _later_successes(
     for name in ("args_hash", "command", "target"):
         if name in found:
             detail = codes(name)
-            result |= found.has(name) & matches(tool * (detail.max() + 1) + detail)
+            comparable = found.has(name)
+            if name == "command":
+                comparable = comparable & ~found.is_in("command", *_DEPEND_ON_ARGUMENTS)
+            result |= comparable & matches(tool * (detail.max() + 1) + detail)
             described |= found.has(name)
     # Where the log says nothing of a call but its tool, that tool is all there is to compare.
     result |= tool_worked & ~described

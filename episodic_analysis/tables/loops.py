@@ -33,6 +33,7 @@ def add_repeats(calls: Rows, rows: np.ndarray, events: Rows) -> None:
         return
     message = _count_by_agent(events.is_in("event", "user_message"), lane)[rows[order]]
     stretch = np.cumsum(is_new | changes(message))
+    _include_first_round(stretch, identity, is_new, message)
     # Only a stretch of several calls can hold a repeat.
     several = np.flatnonzero(np.bincount(stretch)[stretch] > 1)
     several = several[np.lexsort((identity[several], stretch[several]))]
@@ -60,6 +61,26 @@ def _first_seen_codes(
         combined = pa.array(codes * (key.max() + 1) + key[order])
         codes = combined.dictionary_encode().indices.to_numpy().astype(np.int64)
     return codes
+
+
+def _include_first_round(
+    stretch: np.ndarray, identity: np.ndarray, is_new: np.ndarray, message: np.ndarray
+) -> None:
+    """In the cycle `a b a b`, the stretch begins at `b`, the last new call. Move it back to `a`."""
+    stretches = Groups(changes(stretch))
+    is_long = (stretches.ends - stretches.starts > 2) & is_new[stretches.starts]
+    for start, end in zip(stretches.starts[is_long], stretches.ends[is_long], strict=True):
+        repeated = set(identity[start + 1 : end].tolist())
+        first = start
+        while (
+            first > 0
+            and identity[first] in repeated
+            and identity[first - 1] in repeated
+            and is_new[first - 1]
+            and message[first - 1] == message[start]
+        ):
+            first -= 1
+        stretch[first:start] = stretch[start]
 
 
 def _count_by_agent(mask: np.ndarray, lane: np.ndarray) -> np.ndarray:

@@ -119,7 +119,8 @@ EDITS = [
 READ = event("tool_call", tool="read", args={})
 SERIES = {
     "one call": (calls("read", "read", "read"), [("read", 3, None, 3)]),
-    "a cycle": (calls(*"ababab"), [("b", 3, None, 6), ("a", 2, None, 5)]),
+    "a cycle": (calls(*"ababab"), [("a", 3, None, 5), ("b", 3, None, 6)]),
+    "two checks after an edit": (calls(*"abcab"), []),
     "tests after each edit": (EDITS, []),
     "a person asks again": ([READ, event("user_message"), READ], []),
     "one request each": ([event("llm_call"), READ] * 3, [("read", 3, None, 6)]),
@@ -146,6 +147,7 @@ RETRIES = {
     "the same call": ({"args": {"id": 1}}, {"args": {"id": 1}}, True),
     "another call": ({"args": {"id": 1}}, {"args": {"id": 2}}, False),
     "the same command": ({"command": "go test a"}, {"command": "go test b"}, True),
+    "another comparison": ({"command": "git diff --check"}, {"command": "git diff"}, False),
     "another command": ({"command": "go test"}, {"command": "ls"}, False),
     "the same target": ({"target": "a", "args_hash": "x"}, {"target": "a", "args_hash": "y"}, True),
     "another target": ({"target": "a"}, {"target": "b"}, False),

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import either, pick, spread
+from episodic_analysis.columnar import either, pick, spread, total
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.readers.values import each_distinct
-from episodic_analysis.schema import TOKENS
+from episodic_analysis.schema import TOKENS, TOOL
 from episodic_analysis.tables.price_list import Prices
 from episodic_analysis.tables.prices import rates_of
 from episodic_analysis.tables.timeline import Timeline
@@ -31,13 +31,15 @@ class Charges:
         self.own = own  # a charge in itself, not a total of others
         self.is_call = timeline.is_("llm_call")[rows]
         self.muted = np.zeros(len(rows), bool)
+        self.priced_total = np.zeros(len(rows), bool)  # a total whose cost is our estimate
+        self.counted = np.zeros(len(rows), bool)  # such a total has all of this row's tokens
         self.logged = {name: self.entries.numbers(name) for name in ("cost_usd", *TOKENS)}
         self.held = {name: np.where(own, values, np.nan) for name, values in self.logged.items()}
         self.context = known_sum(*(self.held[name] for name in TOKENS[:3]))
-        time = timeline.runs.fill(timeline.time)[rows]
+        self._time, self._prices = timeline.runs.fill(timeline.time)[rows], prices
         # A sum of requests must not reach a long-context tier.
         request_size = np.where(self.entries.is_in("cost_gap", SUMMED_GAP), 0, self.context)
-        self.rates = rates_of(self.entries, time, or_zero(request_size), prices)
+        self.rates = rates_of(self.entries, self._time, or_zero(request_size), prices)
         self.held["cost_usd"] = either(self.held["cost_usd"], self.estimate)
         self.unpriced = self.is_call & np.isnan(self.held["cost_usd"])
 
@@ -49,6 +51,36 @@ class Charges:
         self.unpriced &= ~self.muted
         for costs in (self.held, self.logged):
             costs["cost_usd"] = np.where(self.muted, np.nan, costs["cost_usd"])
+
+    def price_totals(self, scope: np.ndarray, totals: np.ndarray, is_short: np.ndarray) -> None:
+        """Price the tokens that a total without a cost has beyond those of its calls."""
+        size, logged_cost = len(is_short), ~np.isnan(self.logged["cost_usd"])
+        totals_to_price = totals & ~logged_cost & ~self.muted & self.entries.has("model")
+        if not totals_to_price.any():
+            return
+        # A cost without token counts may be for these same tokens.
+        uncounted = np.isnan(self.logged["input_tokens"]) & ~self.timeline.is_(*TOOL)[self.rows]
+        is_paid = total(scope, (logged_cost & (totals | uncounted)) * 1.0, size) > 0
+        cost = self.token_cost()
+        priced = totals_to_price & ~pick(is_paid, scope, True) & ~np.isnan(cost)
+        self.held["cost_usd"][priced] = cost[priced]
+        self.priced_total |= priced
+        has_both = ~np.isnan(self.logged["input_tokens"] + self.logged["output_tokens"])
+        is_whole = (total(scope, (priced & has_both) * 1.0, size) > 0) & ~is_short
+        self.counted |= pick(is_whole, scope, False)
+        self.unpriced &= ~(self.counted & np.isnan(known_sum(*self.logged.values())))
+
+    def may_reach_a_tier(self) -> np.ndarray:
+        """Find the priced totals that are large enough to hold a long-context request."""
+        rows = np.flatnonzero(self.priced_total)
+        if not len(rows):
+            return self.priced_total
+        whole_input = sum(or_zero(self.held[name][rows]) for name in TOKENS[:3])
+        as_one = rates_of(
+            self.entries.take(rows), self._time[rows], np.array(whole_input), self._prices
+        )
+        differs = as_one.usd["input"] != self.rates.usd["input"][rows]
+        return spread(differs, rows, len(self.rows), False)
 
     def call_columns(self) -> dict[str, np.ndarray]:
         """Return the columns that describe a request and its use of the cache."""

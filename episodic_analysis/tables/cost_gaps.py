@@ -38,7 +38,7 @@ def name_gaps(charges: Charges, covered: np.ndarray, lower_bound: np.ndarray) ->
         for text, rows in charges.rates.gaps.items()
     }
     no_counts = np.isnan(charges.context) | np.isnan(charges.logged["output_tokens"])
-    reasons["a request without token counts"] = estimated & no_counts
+    reasons["a request without token counts"] = estimated & no_counts & ~charges.counted
     reasons["a model without a price"] = charges.unpriced
     reasons[_EARLY_OUTPUT] = entries.is_true("output_is_lower_bound") & ~has_cost
     reasons["spend known only from a ceiling"] = lower_bound
@@ -50,7 +50,9 @@ def name_gaps(charges: Charges, covered: np.ndarray, lower_bound: np.ndarray) ->
         reasons["a ceiling reports more than the calls"] = beyond
     leftover = ~charges.own & (known_sum(*(charges.held[name] for name in TOKENS)) > 0)
     is_estimated_run = np.isin(charges.run, charges.run[estimated]) if leftover.any() else leftover
-    reasons["a total with tokens but no cost"] = leftover & ~has_cost & is_estimated_run
+    unpriced_total = leftover & ~has_cost & ~charges.priced_total
+    reasons["a total with tokens but no cost"] = unpriced_total & is_estimated_run
+    reasons[SUMMED_GAP] = charges.may_reach_a_tier()
     gaps = named(reasons)
     is_open = ~covered
     if "cost_gap" in entries:

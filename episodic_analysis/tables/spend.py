@@ -80,8 +80,9 @@ class Ledger:
         table["basis"] = named(
             {
                 "lower_bound": self._lower_bound,
+                "estimated": charges.priced_total
+                | (charges.own & np.isnan(charges.logged["cost_usd"])),
                 "remainder": self._remainder,
-                "estimated": charges.own & np.isnan(charges.logged["cost_usd"]),
             },
             default="reported",
         )
@@ -159,6 +160,7 @@ class Ledger:
             held[holder[left]] = rest[left]
             divided = ~np.isnan(found) | (total(scope, charges.own * 1.0, size) > 0)
             self._remainder[holder[left & divided]] = True
+        charges.price_totals(scope, totals, is_short)
 
     def _has_fewer_tokens(self, scope: np.ndarray, totals: np.ndarray, size: int) -> np.ndarray:
         """Compare input as a whole, since a total may divide it differently from its calls."""

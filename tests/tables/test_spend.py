@@ -230,3 +230,21 @@ def test_missing_output_is_estimated_from_the_text_of_each_block(tmp_path):
     found = rows(ea.load(tmp_path).spend, "missing_output_usd", "cost_gap")
     # 10,000 tokens at $15 a million.
     assert found == [(pytest.approx(0.15, rel=0.01), "early output counts")]
+
+
+@pytest.mark.parametrize(
+    ("call", "input_tokens", "cost", "gap"),
+    [
+        ({"output_tokens": 100}, 1000, 0.0045, None),
+        ({}, 1000, 0.0045, None),
+        ({"output_tokens": 200}, 1000, 0.006, "a request without token counts"),
+        ({"output_tokens": 100}, 1_000_000, 3.0015, "only a sum of requests was logged"),
+        ({"cost_usd": 0.25}, 1000, 0.25, None),
+    ],
+)
+def test_a_total_without_a_cost_is_priced_once(tmp_path, call, input_tokens, cost, gap):
+    about = {"run_id": "r", "ts": "2025-11-01T12:00:00Z", "model": "claude-sonnet-4-5"}
+    total = {"event": "usage_total", "input_tokens": input_tokens, "output_tokens": 100}
+    log = log_of(tmp_path, about | {"event": "llm_call"} | call, about | total)
+    found = rows(log.runs, "cost_usd", "cost_gap", "unpriced_calls")
+    assert found == [(pytest.approx(cost), gap, 0)]

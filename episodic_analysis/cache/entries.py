@@ -33,7 +33,7 @@ from episodic_analysis.readers.discovery import Found, Selection
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.recording.files import replacing
 from episodic_analysis.tables.derive import derive
-from episodic_analysis.tables.ordering import assign_runs
+from episodic_analysis.tables.events.ordering import assign_runs
 from episodic_analysis.version import __version__
 
 UNUSED_DAYS = 30

@@ -25,7 +25,7 @@ from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader
 from episodic_analysis.readers.records import Reader
 from episodic_analysis.readers.run_ids import cost_scope
-from episodic_analysis.tables.copies import shared_ids
+from episodic_analysis.tables.events.copies import shared_ids
 
 T = TypeVar("T")
 R = TypeVar("R")

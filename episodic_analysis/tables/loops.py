@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick, spread
-from episodic_analysis.tables.ordering import lanes
+from episodic_analysis.tables.events.ordering import lanes
 
 MIN_LOOP_REPEATS = 5  # a call and three retries are an ordinary policy
 _WAITING_TOOL = "(?i)wait|poll|sleep|watch|status|progress|stdin|bashoutput|taskoutput"

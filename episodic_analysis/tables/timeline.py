@@ -15,7 +15,7 @@ from episodic_analysis.columnar import (
     pick,
     spread,
 )
-from episodic_analysis.tables.ordering import lanes
+from episodic_analysis.tables.events.ordering import lanes
 
 
 class Timeline:

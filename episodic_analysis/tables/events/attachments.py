@@ -7,7 +7,7 @@ import numpy as np
 
 from episodic_analysis.columnar import Groups, Rows, changes, either, pick, total
 from episodic_analysis.formats.registry import formats_where
-from episodic_analysis.tables.ordering import lanes
+from episodic_analysis.tables.events.ordering import lanes
 
 
 def fold_attachments(events: Rows) -> Rows:

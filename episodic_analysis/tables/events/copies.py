@@ -6,7 +6,7 @@ import pyarrow as pa
 from episodic_analysis.columnar import Groups, Rows, changes, spread, total
 from episodic_analysis.readers.parsed import uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
-from episodic_analysis.tables.span_tree import without_spans
+from episodic_analysis.tables.events.span_tree import without_spans
 
 _LARGEST_WINS = (*TOKENS, "cache_write_1h_tokens", "web_searches", "identity")
 # These describe the record, where the others describe the event.

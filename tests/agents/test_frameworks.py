@@ -29,7 +29,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import episodic_analysis as ea
 from tests.agents import shop_server
 from tests.agents.server import KEY, Say
-from tests.logs import rows
+from tests import logs
 
 TASK, DSN = "Refund order 7.", "host=orders.internal dbname=shop"
 GPT, CLAUDE = "gpt-5", "claude-sonnet-4-6"
@@ -231,6 +231,11 @@ def run():
     loop.run_until_complete(loop.shutdown_asyncgens())
     loop.run_until_complete(loop.shutdown_default_executor())
     loop.close()
+
+
+def rows(table, *columns):
+    """Sorted, since calls that run side by side are logged in any order."""
+    return sorted(logs.rows(table, *columns), key=str)
 
 
 def tokens(log):

@@ -110,7 +110,7 @@ class Replies:
             return None
         if call.api != seen.api.NAME:
             self.script.fail(call, f"the recorded request did not use the {seen.api.NAME} API.")
-        if not call.is_error:
+        if not call.is_error and call.line.get("abnormal_stop") != "broken":
             for asked in seen.api.calls(call.result):
                 self.guard.require_safe(asked.tool, call)
         for outer in enclosing_calls():

@@ -31,6 +31,7 @@ from tests.agents import shop_server
 from tests.agents.server import KEY, Say
 from tests import logs
 
+pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 TASK, DSN = "Refund order 7.", "host=orders.internal dbname=shop"
 GPT, CLAUDE = "gpt-5", "claude-sonnet-4-6"
 SCRIPT = (
@@ -239,7 +240,8 @@ def rows(table, *columns):
 
 
 def tokens(log):
-    return rows(log.runs, "input_tokens", "cache_read_tokens", "output_tokens")
+    names = "input_tokens", "cache_read_tokens", "output_tokens"
+    return tuple(log.spend[name].sum().execute() for name in names)
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -251,7 +253,7 @@ def test_an_agent_streams_is_recorded_fails_and_resumes(build, server, recorder,
         agent()
     log = ea.load(recorder.folder)
     failed, recorded_requests = log.run("first"), server.requests
-    assert tokens(log) == [server.totals()]
+    assert tokens(log) == server.totals()
     assert rows(log.runs, "status", "cost_complete") == [("failed", True)]
     calls = failed.rows("tool_calls").select(["tool", "turn", "outcome"]).to_pylist()
     assert [tuple(call.values()) for call in calls] == [
@@ -277,7 +279,7 @@ def test_an_agent_streams_is_recorded_fails_and_resumes(build, server, recorder,
     # Even the order and the reasoning came back as they were.
     assert without_varying(server.requests[0]) == without_varying(recorded_requests[2])
     log = ea.load(recorder.folder)
-    assert tokens(log.where(status="succeeded")) == [server.totals()]
+    assert tokens(log.where(status="succeeded")) == server.totals()
 
     shop.ran = []
     server.play()
@@ -340,7 +342,7 @@ def test_an_agent_with_an_mcp_server(server, recorder, run, tmp_path):
             with pytest.raises(Exception, match="mail server"), recorder.run("r"):
                 await agent()
             log = ea.load(recorder.folder)
-            assert tokens(log) == [server.totals()]
+            assert tokens(log) == server.totals()
             recorded_request, shop.is_broken = server.requests[1], False
             server.play(*script)
             with log.run("r").replay(turn=2).player():
@@ -387,7 +389,7 @@ def test_a_wrapped_langchain_model_has_its_tokens(server, recorder, monkeypatch)
         episode.model(model.invoke)("Hi")
         assert "".join(chunk.text for chunk in episode.model(model.stream)("Hi")) == "Hello there"
     log = ea.load(recorder.folder)
-    assert tokens(log) == [server.totals()]
+    assert tokens(log) == server.totals()
     assert log.run("r").steps().reply.dropna().tolist() == ["Hello there"] * 2
 
 

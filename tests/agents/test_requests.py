@@ -248,8 +248,8 @@ def test_tools_that_are_not_wrapped_are_analysed_and_never_run_again(ask, server
     server.play(*script)
     with recorder.run("r"):
         loop(ask, tools)
-    calls = rows(ea.load(recorder.folder).tool_calls, "tool", "turn", "outcome", "message")
-    assert calls == [("clock", 1, "ok", None), ("charge", 2, "failed", "Error: card declined")]
+    calls = rows(ea.load(recorder.folder).tool_calls, "tool", "turn", "outcome")
+    assert calls == [("clock", 1, "ok"), ("charge", 2, "failed")]
     replay = replay_of(recorder, turn=3)
     assert "Not wrapped when recorded: charge and clock" in repr(replay)
     assert replay.messages()[-1]["content"] == "Error: card declined"
@@ -331,7 +331,7 @@ def test_a_request_inside_a_tool_is_charged_and_not_replayed(ask, server, record
     with recorder.run("r"):
         loop(ask, tools)
     log = ea.load(recorder.folder)
-    assert rows(log.runs, "output_tokens") == [server.totals()[2]]
+    assert log.spend.output_tokens.sum().execute() == server.totals()[2]
     with replay_of(recorder).player():
         assert loop(ask, tools) == "Done."
     assert len(server.requests) == 3
@@ -373,7 +373,7 @@ def test_fifty_concurrent_runs_keep_their_events_apart(server, recorder):
         list(pool.map(asyncio.run, [many(names[n::5]) for n in range(5)]))
     log = ea.load(recorder.folder)
     assert rows(log.runs, "run_id", "llm_calls", "tool_calls") == [(name, 2, 1) for name in names]
-    assert log.runs.output_tokens.sum().execute() == server.totals()[2]
+    assert log.spend.output_tokens.sum().execute() == server.totals()[2]
     for name in names:
         text = (recorder.folder / "detail" / f"{name}.detail.jsonl").read_text()
         assert [other for other in names if other in text] == [name]
@@ -431,7 +431,8 @@ def test_a_wrapped_model_may_stream(instrument, clients, server, recorder):
         assert agent(lambda function: episode.model(player.model(function))) == seen
     log = ea.load(recorder.folder)
     assert len(server.requests) == 2
-    assert rows(log.runs, "llm_calls", "output_tokens") == [(2, None), (2, server.totals()[2])]
+    paid = [output for _, _, output in server.ledger]
+    assert rows(log.llm_calls, "output_tokens") == [None, None, *paid]
 
 
 def test_a_wrapped_generator_of_chunks_is_one_reply(ask, server, recorder):

@@ -49,7 +49,7 @@ def assemble(events: list[Json]) -> Json:
     choices: dict[int, Json] = {}
     for event in events:
         for name, value in event.items():
-            if value and name not in ("choices", "obfuscation", "error"):
+            if value and name not in ("choices", "obfuscation", "error", "type"):
                 reply[name] = value
         for update in objects(event.get("choices")):
             index = update.get("index") or 0

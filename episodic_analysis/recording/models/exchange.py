@@ -129,9 +129,9 @@ class Exchange(Request):
         fields["reply"] = responses.without_request(reply) if api is responses else reply
         if stop != "normal":
             fields |= {"abnormal_stop": stop, "level": "WARN"}
-        # Half of a call is no call, and an agent doesn't run it.
-        asked = list(api.calls(reply)) if stop in ("normal", "abandoned") else []
-        asked = asked if api.stop(reply) or "chunks" not in self._detail else []
+        # An agent doesn't run the calls in half of a stream.
+        is_partial = "chunks" in self._detail and api.stop(reply) in (None, "broken")
+        asked = [] if is_partial else list(api.calls(reply))
         sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
         fields["text_chars"] = len(words_in(reply).text) + sum(sizes)
         step = self.write_reply(fields, reply, self.replayed)

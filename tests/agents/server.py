@@ -98,7 +98,9 @@ class Handler(BaseHTTPRequestHandler):
         api = {"completions": chat, "responses": responses, "messages": messages}
         name = self.path.partition("?")[0].rpartition("/")[2]
         whole, events = api[name](body, server.say(body), n, *tokens)
-        return self.send_events(fault, events) if body.get("stream") else self.send_whole(fault, whole)
+        return (
+            self.send_events(fault, events) if body.get("stream") else self.send_whole(fault, whole)
+        )
 
     def start(self, status, headers):
         self.send_response(status)
@@ -159,7 +161,9 @@ def chat(body, say, n, fresh, cached, output):
         deltas += [{"tool_calls": [part | {"index": index}]} for part in parts]
     finish = "length" if say.stop == "length" else "tool_calls" if say.calls else "stop"
     chunk = head | {"object": "chat.completion.chunk"}
-    events = [chunk | {"choices": [{"index": 0, "delta": d, "finish_reason": None}]} for d in deltas]
+    events = [
+        chunk | {"choices": [{"index": 0, "delta": d, "finish_reason": None}]} for d in deltas
+    ]
     events.append(chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
     if (body.get("stream_options") or {}).get("include_usage"):
         events.append(chunk | {"choices": [], "usage": usage})

@@ -27,9 +27,9 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import episodic_analysis as ea
+from tests import logs
 from tests.agents import shop_server
 from tests.agents.server import KEY, Say
-from tests import logs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 TASK, DSN = "Refund order 7.", "host=orders.internal dbname=shop"
@@ -393,7 +393,9 @@ def test_a_wrapped_langchain_model_has_its_tokens(server, recorder, monkeypatch)
     assert log.run("r").steps().reply.dropna().tolist() == ["Hello there"] * 2
 
 
-def test_a_golden_run_drives_the_same_agent(golden_run, request, monkeypatch, server, recorder, run):
+def test_a_golden_run_drives_the_same_agent(
+    golden_run, request, monkeypatch, server, recorder, run
+):
     shop, path = Shop(is_broken=False), recorder.folder.with_name("golden.jsonl")
     agent = on_langgraph(shop, server.url, run)
 

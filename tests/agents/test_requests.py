@@ -144,7 +144,10 @@ def test_a_stream_that_breaks_breaks_again_on_replay(api, fault, ask, server, re
     server.play(Say("Hello there", [("look", {})]), faults=[fault])
     with recorder.run("r"):
         ending = read(ask(api, stream=True))[-1]
-    assert requests_of(recorder, "event", "abnormal_stop") == [("llm_call", "broken"), ("error", None)]
+    assert requests_of(recorder, "event", "abnormal_stop") == [
+        ("llm_call", "broken"),
+        ("error", None),
+    ]
     log = ea.load(recorder.folder)
     assert rows(log.runs, "cost_complete", "tool_calls") == [(False, 0)]
     assert log.run("r").steps().reply.dropna().item().startswith("Hello")
@@ -275,9 +278,9 @@ def test_a_changed_prompt_fails_a_whole_replay_and_resumes_a_cut_one(ask, server
     server.play(Say("", [("look", {})]), Say("Done."))
     with recorder.run("r"):
         loop(ask, tools)
-    with pytest.raises(ea.ReplayMismatch, match=r'\+ +"content": "Be kind."'):
-        with replay_of(recorder).player():
-            loop(ask, tools, system="Be kind.")
+    mismatch = pytest.raises(ea.ReplayMismatch, match=r'\+ +"content": "Be kind."')
+    with mismatch, replay_of(recorder).player():
+        loop(ask, tools, system="Be kind.")
     with replay_of(recorder, turn=2).player():
         loop(ask, tools, system="Be kind.")
     assert [request["messages"][0]["content"] for request in server.requests[2:]] == ["Be kind."]
@@ -397,7 +400,10 @@ def test_branches_of_one_run_resume_in_any_order(server, recorder):
         server.play(echo, Say("Done."))
         with replay.player():
             assert asyncio.run(agent("cba")) == ["Noted c", "Noted b", "Noted a"]
-        assert (len(server.requests), len(ran)) == (6 - played.count(None), 3 - played.count("note"))
+        assert (len(server.requests), len(ran)) == (
+            6 - played.count(None),
+            3 - played.count("note"),
+        )
 
 
 def test_detail_grows_with_the_conversation(ask, server, recorder):

@@ -125,7 +125,7 @@ class Exchange(Request):
         provider = _PROVIDER.search(self._request.url.host)
         fields |= {"model": self._prompt.get("model"), "provider": provider and provider[1]}
         fields |= read_reply(reply)
-        fields |= {"response_id": reply.get("id"), "turn": self.turn}
+        fields["turn"] = self.turn
         fields["reply"] = responses.without_request(reply) if api is responses else reply
         if stop != "normal":
             fields |= {"abnormal_stop": stop, "level": "WARN"}

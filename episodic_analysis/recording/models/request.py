@@ -1,5 +1,6 @@
 """What every model request has in common, however it is seen: its prompt, turn and lines."""
 
+from collections import deque
 from typing import Any
 
 from episodic_analysis.recording.apis.words import is_model_reply, words_in
@@ -9,6 +10,7 @@ from episodic_analysis.recording.models.history import Prompt
 from episodic_analysis.usage import extra_requests, usage_in
 
 _UNPAID = ("model", "reply", "reasoning", "detail", "turn", "abnormal_stop", "text_chars")
+_recent_ids: deque[str] = deque(maxlen=1000)
 
 
 class Request:
@@ -25,6 +27,8 @@ class Request:
             extra = extra_requests(usage_in(reply))
             if is_model_reply(reply):
                 fields.setdefault("text_chars", len(words_in(reply).text))
+                if not replayed:
+                    fields.setdefault("response_id", _if_new(reply.get("id")))
         if replayed:
             fields = {key: fields[key] for key in _UNPAID if key in fields} | {"cost_usd": 0}
             extra = []
@@ -55,3 +59,11 @@ class Request:
         if self.prompt and is_stored and step is not None:
             journal.history.remember(self.prompt, step)
         return step
+
+
+def _if_new(response_id: Any) -> str | None:
+    """Requests that share an id count once, and some servers give every response the same one."""
+    if not isinstance(response_id, str) or response_id in _recent_ids:
+        return None
+    _recent_ids.append(response_id)
+    return response_id

@@ -22,8 +22,8 @@ from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
 from episodic_analysis.selection.origin import Origin, connect
 from episodic_analysis.selection.times import moment, zone
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
-from episodic_analysis.tables.price_list import Prices
-from episodic_analysis.tables.prices import checked
+from episodic_analysis.tables.cost.price_list import Prices
+from episodic_analysis.tables.cost.prices import checked
 
 SAMPLE_AS_OF = "2026-06-01T00:00:00Z"
 _PROBLEMS_SHOWN = 5

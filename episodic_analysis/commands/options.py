@@ -53,7 +53,7 @@ def _format(path: Path) -> str:
 def _prices(path: Path) -> dict[str, dict[str, float]]:
     import tomllib
 
-    from episodic_analysis.tables.prices import checked
+    from episodic_analysis.tables.cost.prices import checked
 
     try:
         return checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))

@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows
 from episodic_analysis.schema import EVENTS, TOOL, TOTAL
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
+from episodic_analysis.tables.cost.price_list import Prices
+from episodic_analysis.tables.cost.run_totals import prepare_totals
+from episodic_analysis.tables.cost.spend import Ledger
 from episodic_analysis.tables.errors import errors
 from episodic_analysis.tables.events import copies, ordering
 from episodic_analysis.tables.events.attachments import fold_attachments
 from episodic_analysis.tables.events.subagents import fill_agent_types
 from episodic_analysis.tables.flags import flags
 from episodic_analysis.tables.phases import phases
-from episodic_analysis.tables.price_list import Prices
-from episodic_analysis.tables.run_totals import prepare_totals
 from episodic_analysis.tables.runs import RUN_TYPES, labels, runs
-from episodic_analysis.tables.spend import Ledger
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.tables.tool_calls import tool_calls
 

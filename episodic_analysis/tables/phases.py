@@ -3,7 +3,7 @@
 import numpy as np
 
 from episodic_analysis.columnar import Groups, Rows, changes, either, named, pick, total
-from episodic_analysis.tables.spend import Ledger
+from episodic_analysis.tables.cost.spend import Ledger
 from episodic_analysis.tables.timeline import Timeline
 
 

@@ -21,8 +21,8 @@ from episodic_analysis.columnar import (
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.schema import FLAG
 from episodic_analysis.tables.columns import COLUMNS
+from episodic_analysis.tables.cost.spend import Ledger
 from episodic_analysis.tables.phases import count_turns
-from episodic_analysis.tables.spend import Ledger
 from episodic_analysis.tables.timeline import Timeline
 
 # The table's own columns, and the facts that `status` reads.

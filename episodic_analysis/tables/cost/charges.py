@@ -10,8 +10,8 @@ from episodic_analysis.columnar import either, pick, spread, total
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.schema import TOKENS, TOOL
-from episodic_analysis.tables.price_list import Prices
-from episodic_analysis.tables.prices import rates_of
+from episodic_analysis.tables.cost.price_list import Prices
+from episodic_analysis.tables.cost.prices import rates_of
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.usage import SUMMED_GAP
 

@@ -17,9 +17,9 @@ from episodic_analysis.columnar import (
     total,
 )
 from episodic_analysis.schema import TOKENS, TOOL, TOTAL
-from episodic_analysis.tables import cost_gaps
-from episodic_analysis.tables.charges import Charges, known_sum, or_zero, ratio
-from episodic_analysis.tables.price_list import Prices
+from episodic_analysis.tables.cost import cost_gaps
+from episodic_analysis.tables.cost.charges import Charges, known_sum, or_zero, ratio
+from episodic_analysis.tables.cost.price_list import Prices
 from episodic_analysis.tables.timeline import Timeline
 
 _ROUNDING_USD = 1e-9

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from episodic_analysis.columnar import NAME, Rows, changes, choose, named, spread, total, typed
 from episodic_analysis.schema import TOKENS, TOTAL
-from episodic_analysis.tables.charges import Charges, known_sum, or_zero
+from episodic_analysis.tables.cost.charges import Charges, known_sum, or_zero
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.usage import SUMMED_GAP, USAGE_GAP
 

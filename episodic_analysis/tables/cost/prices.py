@@ -9,9 +9,7 @@ import pyarrow as pa
 
 from episodic_analysis.columnar import NAME, Rows
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.tables.price_list import Listing, Prices, Quote, find_listing
-
-__all__ = ["Prices", "Rates", "checked", "rates_of"]
+from episodic_analysis.tables.cost.price_list import Listing, Prices, Quote, find_listing
 
 # Each rate's name in genai-prices, then the rates to use where a model lacks it.
 _RATES = {

@@ -1,0 +1,1 @@
+"""Prices, and the charges that count each dollar once."""

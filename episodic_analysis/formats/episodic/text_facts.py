@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, either
+from episodic_analysis.columnar import NAME, Rows, either, spread
 from episodic_analysis.readers.values import counts, each_distinct
 from episodic_analysis.recording.tools.results import is_empty, reports_error
 from episodic_analysis.schema import TOOL
 from episodic_analysis.text.json_text import decode_json
 
 _SIZED_TEXT = {"prompt": ("user_message",), "reply": ("llm_call",), "result": TOOL}
-_LONGEST_DECODED = 4000  # bytes; of a longer result, only the start of its text is looked at
-_START_CHARS = 200
+_LONGEST_DECODED = 4000  # bytes of an object or a list
+_START_BYTES = 60
 
 
 def describe_text(events: Rows) -> None:
@@ -25,11 +25,12 @@ def describe_text(events: Rows) -> None:
     if sizes:
         events.fill("text_chars", counts(pa.array(either(*sizes))))
     if "result" in events:
-        results = pc.if_else(events.is_true("is_error"), None, events["result"])
-        is_long = pc.greater(pc.binary_length(results), _LONGEST_DECODED)
-        start = pc.utf8_slice_codeunits(pc.if_else(is_long, results, None), 0, _START_CHARS)
-        results = pc.coalesce(pc.utf8_ltrim(start, '"'), results)
-        faults = Rows({"fault": each_distinct(results, _quiet_fault, NAME)}, len(events))
+        results = events["result"]
+        rows = np.flatnonzero(_may_be_faulty(results) & ~events.is_true("is_error"))
+        found = each_distinct(results.take(rows), _quiet_fault, NAME)
+        faults = Rows({"fault": found}, len(rows)).take(
+            spread(np.arange(len(rows)), rows, len(events))
+        )
         is_blank = faults.is_in("fault", "empty") & ~events.has("outcome")
         events.fill("empty", pc.if_else(is_blank, True, None))
         events.fill("reports_error", pc.if_else(faults.is_in("fault", "error"), True, None))
@@ -40,6 +41,21 @@ def _sizes(values: pa.Array) -> np.ndarray:
     quotes = pc.if_else(pc.starts_with(values, '"'), 2, 0)
     sizes: np.ndarray = pc.subtract(pc.utf8_length(values), quotes).to_numpy(zero_copy_only=False)
     return sizes
+
+
+def _may_be_faulty(results: pa.Array) -> np.ndarray:
+    """Rule out ordinary text by its two ends, which is much faster than decoding it."""
+    start = pc.binary_slice(results.view(pa.binary()), 0, _START_BYTES)
+
+    def starts_like(pattern: str) -> pa.Array:
+        return pc.match_substring_regex(start, pattern)
+
+    is_short = pc.less_equal(pc.binary_length(results), _LONGEST_DECODED)
+    found = pc.and_(is_short, starts_like(r'^"?([\[{]|(\s|\\[nrt])*"?$)'))
+    found = pc.or_(found, starts_like("rror|RROR|Exception|Traceback"))
+    found = pc.or_(found, pc.ends_with(results, 'try again."'))
+    mask: np.ndarray = found.fill_null(False).to_numpy(zero_copy_only=False)
+    return mask
 
 
 def _quiet_fault(text: str) -> str | None:

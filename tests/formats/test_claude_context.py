@@ -88,6 +88,12 @@ def test_quiet_faults(tmp_path):
     ]
 
 
+def test_a_result_can_report_an_error_without_the_flag(tmp_path):
+    results = ([text('{"error": "No such order"}')], '{"error": null}', "Error: not a repository")
+    log = log_of(tmp_path, *(answer(f"t{n}", result) for n, result in enumerate(results)))
+    assert rows(log.events, "reports_error") == [True, False, True]
+
+
 def test_real_interruptions_and_cache_misses(corpus):
     log = ea.load(corpus / "claude-code/team")
     assert rows(log.events, "interrupted").count(True) == 8

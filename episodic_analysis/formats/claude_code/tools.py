@@ -7,6 +7,7 @@ from episodic_analysis.formats.claude_code.events import IMAGE_CHARS, LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
 from episodic_analysis.readers.records import Source
+from episodic_analysis.recording.tools.results import reports_error
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
@@ -29,6 +30,8 @@ _LIMITS_MS = {
 _ANSWERS = (b'"User has answered your question', b'"User has approved ', b'"Your questions have')
 _NO_MATCH = (b'"No files found"', b'"No matches found"', b'"No matches found\\n\\nFound 0 ')
 _EMPTY = (b'""', b"null", b"[]", b'"[]"', b'"{}"', b'"(Bash completed with no output)"')
+_MAY_REPORT_ERROR = (b'"{', b"[{", b'"Error', b'"error', b'"ERROR', b'"Traceback')
+_MAX_ERROR_REPORT = 4_000
 _SAVED_TO_FILE = b'"<persisted-output>'
 _TRUNCATED = re.compile(rb"\\n\.\.\. \[\d+ (?:characters|lines) truncated\] \.\.\.")
 
@@ -91,6 +94,8 @@ def _response(source: Source, block: Block, line: Line, run_id: str, agent: str 
         event.waited = True
     elif raw.startswith(_NO_MATCH):
         event.outcome = "no_match"
+    elif len(raw) < _MAX_ERROR_REPORT and raw.startswith(_MAY_REPORT_ERROR):
+        event.reports_error = reports_error(source.decode(raw, object))
     return event
 
 

@@ -22,6 +22,7 @@ from episodic_analysis.selection.log_tables import LogTables
 from episodic_analysis.selection.origin import Origin
 from episodic_analysis.selection.overview import overview_html, overview_text
 from episodic_analysis.selection.times import moment, span_of
+from episodic_analysis.selection.titles import titles_of
 from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.outcomes import match_outcomes
 from episodic_analysis.tables.status import SILENCE_MINUTES
@@ -99,6 +100,19 @@ class Log(LogTables):
     def run(self, key: str) -> Run:
         """One run, by its id, a unique start of its id, or its ticket (the latest run)."""
         return find_run(self, str(key))
+
+    def titles(self) -> "pd.Series[str]":
+        """Each run's title, by run id: the logged one, else the first line that a person typed.
+
+        Titles are read from the logs when you ask, so on large logs select the runs first.
+
+        >>> ea.sample().where(ticket="BILL-482").titles().iloc[-1]
+        'Resolve BILL-482.'
+        """
+        ids = self.runs.order_by("started_at", "run_id").run_id.to_pyarrow().to_pylist()
+        found = titles_of(self, ids)
+        index = pd.Index(ids, name="run_id", dtype="str")
+        return pd.Series([found.get(run_id) for run_id in ids], index, "string", "title")
 
     def with_outcomes(
         self, outcomes: str | os.PathLike[str] | pd.DataFrame | ibis.Table | list[dict[str, Any]]

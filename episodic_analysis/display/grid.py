@@ -1,6 +1,7 @@
 """Format a data frame as a table, in text or in HTML."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from episodic_analysis.display import markup, words
 from episodic_analysis.display.cells import cell, heading, unit_of
 
 ROWS = 15
+_EXAMPLE = "example_run_id"
 # The first 48 bits of a random UUID are enough for `Log.run`. In version 7 they are only a time.
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f-]{21}")
 
@@ -22,8 +24,16 @@ class _Column:
     is_number: bool
 
 
-def table_text(table: pd.DataFrame) -> str:
+def runs_shown(table: pd.DataFrame) -> list[str]:
+    """The ids of the runs that the table's display names."""
+    return list(dict.fromkeys(filter(None, _run_ids(table))))
+
+
+def table_text(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> str:
     columns, more = _columns(table, limit=60)
+    if titles:
+        cells = [titles.get(run_id, "") for run_id in _run_ids(table)]
+        columns.append(_Column("title", "title", cells, is_number=False))
     padded = []
     for column in columns:
         texts = [column.heading, *column.cells]
@@ -33,9 +43,31 @@ def table_text(table: pd.DataFrame) -> str:
     return "\n".join([*lines, more] if more else lines)
 
 
-def table_html(table: pd.DataFrame) -> str:
+def table_html(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> str:
+    """An example run and a title go on a line below their row, where no width can hide them."""
     columns, more = _columns(table, limit=160)
-    return markup.render("table.html", columns=columns, more=more, shorten=_shortened)
+    examples = [column for column in columns if column.name == _EXAMPLE]
+    return markup.render(
+        "table.html",
+        columns=[column for column in columns if column.name != _EXAMPLE],
+        examples=examples[0].cells if examples else None,
+        run_ids=_run_ids(table),
+        titles=titles or {},
+        more=more,
+        shorten=_shortened,
+    )
+
+
+def _run_ids(table: pd.DataFrame) -> list[str]:
+    """The run that each shown row names, or an empty string."""
+    top = _top(table)
+    name = next((name for name in ("run_id", _EXAMPLE) if name in top), None)
+    values = top[name] if name else [None] * len(top)
+    return [value if isinstance(value, str) else "" for value in values]
+
+
+def _top(table: pd.DataFrame) -> pd.DataFrame:
+    return table if len(table) <= ROWS + 3 else table.head(ROWS)
 
 
 def _shortened(column: str, text: str) -> str:
@@ -46,7 +78,7 @@ def _shortened(column: str, text: str) -> str:
 
 def _columns(table: pd.DataFrame, limit: int) -> tuple[list[_Column], str]:
     """Format the first rows. Where rows differ in unit, a `unit` column names each row's."""
-    top = table if len(table) <= ROWS + 3 else table.head(ROWS)
+    top = _top(table)
     units = list(top["unit"]) if "unit" in top else [None] * len(top)
     columns = []
     for label, values in top.items():

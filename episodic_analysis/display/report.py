@@ -1,15 +1,19 @@
 """What every analysis returns."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from episodic_analysis.display import markup
-from episodic_analysis.display.grid import table_html, table_text
+from episodic_analysis.display.grid import runs_shown, table_html, table_text
 from episodic_analysis.display.specs import titled
 from episodic_analysis.display.words import plain
+
+_DISTINCT_ID = 8  # characters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,7 +21,8 @@ class Report:
     """An answer: a headline, a chart, a pandas table that is sorted and unrounded, and notes.
 
     `draw` builds the chart when it is wanted, and returns None if there is nothing to draw.
-    `shown` names the columns to display, where the table has more than fit.
+    `shown` names the columns to display, where the table has more than fit. Given run ids, `titles`
+    reads their titles, which the display puts beside the runs that it names.
 
     >>> import pandas as pd
     >>> ea.Report("Cost", pd.DataFrame({"phase": ["execute"], "cost_usd": [1.5]}), "It is cheap.")
@@ -34,6 +39,7 @@ class Report:
     notes: Sequence[str] = ()
     draw: Callable[[], Any] | None = None
     shown: Sequence[str] = ()
+    titles: Callable[[list[str]], Mapping[str, str]] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "title", plain(self.title))
@@ -48,7 +54,8 @@ class Report:
         return renderer.ready(charts.message(self.headline) if drawn is None else drawn)
 
     def __repr__(self) -> str:
-        parts = [f"{self.title}\n{self.headline}", table_text(self._visible()), *self._note_text()]
+        table = table_text(self._visible(), self._titles)
+        parts = [f"{self.title}\n{self._titled_headline()}", table, *self._note_text()]
         return "\n\n".join(filter(None, parts))
 
     def _ipython_display_(self) -> None:
@@ -66,7 +73,8 @@ class Report:
         def both(text: str, html: str) -> dict[str, str]:
             return {"text/plain": text, "text/html": markup.output(html)}
 
-        lead = both(f"{self.title}\n{self.headline}", markup.lead(self.title, self.headline))
+        headline, table = self._titled_headline(), self._visible()
+        lead = both(f"{self.title}\n{headline}", markup.lead(self.title, headline))
         outputs: list[tuple[str, Any]] = [("headline", lead)]
         if self.draw and (drawn := self.draw()) is not None:
             from altair import Undefined
@@ -76,10 +84,24 @@ class Report:
             if drawn.title == titled(self.headline)["title"]:  # the headline is just above
                 drawn.title = Undefined
             outputs.append(("chart", ready(drawn)))
-        if text := table_text(self._visible()):
-            outputs.append(("table", both(text, table_html(self._visible()))))
+        if text := table_text(table, self._titles):
+            outputs.append(("table", both(text, table_html(table, self._titles))))
         outputs += [("notes", both(t, markup.notes(list(self.notes)))) for t in self._note_text()]
         return outputs
+
+    @cached_property
+    def _titles(self) -> Mapping[str, str]:
+        """The titles of the runs in the rows that are shown."""
+        ids = runs_shown(self._visible())
+        return self.titles(ids) if self.titles and ids else {}
+
+    def _titled_headline(self) -> str:
+        """The headline, with a title after each run id. A short id could be any word or number."""
+        ids = [re.escape(run_id) for run_id in self._titles if len(run_id) >= _DISTINCT_ID]
+        if not ids:
+            return self.headline
+        named = re.compile(rf"(?<![\w-])({'|'.join(ids)})(?![\w-])")
+        return named.sub(lambda found: f'{found[0]} ("{self._titles[found[0]]}")', self.headline)
 
     def _visible(self) -> pd.DataFrame:
         names = [name for name in dict.fromkeys([*self.shown, "unit"]) if name in self.table]

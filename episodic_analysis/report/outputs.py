@@ -57,10 +57,10 @@ def _report(report: Report) -> Block:
         chart = None
     parts = [] if chart is None else [_chart(chart, titled=False)]
     if chart is None or table.columns[0] not in ("day", "week"):  # only the first days would fit
-        parts.append(Markup(table_html(table)))
+        parts.append(Markup(table_html(table, report._titles)))
     if report.notes:
         parts.append(markup.notes(list(report.notes)))
-    return Block("finding", Markup("").join(parts), report.title, report.headline)
+    return Block("finding", Markup("").join(parts), report.title, report._titled_headline())
 
 
 def _is_bars(chart: Any) -> bool:

@@ -10,6 +10,7 @@ from episodic_analysis.run.findings import Finding
 from episodic_analysis.run.steps import steps
 from episodic_analysis.run.story import Story
 from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.titles import titles_of
 
 if TYPE_CHECKING:
     from episodic_analysis.replay.replay import Replay
@@ -23,6 +24,11 @@ class Run(RunRows):
     0    39     flag
     1    38  trigger
     """
+
+    @cached_property
+    def title(self) -> str | None:
+        """The logged title, else the first line that a person typed. Secrets are masked."""
+        return titles_of(self.log, [self.id]).get(self.id)
 
     @property
     def headline(self) -> str:

@@ -27,6 +27,9 @@ class Origin:
     tallies: Mapping[str, Counter[str]] = field(default_factory=dict)
     # Reads one run's rows of a table faster than a query does, if the origin can.
     shortcut: Callable[[str, str], pa.Table] | None = None
+    # Given rows of `runs`, the title that the log gives each, or None. They are not masked.
+    titles: Callable[[list[dict[str, Any]]], list[str | None]] | None = None
+    why_no_text: str = "The log holds no text for this run."
 
     def rows(self, name: str, run_id: str) -> pa.Table:
         """Read one run's rows of a table that has a `step` column."""

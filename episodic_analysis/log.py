@@ -106,7 +106,7 @@ class Log(LogTables):
 
         Titles are read from the logs when you ask, so on large logs select the runs first.
 
-        >>> ea.sample().where(ticket="BILL-482").titles().iloc[-1]
+        >>> ea.sample().where(ticket="BILL-482", status="failed").titles().iloc[0]
         'Resolve BILL-482.'
         """
         ids = self.runs.order_by("started_at", "run_id").run_id.to_pyarrow().to_pylist()

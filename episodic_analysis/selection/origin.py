@@ -13,6 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 
+def _no_titles(runs: list[dict[str, Any]]) -> list[str | None]:
+    return [None] * len(runs)
+
+
 @dataclass(frozen=True)
 class Origin:
     """Where a log's rows and text come from: files that were loaded, or an archive."""
@@ -28,7 +32,7 @@ class Origin:
     # Reads one run's rows of a table faster than a query does, if the origin can.
     shortcut: Callable[[str, str], pa.Table] | None = None
     # Given rows of `runs`, the title that the log gives each, or None. They are not masked.
-    titles: Callable[[list[dict[str, Any]]], list[str | None]] | None = None
+    titles: Callable[[list[dict[str, Any]]], list[str | None]] = _no_titles
     why_no_text: str = "The log holds no text for this run."
 
     def rows(self, name: str, run_id: str) -> pa.Table:

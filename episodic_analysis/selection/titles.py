@@ -35,11 +35,9 @@ _MARKUP = re.compile(r"</?[\w-]+>|\[Image #\d+\]|^\s*#+ |^\s*```.*")
 def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' titles, masked. A run that has none, or whose text has gone, is left out."""
     wanted = ibis.memtable({"run_id": list(run_ids)}, schema={"run_id": "string"}).run_id
-    titles: dict[str, str] = {}
-    if read_logged := log.origin.titles:
-        runs = log.origin.table("runs")
-        rows = runs.filter(runs.run_id.isin(wanted)).select("run_id", "file")
-        titles = _first_lines(rows.to_pyarrow().to_pylist(), read_logged)
+    runs = log.origin.table("runs")
+    runs = runs.filter(runs.run_id.isin(wanted)).select("run_id", "file")
+    titles = _first_lines(runs.to_pyarrow().to_pylist(), log.origin.titles)
     if len(titles) == len(run_ids):
         return titles
 

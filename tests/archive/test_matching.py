@@ -1,5 +1,6 @@
 """A run is known by its events: a reused id overwrites nothing, and a new id adds nothing."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -89,3 +90,12 @@ def test_a_hashed_signature_groups_with_the_same_one_from_format_1(tmp_path):
     archive.add(ea.load(write(tmp_path / "logs" / "new.jsonl", *run("new"))))
     signatures = rows(ea.load(archive.path).errors, "signature")
     assert signatures == ["OSError: disk <n> is gone"] * 7
+
+
+def test_a_run_from_format_1_that_turns_out_to_be_a_subagent_counts_once(tmp_path):
+    archive = ea.Archive(shutil.copytree(FORMAT_1 / "archive", tmp_path / "history"), KEY)
+    lines = (FORMAT_1 / "logs" / "trials.jsonl").read_text().splitlines()
+    linked = [json.loads(line) | {"parent_run_id": "p"} for line in lines]
+    parent = {"run_id": "p", "ts": "2026-06-01T10:02:59Z", "event": "llm_call", "cost_usd": 64}
+    archive.add(logged(tmp_path, "trials.jsonl", [*linked, parent]))
+    assert costs(archive) == [0, 1, 2, 4, 24, 32, 64]

@@ -145,3 +145,8 @@ def test_the_manuals_example(spark, tmp_path):
     exec("\n".join(steps), names)
     assert names["log"].runs.get_backend().name == "pyspark"
     assert eval(last, names).table.tool.tolist() == ["read"]
+
+
+def test_an_older_archive_has_the_same_derived_columns_on_both(spark):
+    archive = ea.Archive(ROOT / "tests" / "fixtures" / "archive-format-1", KEY)
+    assert_same_tables(archive.log(spark), archive.log(), ["runs", "tool_calls", "errors", "spend"])

@@ -15,6 +15,7 @@ from episodic_analysis.display.cells import cell
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, plain, plural, when
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 
 _SHOWN = ("signal", "tool", "started_at", "alarm_at", "before", "after", "suspect", "still_raised")
 _TIME = "datetime64[us, UTC]"
@@ -27,6 +28,7 @@ _MIN_RUNS_TO_WATCH, _MIN_WAVES = 2 * BASELINE, 10
 _DESCRIBED, _POINTS = 5, 40
 
 
+@shows_titles
 def early_warning(log: Log) -> Report:
     """Have failures, warnings, latency or cost risen by more than chance can explain?
 

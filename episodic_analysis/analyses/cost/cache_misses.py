@@ -14,6 +14,7 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import compact, count, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.log_tables import in_span
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _TITLE = "Cache misses"
@@ -35,6 +36,7 @@ _COLUMNS = [
 ]  # fmt: skip
 
 
+@shows_titles
 def cache_misses(log: Log) -> Report:
     """What did it cost to send again what the prompt cache could have held, and why?
 

@@ -17,6 +17,7 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plural, usd
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 
 _TITLE = "What a cap would save"
 _COLUMNS = [
@@ -29,6 +30,7 @@ _ROUNDING_USD = 1e-9  # ten cents and twenty cents don't pass a cap of thirty
 _FEW_RUNS = 20
 
 
+@shows_titles
 def ceiling_what_if(
     log: Log, caps: float | Iterable[float] | None = None, phase: str | None = None
 ) -> Report:

@@ -10,6 +10,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _SHOWN = [
@@ -21,6 +22,7 @@ _UNTRACED = "Ceilings were hit by runs that can't be told apart, and are in no r
 _MEASURE = Measure("runs_hit", "run_share", "of runs", "runs that hit a ceiling", "ceiling hits")
 
 
+@shows_titles
 def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None = None) -> Report:
     """Which tickets hit cost ceilings, and did they get anything for the money?
 

@@ -19,6 +19,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, listing, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import Totals, totals
 
 _KEYS = ["phase", "cause"]
@@ -30,6 +31,7 @@ _ENDINGS = {
 }
 
 
+@shows_titles
 def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     """Why do runs fail?
 

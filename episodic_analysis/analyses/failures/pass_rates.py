@@ -18,8 +18,10 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, percent, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 
 
+@shows_titles
 def pass_rates(log: Log, baseline: Log | None = None) -> Report:
     """How reliable is the agent when it tries the same ticket again?
 

@@ -10,6 +10,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, percent, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import Totals, totals
 
 _SHOWN = [
@@ -29,6 +30,7 @@ _MEASURE = Measure(
 )
 
 
+@shows_titles
 def phase_health(log: Log, baseline: Log | None = None) -> Report:
     """Which phases fail most often, and how many turns do they take?
 

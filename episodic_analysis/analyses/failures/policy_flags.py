@@ -15,6 +15,7 @@ from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _KEYS = ["flag", "set_by", "reason"]
@@ -22,6 +23,7 @@ _SHOWN = [*_KEYS, "runs", "leaked", "phase", "turn", "example_run_id"]
 _MEASURE = Measure("runs", "run_share", "of runs", "runs with the flag")
 
 
+@shows_titles
 def policy_flags(log: Log, baseline: Log | None = None) -> Report:
     """Which policy flags were set, by whom, and why?
 

@@ -12,6 +12,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _SHOWN = [
@@ -28,6 +29,7 @@ _MEASURE = Measure(
 )
 
 
+@shows_titles
 def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
     """Which errors keep coming back?
 

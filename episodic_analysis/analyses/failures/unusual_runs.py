@@ -15,6 +15,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plain, plural, usd
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
 
 _TITLE = "Unusual runs"
@@ -28,6 +29,7 @@ _USUAL_LOOP_RATIO, _NOTABLE_RATIO = 2, 4
 _DOMINANT_SHARE = 0.25
 
 
+@shows_titles
 def unusual_runs(log: Log) -> Report:
     """Which runs looped, took far more steps than runs like them, or cost far more?
 

@@ -31,6 +31,7 @@ from episodic_analysis.display.words import listing, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _OWN = ("phase", "part", "model", "agent", "agent_type", *CHANGING_LABELS, *TIMES)
@@ -41,6 +42,7 @@ _COLORED = ("phase", "part", "status")  # each value has its own colour in every
 _MEASURE = Measure("counted_usd", "per_run_usd", "a run", "cost a run", "cost")
 
 
+@shows_titles
 def cost_breakdown(
     log: Log, by: str | Sequence[str] | None = None, baseline: Log | None = None
 ) -> Report:

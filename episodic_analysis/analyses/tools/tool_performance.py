@@ -22,6 +22,7 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, duration, listing, percent, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _OWN = ("tool", "command", "phase", "agent", "agent_type", *TIMES)
@@ -38,6 +39,7 @@ _MEASURE = Measure(
 _SLOWER = 1.5
 
 
+@shows_titles
 def tool_performance(
     log: Log, by: str | Sequence[str] = ("tool", "command"), baseline: Log | None = None
 ) -> Report:

@@ -273,8 +273,8 @@ def test_an_agent_streams_is_recorded_fails_and_resumes(build, server, recorder,
     shop.ran, shop.is_broken = [], False
     server.play(*SCRIPT)
     with failed.replay(turn=3).player(), recorder.run("resumed"):
-        chunks = agent()
-    assert list(filter(None, chunks)) == ["I will", " look.", "The order i", "s refunded."]
+        chunks = list(filter(None, agent()))
+    assert chunks == ["I will", " look.", "The order i", "s refunded."]
     assert (shop.ran, len(server.requests)) == (["notify"], 2)
     # Even the order and the reasoning came back as they were.
     assert without_varying(server.requests[0]) == without_varying(recorded_requests[2])
@@ -284,7 +284,7 @@ def test_an_agent_streams_is_recorded_fails_and_resumes(build, server, recorder,
     shop.ran = []
     server.play()
     with log.run("resumed").replay().player():
-        assert agent() == chunks
+        assert list(filter(None, agent())) == chunks
     assert (shop.ran, server.requests) == ([], [])
 
 
@@ -301,10 +301,11 @@ def test_calls_that_never_reach_a_tool_leave_a_trace(build, server, recorder, ru
     with recorder.run("r"):
         agent()
     log = ea.load(recorder.folder)
-    assert rows(log.tool_calls, "tool", "turn", "outcome", "error_type") == [
-        ("cancel_order", 1, "failed", "UnknownTool"),
-        ("refund", 1, "failed", "InvalidArguments"),
-        ("refund", 2, "ok", None),
+    responses = log.events.filter(log.events.event == "tool_response")
+    assert rows(responses, "tool", "turn", "is_error", "rejected") == [
+        ("cancel_order", 1, True, "unknown_tool"),
+        ("refund", 1, True, "invalid_arguments"),
+        ("refund", 2, False, None),
     ]
     with log.run("r").replay().player():
         agent()

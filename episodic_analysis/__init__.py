@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from episodic_analysis.loading import load as load
     from episodic_analysis.loading import sample as sample
     from episodic_analysis.log import Log as Log
-    from episodic_analysis.recording.models.http import instrument as instrument
+    from episodic_analysis.recording.capture.decorator import tool as tool
+    from episodic_analysis.recording.capture.http import instrument as instrument
     from episodic_analysis.recording.recorder import Recorder as Recorder
-    from episodic_analysis.recording.tools.decorator import tool as tool
     from episodic_analysis.replay.errors import RecordedError as RecordedError
     from episodic_analysis.replay.replay import Replay as Replay
     from episodic_analysis.run.run import Run as Run
@@ -52,8 +52,8 @@ _HOMES = {
     "Report": "display.report",
     "Format": "formats.episodic.mapping",
     "Recorder": "recording.recorder",
-    "instrument": "recording.models.http",
-    "tool": "recording.tools.decorator",
+    "instrument": "recording.capture.http",
+    "tool": "recording.capture.decorator",
     "Replay": "replay.replay",
     "Archive": "archive.archive",
     "EpisodicError": "exceptions",

@@ -7,13 +7,13 @@ from enum import Enum
 from types import EllipsisType
 from typing import Any
 
+from episodic_analysis.recording.capture.model_calls import ModelCall
+from episodic_analysis.recording.capture.tool_calls import record_tool_call, record_unwrapped_call
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.functions import Function, same_kind
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.models.calls import ModelCall
 from episodic_analysis.recording.tools.arguments import argument_binder
-from episodic_analysis.recording.tools.calls import record_tool_call, record_unwrapped_call
 from episodic_analysis.recording.tools.frameworks import Tool, wrap_tool
 from episodic_analysis.recording.values import to_masked_json
 from episodic_analysis.recording.wrapping import interruption, watch
@@ -68,7 +68,7 @@ class Episode(Outcome):
             name = fields.get("phase", phases[-1].phase if phases else None)
             self._phase_outcomes[name] = fields.get("success")
         elif event == "user_message":
-            self._journal.has_user_message = True
+            self._journal.conversation.has_user_message = True
         elif event == "completion":
             self._end_requests()
             self._completion = fields
@@ -120,7 +120,9 @@ class Episode(Outcome):
     def tool(self, function: Tool, name: str | None = None, ignore: Collection[str] = ()) -> Tool:
         """Wrap a tool for this run alone. It takes whatever `ea.tool` does, and returns a copy."""
         intercept = functools.partial(record_tool_call, self._journal)
-        return wrap_tool(function, intercept, self._journal.requested.wrapped, name, ignore)[0]
+        return wrap_tool(
+            function, intercept, self._journal.conversation.requested.wrapped, name, ignore
+        )[0]
 
     def model(
         self,
@@ -168,12 +170,11 @@ class Episode(Outcome):
 
     def _end_requests(self) -> None:
         """Write the streams that were left open, and the calls that never got a result."""
-        journal = self._journal
-        for exchange in list(journal.in_flight):
-            if exchange.journal is journal:
-                exchange.end()
+        journal, requested = self._journal, self._journal.conversation.requested
+        for exchange in journal.conversation.own_exchanges():
+            exchange.end()
         with journal.lock:
-            unanswered, journal.requested.open = journal.requested.open, []
+            unanswered, requested.open = requested.open, []
         for call in unanswered:
             record_unwrapped_call(journal, call, None)
 

@@ -137,11 +137,13 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
     if name in TEXT_FIELDS:
         detail[name] = plain
         if not faithful and name in ("result", "reply", "output"):
-            marked = skeleton if name == "result" else detail
-            marked["truncated"] = True
             _rest(detail)["type"] = type_of(value)
             if is_annotated:
                 detail["detail"]["type"]["annotated"] = True
+            elif name == "result":
+                skeleton["truncated"] = True
+            else:
+                detail["truncated"] = True
     elif name == "detail":
         _rest(detail).update(plain if isinstance(plain, dict) else {"value": plain})
     elif name in ("message", "error") and isinstance(plain, str):

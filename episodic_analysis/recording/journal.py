@@ -1,24 +1,22 @@
 """One run's lines: numbered, timed, given a level, and written whatever goes wrong."""
 
-import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from episodic_analysis.recording.context import Scope, phases_of
+from episodic_analysis.recording.conversation import Conversation
+from episodic_analysis.recording.faults import Faults
 from episodic_analysis.recording.fields import Fields, divide
 from episodic_analysis.recording.files import RunFiles
 from episodic_analysis.recording.layout import log_path
-from episodic_analysis.recording.models.history import History
 from episodic_analysis.recording.provisional import KeptSteps
-from episodic_analysis.recording.tools.requested import Requested, RequestedCalls
 from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.schema import FLAG, TOOL, TOTAL
 
@@ -30,31 +28,6 @@ _UNKNOWN_CALL = (
     "a thread made a call while several runs were open. Start it with asyncio.to_thread or"
     " contextvars.copy_context().run, so that it knows its run"
 )
-_logger = logging.getLogger("episodic_analysis")
-
-
-class Faults:
-    """What went wrong with recording. Each kind is logged once, since a full disk stays full."""
-
-    def __init__(self, folder: Path) -> None:
-        self.count = 0
-        self._folder = folder
-        self._reported: set[object] = set()
-
-    def report(self, run_id: str, error: Exception) -> None:
-        self.count += 1
-        kind = (type(error), getattr(error, "errno", None))
-        if kind not in self._reported:
-            self._reported.add(kind)
-            text = "Could not record part of run %r in %s: %r. The run goes on."
-            _logger.warning(text, run_id, self._folder, error)
-
-    @contextmanager
-    def caught(self, run_id: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.report(run_id, error)
 
 
 class Journal:
@@ -84,13 +57,7 @@ class Journal:
         self.lock = threading.RLock()
         self._files: list[RunFiles] = []  # the last is the one in use
         self._only_errors = False
-        self.history = History()
-        self.requested = RequestedCalls()
-        self.in_flight: dict[Any, None] = {}  # unfinished HTTP exchanges, its subagents' included
-        self.attempts: dict[int, int] = {}  # for each request that has failed
-        self.invalid_calls: set[int] = set()  # steps whose arguments don't fit the tool's schema
-        self.user_messages: set[object] = set()  # those that requests have shown
-        self.has_user_message = False  # the agent recorded one since the last request
+        self.conversation = Conversation()
         self._error_steps: set[int] = set()
         self._unrecovered: dict[object, list[int]] = {}  # each tool's latest failed steps
 
@@ -110,12 +77,8 @@ class Journal:
         second, millisecond = divmod(round(self._clock() * 1000), 1000)
         return f"{_iso(second)}.{millisecond:03}Z"
 
-    def expect(self, calls: list[Requested]) -> None:
-        with self.lock:
-            self.requested.add(calls, still_streaming=bool(self.in_flight))
-
     def note_unknown_call(self) -> None:
-        self.requested.may_miss_calls = True
+        self.conversation.requested.may_miss_calls = True
         self._faults.report(self.run_id, LookupError(_UNKNOWN_CALL))
 
     def catching_faults(self) -> AbstractContextManager[None]:
@@ -153,8 +116,8 @@ class Journal:
                 files = self._files_for(event)
                 step = line["step_index"] = files.last_step = files.last_step + 1
                 line["ts"] = line["ts"] or self.now()
-                if linked and event == "tool_call" and (self.requested.open or self.in_flight):
-                    self._claim(line)
+                if linked and event == "tool_call":
+                    self.conversation.claim(line, self.turn + 1)
                 self._set_turn(event, line, phases)
                 if starts_call:
                     line["call_id"] = f"c{step}"
@@ -179,19 +142,6 @@ class Journal:
         self._files.append(RunFiles(self._folder, self.run_id, after))
         self.turn = max(self.turn, self._files[-1].last_turn)
         return self._files[-1]
-
-    def _claim(self, line: Fields) -> None:
-        """Match a call to the request for it, which a reply that is still streaming may hold."""
-        call = str(line.get("tool")), line.get("args_hash"), line.get("trigger_step")
-        if request := self.requested.claim(*call):
-            if request.problem == "invalid_arguments":
-                self.invalid_calls.add(line["step_index"])
-            return
-        for exchange in list(self.in_flight):
-            if exchange.journal is self and exchange.chunks and exchange.trigger_step == call[2]:
-                self.requested.claim_later(*call)
-                exchange.turn = line["turn"] = exchange.turn or self.turn + 1
-                return
 
     def _set_turn(self, event: str, line: Fields, phases: list[Scope]) -> None:
         if "turn" not in line and event == "llm_call":

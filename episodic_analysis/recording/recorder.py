@@ -13,8 +13,9 @@ from episodic_analysis.paths import local_path
 from episodic_analysis.recording import provisional
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.episode import Episode
+from episodic_analysis.recording.faults import Faults
 from episodic_analysis.recording.fields import label_name
-from episodic_analysis.recording.journal import Faults, Journal
+from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.layout import DETAIL_FOLDER
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.recording.values import to_json
@@ -93,7 +94,7 @@ class Recorder:
         journal = Journal(self.folder, run_id, parent, self._clock, self._faults)
         episode = Episode(journal, lambda: self._is_debugged(run_id, parent))
         if parents := self._subagents.get(parent or ""):
-            journal.in_flight = parents[0].in_flight
+            journal.conversation.in_flight = parents[0].conversation.in_flight
         family = self._subagents[run_id] = [journal]
         self._delete_expired(run_id)
         named = {label_name(name): value for name, value in labels.items()}

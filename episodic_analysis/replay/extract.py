@@ -44,6 +44,7 @@ def extract(
     # An archive without its key, or whose prompts have expired, holds none of a transcript's words.
     has_words = is_transcript and any("prompt" in text or "reply" in text for text in texts)
     _price(lines, run, has_words)
+    _keep_cost_gaps(lines, run)
     if all(event["step_index"] is None for event in events):
         for number, line in lines.items():
             line["step_index"] = number
@@ -147,6 +148,13 @@ def _price(lines: dict[int, Line], run: RunRows, has_words: bool) -> None:
                 line["output_is_lower_bound"] = True
             if has_words:
                 line.setdefault("reply", "")
+
+
+def _keep_cost_gaps(lines: dict[int, Line], run: RunRows) -> None:
+    """A price that is written on a line would otherwise pass for a complete one."""
+    for charge in run.rows("spend").select(["step", "cost_gap"]).to_pylist():
+        if charge["cost_gap"] and charge["step"] in lines:
+            lines[charge["step"]].setdefault("cost_gap", charge["cost_gap"])
 
 
 def _has_requests_after_total(events: list[Line]) -> bool:

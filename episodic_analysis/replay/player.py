@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.recording import wrapping
+from episodic_analysis.recording.capture.http import ModelRequest, hook_clients
+from episodic_analysis.recording.capture.managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.functions import Function, is_async, same_kind
-from episodic_analysis.recording.models.http import ModelRequest, hook_clients
-from episodic_analysis.recording.models.managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.tools.arguments import argument_binder, names_in
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, Tool, ToolFunction, wrap_tool
 from episodic_analysis.recording.values import to_json, to_masked_json

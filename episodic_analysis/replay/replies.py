@@ -13,7 +13,7 @@ import msgspec
 
 from episodic_analysis.recording.apis import chat_completions, sse
 from episodic_analysis.recording.apis.api import Json
-from episodic_analysis.recording.models.http import ModelRequest
+from episodic_analysis.recording.capture.http import ModelRequest
 from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, offered_tools, wrapped_names
 from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.replay import results
@@ -155,7 +155,7 @@ class _Stream:
     """Ends as the recorded stream did: normally, with its error, or by being given up."""
 
     def __init__(self, call: Call, chunks: list[bytes]) -> None:
-        self._call, self._chunks = call, chunks
+        self._call, self._chunks = call, iter(chunks)  # a second reader continues the first
 
     def __iter__(self) -> Iterator[bytes]:
         return results.items(self._call, self._chunks)

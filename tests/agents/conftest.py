@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.recording.models import http
+from episodic_analysis.recording.capture import http
 from tests.agents.server import Server
 
 # The libraries read these when they are imported.

@@ -383,7 +383,7 @@ def test_one_run_can_wrap_framework_tools_and_leaves_them_as_they_were(
 
 
 def test_a_wrapped_langchain_model_has_its_tokens(server, recorder, monkeypatch):
-    monkeypatch.setattr("episodic_analysis.recording.models.http._recording.is_set", lambda: False)
+    monkeypatch.setattr("episodic_analysis.recording.capture.http._recording.is_set", lambda: False)
     model = ChatOpenAI(model=GPT, base_url=server.url, api_key=KEY, stream_usage=True)
     server.play(Say("Hello there"))
     with recorder.run("r") as episode:

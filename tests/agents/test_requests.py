@@ -14,8 +14,8 @@ import openai
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.recording.models import http
-from episodic_analysis.recording.models.exchange import Exchange
+from episodic_analysis.recording.capture import http
+from episodic_analysis.recording.capture.exchange import Exchange
 from tests.agents.server import KEY, Fault, Say
 from tests.logs import rows
 

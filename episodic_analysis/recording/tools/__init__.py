@@ -1,1 +1,1 @@
-"""Recording tool calls: wrapped ones, and those that only the messages show."""
+"""Tools: finding their functions and arguments, and judging their requests and results."""

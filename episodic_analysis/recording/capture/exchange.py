@@ -8,12 +8,12 @@ from typing import Any
 
 from episodic_analysis.recording.apis import responses, sse
 from episodic_analysis.recording.apis.api import Api, Json
+from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.words import words_in
+from episodic_analysis.recording.capture.messages import record_new_messages
+from episodic_analysis.recording.capture.request import Request
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.models.history import Prompt
-from episodic_analysis.recording.models.messages import record_new_messages
-from episodic_analysis.recording.models.request import Request
 from episodic_analysis.recording.tools.requested import requested
 from episodic_analysis.recording.values import describe_exception
 from episodic_analysis.recording.wrapping import interruption
@@ -39,14 +39,14 @@ class Exchange(Request):
         self._api, self._prompt, self._request = api, prompt, request
         self._response: Any = None  # its class, status and headers; not the agent's own object
         self._detail: Fields = {"api": api.NAME}
-        self.attempt = journal.attempts.get(self._key(), 0) + 1
+        self.attempt = self.conversation.attempts.get(self._key(), 0) + 1
         if self.attempt == 1:
             with journal.catching_faults():
                 record_new_messages(self, api, prompt)
-        for other in list(journal.in_flight):
+        for other in list(self.conversation.in_flight):
             if other.trigger_step is None and self.trigger_step is None:
                 other._detail["concurrent"] = self._detail["concurrent"] = True
-        journal.in_flight[self] = None
+        self.conversation.in_flight[self] = None
         self.began = time.perf_counter()
 
     def responded(self, response: Any) -> None:
@@ -60,7 +60,7 @@ class Exchange(Request):
         self, error: BaseException | None = None, is_whole: bool = False, body: bytes | None = None
     ) -> None:
         """`is_whole` says that the server ended the body. `body` is given if it is decoded."""
-        if self.journal.in_flight.pop(self, "ended") is None:
+        if self.conversation.in_flight.pop(self, "ended") is None:
             with self.journal.catching_faults():
                 self._write(error, is_whole, body)
 
@@ -135,17 +135,18 @@ class Exchange(Request):
         sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
         fields["text_chars"] = len(words_in(reply).text) + sum(sizes)
         step = self.write_reply(fields, reply, self.replayed)
-        journal.attempts.pop(self._key(), None)
+        self.conversation.attempts.pop(self._key(), None)
         if stop == "broken":
             failure = sse.error_in(self._detail.get("error_event", reply))
             said = {"error": error} if error else _error_fields(failure, "The stream ended early.")
             journal.write("error", said | {"level": "WARN", "trigger_step": step}, self.phases)
-            journal.attempts[self._key()] = self.attempt
+            self.conversation.attempts[self._key()] = self.attempt
         tools = self._prompt.get("tools") if asked else None
         calls = [requested(call, tools) for call in asked]
         for call in calls:
             call.trigger_step, call.phases, call.ts = self.trigger_step, self.phases, journal.now()
-        journal.expect(calls)
+        with journal.lock:
+            self.conversation.requested.add(calls, bool(self.conversation.in_flight))
 
     def _write_failure(
         self, fields: Fields, status: int | None, body: bytes, error: BaseException | None
@@ -160,7 +161,7 @@ class Exchange(Request):
             fields["reply"] = reply = decode_json(text)
             failure = sse.error_in(reply) if isinstance(reply, dict) else None
             fields |= _error_fields(failure, f"HTTP {status}") | {"http_status": status}
-        self.journal.attempts[self._key()] = self.attempt
+        self.conversation.attempts[self._key()] = self.attempt
         self.write_failure(fields)
 
     def _key(self) -> int:

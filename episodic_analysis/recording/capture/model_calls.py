@@ -8,18 +8,18 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.recording.apis import responses
+from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.registry import api_of_reply, api_of_stream
-from episodic_analysis.recording.fields import Fields
-from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.models.history import Prompt
-from episodic_analysis.recording.models.http import (
+from episodic_analysis.recording.capture.http import (
     follow,
     library_of,
     model_request,
     start_exchange,
 )
-from episodic_analysis.recording.models.managers import StreamManager, is_stream_manager
-from episodic_analysis.recording.models.request import Request
+from episodic_analysis.recording.capture.managers import StreamManager, is_stream_manager
+from episodic_analysis.recording.capture.request import Request
+from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.values import to_json, type_of
 from episodic_analysis.recording.wrapping import Call, interruption
 from episodic_analysis.usage import read_reply

@@ -5,32 +5,32 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.recording.apis.api import Api, Json, objects
-from episodic_analysis.recording.models.history import Prompt
-from episodic_analysis.recording.models.request import Request
-from episodic_analysis.recording.tools.calls import record_unwrapped_call
+from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.capture.request import Request
+from episodic_analysis.recording.capture.tool_calls import record_unwrapped_call
 
 
 def record_new_messages(request: Request, api: Api, prompt: Prompt) -> None:
-    journal = request.journal
+    journal, conversation = request.journal, request.conversation
     latest = _after_last_reply(api, prompt)
-    if journal.requested.open:
+    if conversation.requested.open:
         items = prompt.items.get(api.MESSAGES, [])
-        unseen = journal.history.unseen(prompt, api.MESSAGES)
+        unseen = conversation.history.unseen(prompt, api.MESSAGES)
         earlier = [msgspec.json.decode(items[i]) for i in unseen if i < len(items) - len(latest)]
         for message in objects(earlier) + latest:
             for result in api.results(message):
                 with journal.lock:
-                    call = journal.requested.take(result.id)
+                    call = conversation.requested.take(result.id)
                 if call:
                     record_unwrapped_call(journal, call, result)
     # Inside a tool, the "user" is that tool's own code.
     if request.trigger_step is not None:
         return
-    already_recorded, journal.has_user_message = journal.has_user_message, False
+    already_recorded, conversation.has_user_message = conversation.has_user_message, False
     asked = [m["content"] for m in latest if _is_from_user(m, api)]
     place = len(prompt.items.get(api.MESSAGES, ())), hash(msgspec.json.encode(asked))
-    if place not in journal.user_messages:
-        journal.user_messages.add(place)
+    if place not in conversation.user_messages:
+        conversation.user_messages.add(place)
         for content in [] if already_recorded else asked:
             journal.write("user_message", {"prompt": _plain(content)}, request.phases)
 

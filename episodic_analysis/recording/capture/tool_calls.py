@@ -42,7 +42,7 @@ class ToolCall(Call):
         self._journal, self._phases = journal, journal.phases()
         fields = {"tool": name, "args": args, "acts": tool.acts.get(name)}
         super().__init__(journal, journal.write("tool_call", fields, starts_call=True))
-        self._has_invalid_arguments = self.step in journal.invalid_calls
+        self._has_invalid_arguments = self.step in journal.conversation.invalid_calls
 
     def add(self, item: Any) -> None:
         # Copied now, as a generator may change an item after it has given it.
@@ -87,7 +87,10 @@ def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult 
     start: Fields = {"ts": call.ts, "tool": call.tool, "call_id": call.id, "args": call.args}
     start |= {"trigger_step": call.trigger_step, "detail": {"unwrapped": True}}
     end: Fields = {"tool": call.tool, "call_id": call.id}
-    is_wrapped = journal.requested.is_wrapped(call.tool) and not journal.requested.may_miss_calls
+    is_wrapped = (
+        journal.conversation.requested.is_wrapped(call.tool)
+        and not journal.conversation.requested.may_miss_calls
+    )
     failed = result is not None and (result.is_error or is_error_text(result.content))
     # Frameworks convert some wrong types, so a tool that isn't wrapped may have run all the same.
     if call.problem == "unknown_tool" or (call.problem and (is_wrapped or failed)):

@@ -3,10 +3,10 @@
 from collections import deque
 from typing import Any
 
+from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.words import is_model_reply, words_in
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.models.history import Prompt
 from episodic_analysis.usage import extra_requests, usage_in
 
 _UNPAID = ("model", "reply", "reasoning", "detail", "turn", "abnormal_stop", "text_chars")
@@ -17,7 +17,7 @@ class Request:
     """It is written when it ends, but belongs to the phase and the call in which it began."""
 
     def __init__(self, journal: Journal, prompt: Prompt | None) -> None:
-        self.journal, self.prompt = journal, prompt
+        self.journal, self.conversation, self.prompt = journal, journal.conversation, prompt
         self.phases, self.trigger_step = journal.phases(), journal.trigger_step()
 
     def write_reply(self, fields: Fields, reply: Any, replayed: bool) -> int | None:
@@ -50,14 +50,14 @@ class Request:
         journal, is_stored = self.journal, False
         with journal.catching_faults():
             if self.prompt and "prompt" not in fields:
-                fields["prompt"], repeats = journal.history.shorten(self.prompt)
+                fields["prompt"], repeats = self.conversation.history.shorten(self.prompt)
                 is_stored = True
                 if repeats:
                     fields["detail"] = (fields.get("detail") or {}) | {"repeats": repeats}
         fields.setdefault("trigger_step", self.trigger_step)
         step = journal.write(event, fields, self.phases, linked=False)
         if self.prompt and is_stored and step is not None:
-            journal.history.remember(self.prompt, step)
+            self.conversation.history.remember(self.prompt, step)
         return step
 
 

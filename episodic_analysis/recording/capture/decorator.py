@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, overload
 
+from episodic_analysis.recording.capture.tool_calls import record_tool_call
 from episodic_analysis.recording.context import current
 from episodic_analysis.recording.tools.arguments import names_in
-from episodic_analysis.recording.tools.calls import record_tool_call
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, Tool, ToolFunction, wrap_tool
 from episodic_analysis.recording.tools.requested import wrapped_names
 

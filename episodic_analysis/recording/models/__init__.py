@@ -1,1 +1,0 @@
-"""Recording model requests: over HTTP, or through a wrapped function."""

@@ -19,6 +19,9 @@ from episodic_analysis.archive.storage.views import day_of, stored
 from episodic_analysis.log import Log
 from episodic_analysis.selection.origin import Origin
 
+_NO_KEY = "An archive gives text only with its key, and this one was opened without a key."
+_NOT_KEPT = "The archive has no text for this run: it was not kept, or it has been pruned."
+
 
 def archived_log(
     contents: Contents, key: Key | None, backend: Any, url: str | None, tz: str, as_of: pd.Timestamp
@@ -40,10 +43,17 @@ def archived_log(
         found = _texts(contents, {event["run_id"] for event in events}, key) if key else {}
         return [found.get((event["run_id"], event["step"]), {}) for event in events]
 
+    def titles(runs: list[dict[str, Any]]) -> list[str | None]:
+        found = _texts(contents, {run["run_id"] for run in runs}, key) if key else {}
+        logged = {run_id: text["title"] for (run_id, _), text in found.items() if "title" in text}
+        return [logged.get(run["run_id"]) for run in runs]
+
+    why = _NOT_KEPT if key else _NO_KEY
+    origin = Origin(table, texts, tz, as_of, contents.folder, titles=titles, why_no_text=why)
     ledgers = [contents.read(segment, ["ledger"]) for segment in contents.having("runs")]
     ledger = Batch.joined(*ledgers)["ledger"]
     judged = frozenset(ledger["id"].filter(ledger["judged"]).to_pylist())
-    return replace(Log.of(Origin(table, texts, tz, as_of, contents.folder)), judged=judged)
+    return replace(Log.of(origin), judged=judged)
 
 
 def _with_prose(rows: ibis.Table, key: Key) -> ibis.Table:

@@ -38,7 +38,7 @@ _CONTENT = ("source", "started_at", "ended_at", "steps", "tool_calls", "tool_err
 _PLACES = ("file", "line", "day")  # these change with how a log is loaded
 # Adding a log again after the tables have gained columns fills those in.
 _LAYOUT = [list(columns) for columns in COLUMNS.values()]
-_FOR_TEXT = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part"]
+_FOR_TEXT = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid"]
 
 
 class Ingest:
@@ -177,7 +177,14 @@ class Ingest:
         return batch
 
     def _texts(self, events: pa.Table) -> list[dict[str, Any]]:
-        return self._log.origin.texts(events.select(_FOR_TEXT).to_pylist())
+        """The text of some whole runs. A logged title is kept with its run's first step."""
+        origin, rows = self._log.origin, events.select(_FOR_TEXT).to_pylist()
+        texts = origin.texts(rows)
+        firsts = [i for i, row in enumerate(rows) if row["step"] == 1]
+        for i, title in zip(firsts, origin.titles([rows[i] for i in firsts]), strict=True):
+            if title:
+                texts[i] = texts[i] | {"title": title}
+        return texts
 
 
 def _digest(*values: Any) -> str:

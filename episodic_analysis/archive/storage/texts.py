@@ -20,7 +20,7 @@ RunText = dict[str, dict[str, Any]]  # by each event's fingerprint
 
 
 def tier_of(field: str) -> str:
-    return "prompts" if field in ("prompt", "reply", "raw_reply") else "decisions"
+    return "prompts" if field in ("prompt", "reply", "raw_reply", "title") else "decisions"
 
 
 def sealed_texts(events: pa.Table, stored: pa.Table, texts: Texts, key: Key) -> Batch:

@@ -6,6 +6,7 @@ from typing import Any
 from episodic_analysis.simulation.session import Session, Stop
 from episodic_analysis.simulation.settings import Story
 
+OVERSIZED_FILE = "src/generated/schema.ts"
 _FAILURES = (
     "AssertionError: expected {n}.00, got {n}.01",
     "TypeError: Cannot read properties of undefined (reading 'currency')",
@@ -56,7 +57,7 @@ class Agent:
             reads += 30
         # With this many, the edit that sets the flag falls on turn 14.
         for number in range(7 if self.story == "forced_draft" else reads):
-            self._read(f"src/shared/part{number}.ts" if number else self.path)
+            self._read(self.path.replace(self.function, f"part{number}") if number else self.path)
         self._read_until_stopped("execute")
         if self.story == "loop":
             for _ in range(12):
@@ -112,7 +113,9 @@ class Agent:
         part = 0
         while self.stuck_in == phase:
             part, self.session.compact_at = part + 1, 160_000
-            self._read(f"src/generated/schema{part}.ts", tokens=self.session.around(25_000, 0.1))
+            args = {"path": OVERSIZED_FILE, "page": part}
+            tokens = self.session.around(25_000, 0.1)
+            self.session.use("Read it first.", "read_file", args, "export ...", tokens)
 
     def _search(self, query: str, found: str = "") -> None:
         self.session.use("Find the code.", "search_code", {"query": query}, found or self.path)

@@ -78,7 +78,9 @@ def load(
         tallies[row["kind"]][row["value"]] = row["count"]
     tables, texts = _Tables(loaded), LogTexts(loaded.files, format)
     table = memoized(tables.whole)
-    return Log.of(Origin(table, texts, tz, now, selection.root, tallies, tables.of_run))
+    return Log.of(
+        Origin(table, texts, tz, now, selection.root, tallies, tables.of_run, texts.titles)
+    )
 
 
 def sample() -> Log:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,8 @@ from episodic_analysis.text.json_text import decode_json
 
 Text = dict[str, Any]
 _JOINED = ("reply", "reasoning")
+_REPLY_LINES = 500  # the lines of one reply, with its calls and their results, lie within these
+_BLOCK_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,20 @@ class LogTexts:
                 texts[i] = text
         return texts
 
+    def titles(self, runs: list[dict[str, Any]]) -> list[str | None]:
+        """`runs` are rows of the runs table; the answer has the logged title of each, or None."""
+        by_file = {name: self._titles_in(name) for name in {run["file"] for run in runs}}
+        found = ((by_file[run["file"]], run["run_id"]) for run in runs)
+        return [titles.get(run_id, titles.get(None)) for titles, run_id in found]
+
+    def _titles_in(self, name: str) -> dict[str | None, str]:
+        state = self.files[name]
+        format = traits_of(state.format)
+        if not isinstance(format, Reader) or not format.titles:
+            return {}
+        found = format.titles(partial(_records_with, os.fsdecode(state.path), format))
+        return {run_id: title for run_id, title in found if title and isinstance(title, str)}
+
     def _of_file(self, name: str, events: list[dict[str, Any]]) -> list[Text]:
         state = self.files[name]
         path = os.fsdecode(state.path)
@@ -56,11 +71,11 @@ class LogTexts:
         lines = {event["line"] for event in events}
         if isinstance(format, Reader):
             if format.resumable and not format.unpack:
-                blocks = _blocks(path, state, lines)
+                blocks = _near(_blocks(path, state, min(lines)), lines, _reach(events))
             else:
-                blocks = LineReader(path, unpack=format.unpack).blocks()
+                blocks = LineReader(path, block_bytes=_BLOCK_BYTES, unpack=format.unpack).blocks()
             return _by_line(source_of(path, blocks, text=True), format, events)
-        found = self._episodic(_blocks(path, state, lines), lines)
+        found = self._episodic(_near(_blocks(path, state, min(lines)), lines, 0))
         detail = cache(partial(read_detail, Path(path)))
         texts = []
         for event in events:
@@ -70,13 +85,11 @@ class LogTexts:
             texts.append(text | detail(run).get(event["step_index"], {}))
         return texts
 
-    def _episodic(
-        self, blocks: Iterator[Block], lines: set[int]
-    ) -> dict[tuple[int, int], tuple[str | None, Text]]:
-        """The logged run id and the text of each event on these lines."""
-        numbers = np.array(sorted(lines))
-        wanted = [pair for block in blocks for pair in block.only(numbers)]
-        block = Block(b"".join(data for _, data in wanted), [number for number, _ in wanted], None)
+    def _episodic(self, blocks: Iterator[Block]) -> dict[tuple[int, int], tuple[str | None, Text]]:
+        """The logged run id and the text of each event in these blocks."""
+        parts = list(blocks)
+        numbers = [number for part in parts for number in part.numbers]
+        block = Block(b"".join(part.data for part in parts), numbers, None)
         parsed = EpisodicParser(self.format, "UTC", text=True).parse([block])
         events = parsed.events
         number_parts(events, parsed.origin)
@@ -93,10 +106,14 @@ def _by_line(source: Source, format: Reader, events: list[dict[str, Any]]) -> li
     parts: dict[int, int] = defaultdict(int)
     found: dict[tuple[int, int], Text] = {(event["line"], event["part"]): {} for event in events}
     originals: dict[tuple[str, str | None], Text] = {}
+    missing, end = len(found), max(found)[0] + _reach(events)
     for event in format.read(source):
         line = event.line or source.line
+        if not missing and line > end:
+            break
         if (text := found.get((line, parts[line]))) is not None:
             originals[event.event, event.uid] = text
+            missing -= 1
         elif event.uid:
             text = originals.get((event.event, event.uid))
         if text is not None:
@@ -121,11 +138,43 @@ def _by_uid(
     return [found.get(key, {}) for key in keys]
 
 
-def _blocks(path: str, state: FileState, lines: set[int]) -> Iterator[Block]:
-    first, last = min(lines), max(lines)
+def _reach(events: list[dict[str, Any]]) -> int:
+    """How many lines after their own can add to these events' text."""
+    return 0 if all(event["event"] == "user_message" for event in events) else _REPLY_LINES
+
+
+def _blocks(path: str, state: FileState, first: int) -> Iterator[Block]:
+    """The file's blocks, from a point before line `first`."""
     line, offset = max((point for point in state.checkpoints if point[0] < first), default=(0, 0))
-    blocks = LineReader(path, line, line, offset).blocks(verifying=False)
-    return takewhile(lambda block: block.numbers[0] <= last, blocks)
+    return LineReader(path, line, line, offset, block_bytes=_BLOCK_BYTES).blocks(verifying=False)
+
+
+def _near(blocks: Iterator[Block], lines: set[int], reach: int) -> Iterator[Block]:
+    """Keep only these lines, and the `reach` lines after each."""
+    wanted = np.array(sorted(lines))
+    for block in blocks:
+        numbers = block.number_array()
+        before = np.searchsorted(wanted, numbers, side="right") - 1
+        is_near = (before >= 0) & (numbers - wanted[before] <= reach)
+        if is_near.all():
+            yield block
+        elif kept := block.only(numbers[is_near]):
+            yield Block(b"".join(data for _, data in kept), [number for number, _ in kept], None)
+        if numbers[-1] > wanted[-1] + reach:
+            return
+
+
+def _records_with(path: str, format: Reader, marker: bytes) -> Iterator[dict[str, Any]]:
+    """Scan a file's bytes, and decode only the lines that hold the marker."""
+
+    def lines() -> Iterator[tuple[int, bytes]]:
+        for block in LineReader(path, block_bytes=_BLOCK_BYTES, unpack=format.unpack).blocks():
+            data, end = block.data, 0
+            while (found := data.find(marker, end)) >= 0:
+                end = data.index(b"\n", found) + 1
+                yield 0, data[data.rfind(b"\n", 0, found) + 1 : end]
+
+    return Source(Path(path), lines()).records(dict[str, Any])
 
 
 def _has_changed(path: str, state: FileState) -> bool:

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from episodic_analysis.readers.advice import Advice
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.readers.repair import Problem, repair, too_deep
 from episodic_analysis.schema import Event
 
 T = TypeVar("T")
+Find = Callable[[bytes], Iterator[dict[str, Any]]]  # a file's records that hold these bytes
 FIRST_LINES = 200  # that can show a file's format
 _MAX_BAD_FIELDS = 20
 _PATH_STEP = re.compile(r"\.([^.\[`]+)|\[(\d+)\]")
@@ -96,6 +98,10 @@ class Traits:
     logs_run_events: bool = False
     # An event gets the same `uid` from every version of this package, so an archive can keep it.
     stable_uids: bool = True
+    # Each model request is logged. A log without them gives way to another log of the same run.
+    has_requests: bool = True
+    # How to make each change of the savings plan.
+    advice: Advice = field(default_factory=Advice)
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,9 @@ class Reader(Traits):
     unpack: Callable[[Path], Iterator[bytes]] | None = None
     # The other files that reading this one depends on, whether they exist yet or not.
     companions: Callable[[Path], Iterable[Path]] | None = None
+    # Yields the titles that a file logs, each after its run's id, or None for any run of the file.
+    # The last one wins. They are read only when someone asks, and are never cached.
+    titles: Callable[[Find], Iterable[tuple[str | None, Any]]] | None = None
 
 
 def source_of(path: str, blocks: Iterable[Block], text: bool = False) -> Source:

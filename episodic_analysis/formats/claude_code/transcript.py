@@ -20,10 +20,11 @@ from episodic_analysis.formats.claude_code.lines import (
 )
 from episodic_analysis.formats.claude_code.responses import response_events
 from episodic_analysis.formats.claude_code.tools import UNNAMED_SUBAGENT, tool_responses
-from episodic_analysis.readers.records import Reader, Source
+from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 
 _FINAL_STOP_REASONS = ("end_turn", "stop_sequence", "refusal")
+_SUMMARIES_TRIED = 3  # each costs a scan of the file
 # What a person did at the terminal without asking the agent anything.
 _LOCAL_COMMANDS = ("<command-name>", "<local-command-", "<bash-", "Caveat: The messages below")
 # Attachments that are for the person, or for Claude Code itself. The model is not sent them.
@@ -255,4 +256,22 @@ def _running_totals(line: _Line, run_id: str) -> Iterator[Event]:
         yield event
 
 
-READER = Reader("claude-code", recognises, read, resumable=True)
+def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    """The name that a person gave, else the model's, else an old version's summary."""
+    lines = list(find(b'-title"'))
+    for key in ("aiTitle", "customTitle"):
+        yield from ((str(line.get("sessionId")), line.get(key)) for line in lines)
+    if lines:
+        return
+    # A file also holds summaries of other conversations. A summary names its last message.
+    summaries = {
+        str(line["leafUuid"]): line.get("summary")
+        for line in find(b'"leafUuid"')
+        if line.get("type") == "summary" and "leafUuid" in line
+    }
+    for leaf in list(summaries)[-_SUMMARIES_TRIED:]:
+        if any(line.get("uuid") == leaf for line in find(leaf.encode(errors="replace"))):
+            yield None, summaries[leaf]
+
+
+READER = Reader("claude-code", recognises, read, titles=_titles, resumable=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from episodic_analysis.formats.codex.lines import Line, Payload
 from episodic_analysis.formats.codex.thread import Thread
-from episodic_analysis.readers.records import Reader, Source
+from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 
 _RECORDS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
@@ -39,4 +39,10 @@ def _read(source: Source) -> Iterator[Event]:
         yield from thread.close()
 
 
-READER = Reader("codex", _recognises, _read)
+def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    for line in find(b'"thread_name_updated"'):
+        if isinstance(payload := line.get("payload"), dict):
+            yield str(payload.get("thread_id")), payload.get("thread_name")
+
+
+READER = Reader("codex", _recognises, _read, titles=_titles)

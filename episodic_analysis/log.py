@@ -18,7 +18,7 @@ from ibis.common.exceptions import IbisError
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.lookup import find_run
 from episodic_analysis.run.run import Run
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LogTables, agent_type_of
 from episodic_analysis.selection.origin import Origin
 from episodic_analysis.selection.overview import overview_html, overview_text
 from episodic_analysis.selection.times import moment, span_of
@@ -37,7 +37,9 @@ _FOUND_IN = {
     "signature": "errors",
     "git_branch": "spend",
     "cwd": "spend",
+    "agent_type": "llm_calls",
 }
+_Rows = str | os.PathLike[str] | pd.DataFrame | ibis.Table | list[dict[str, Any]]
 _BAD_EXPRESSION = (IbisError, ValidationError, AttributeError, TypeError, ValueError)
 
 
@@ -62,7 +64,7 @@ class Log(LogTables):
         """Keep the runs that meet Ibis predicates on `runs`, and whose columns have these values.
 
         A list means any of its values. `model`, `tool`, `command`, `phase`, `flag`, `signature`,
-        `git_branch` and `cwd` keep the runs in which that value occurs.
+        `git_branch`, `cwd` and `agent_type` keep the runs in which that value occurs.
         """
         conditions = [p for p in predicates if not isinstance(p, Mapping)]
         pairs = [
@@ -114,37 +116,26 @@ class Log(LogTables):
         index = pd.Index(ids, name="run_id", dtype="str")
         return pd.Series([found.get(run_id) for run_id in ids], index, "string", "title")
 
-    def with_outcomes(
-        self, outcomes: str | os.PathLike[str] | pd.DataFrame | ibis.Table | list[dict[str, Any]]
-    ) -> "Log":
+    def with_outcomes(self, outcomes: _Rows) -> "Log":
         """Say which runs solved their task, in a CSV file, a data frame, a table or a list of rows.
 
         Its `success` column joins by `run_id`, or else by `ticket` to that ticket's latest run.
         Given both, the ticket becomes the run's. Other columns become labels. Rows that match no
         run are listed in `problems`.
         """
-        if isinstance(outcomes, ibis.Table):
-            outcomes = outcomes.to_pandas()
-        elif isinstance(outcomes, list) and all(isinstance(row, dict) for row in outcomes):
-            outcomes = pd.DataFrame(outcomes)
-        if not isinstance(outcomes, str | os.PathLike | pd.DataFrame):
-            raise EpisodicError(
-                "Give the outcomes as the path of a CSV file, a data frame, or rows such as "
-                '[{"ticket": "BILL-482", "success": True}].'
-            )
-        runs = self._all_runs.select("run_id", "ticket", "counted", "started_at", "file", "line")
-        frame, problems = match_outcomes(outcomes, runs.to_pyarrow().to_pylist())
-        given = ibis.memtable(frame, schema=dict.fromkeys(frame.columns, "string"))
-        all_runs = _with_given(self._all_runs, given)
-        judged = frame.run_id[frame.status.notna()] if "status" in frame else ()
-        return replace(
-            self,
-            runs=_with_given(self.runs, given) if self._is_filtered else all_runs,
-            _all_runs=all_runs,
-            judged=self.judged.union(judged),
-            _tickets_given=self._tickets_given or "ticket" in frame,
-            _outcome_problems=self._outcome_problems + tuple(problems),
-        )
+        return _with_rows(self, outcomes, "outcomes")
+
+    def with_labels(self, labels: _Rows) -> "Log":
+        """Label runs, as by person or team, from a CSV file, a data frame, a table or rows.
+
+        A row names a `run_id`, or else a `ticket` and so all of its runs. Its other columns become
+        columns of `runs`, for `where` and `by`. Rows that match no run are listed in `problems`.
+
+        >>> log = ea.sample().with_labels([{"ticket": "BILL-482", "owner": "Ann"}])
+        >>> int(log.where(owner="Ann").runs.count().execute())
+        2
+        """
+        return _with_rows(self, labels, "labels")
 
     def sql(self, query: str) -> ibis.Table:
         """Run a SQL query in which the log's tables have their own names."""
@@ -194,6 +185,33 @@ def require_logs(log: object, baseline: object = None) -> None:
             )
 
 
+def _with_rows(log: Log, rows: _Rows, kind: str) -> Log:
+    """Apply the user's rows of "outcomes" or of "labels"."""
+    if isinstance(rows, ibis.Table):
+        rows = rows.to_pandas()
+    elif isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
+        rows = pd.DataFrame(rows)
+    if not isinstance(rows, str | os.PathLike | pd.DataFrame):
+        example = '"success": True' if kind == "outcomes" else '"team": "billing"'
+        raise EpisodicError(
+            f"Give the {kind} as the path of a CSV file, a data frame, or rows such as "
+            f'[{{"ticket": "BILL-482", {example}}}].'
+        )
+    runs = log._all_runs.select("run_id", "ticket", "counted", "started_at", "file", "line")
+    frame, problems = match_outcomes(rows, runs.to_pyarrow().to_pylist(), kind)
+    given = ibis.memtable(frame, schema=dict.fromkeys(frame.columns, "string"))
+    all_runs = _with_given(log._all_runs, given)
+    judged = frame.run_id[frame.status.notna()] if "status" in frame else ()
+    return replace(
+        log,
+        runs=_with_given(log.runs, given) if log._is_filtered else all_runs,
+        _all_runs=all_runs,
+        judged=log.judged.union(judged),
+        _tickets_given=log._tickets_given or "ticket" in frame,
+        _outcome_problems=log._outcome_problems + tuple(problems),
+    )
+
+
 def _with_given(runs: ibis.Table, given: ibis.Table) -> ibis.Table:
     """Add the `given` columns to `runs`, by run id. A given value replaces the run's own."""
     names = [name for name in given.columns if name != "run_id"]
@@ -216,6 +234,8 @@ def _has_value(log: Log, name: str, value: Any) -> Any:
         known = ", ".join(dict.fromkeys([*log.labels, *COLUMNS["runs"], *_FOUND_IN]))
         raise EpisodicError(f"Runs have no {name!r}. Choose from: {known}.")
     table = log.origin.table(_FOUND_IN[name])
+    if name == "agent_type":
+        table = table.mutate(agent_type=agent_type_of(table))
     occurs = runs.run_id.isin(table.filter(_equals(table[name], value)).run_id)
     return occurs | _equals(runs[name], value) if is_column else occurs
 

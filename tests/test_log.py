@@ -247,3 +247,19 @@ def test_a_branch_selects_the_runs_that_ever_worked_on_it(tmp_path):
     log = ea.load(tmp_path)
     assert ids(log.where(git_branch="fix")) == ["a"]
     assert ids(log.where(git_branch="main")) == ["a", "b"]
+
+
+def test_labels_go_to_a_run_or_to_all_runs_of_a_ticket_and_judge_nothing(log, tmp_path):
+    path = tmp_path / "people.csv"
+    path.write_text("Run ID;Ticket;Team;success\n;T1;web;\nb;;data;no\ngone;;data;\n")
+    labelled = log.with_labels(path)
+    assert rows(labelled.runs, "run_id", "team") == [("007", None), ("a", "web"), ("b", "data")]
+    assert rows(labelled.where(team="data").runs, "run_id") == ["b"]
+    assert rows(labelled.runs, "status") == rows(log.runs, "status")
+    assert rows(labelled.problems, "line", "code") == [(4, "unmatched_label")]
+
+
+def test_labels_need_a_key_and_a_label(log):
+    for frame in (pd.DataFrame({"team": ["web"]}), pd.DataFrame({"run_id": ["a"]})):
+        with pytest.raises(ea.EpisodicError, match="The labels need a `run_id` or a `ticket`"):
+            log.with_labels(frame)

@@ -110,3 +110,8 @@ def in_span(log: LogTables, table: ibis.Table) -> ibis.Table:
 def charges(log: LogTables) -> ibis.Table:
     """The rows of `spend` that a total cost sums: after `last`, those inside the span."""
     return in_span(log, log.spend)
+
+
+def agent_type_of(table: ibis.Table) -> Any:
+    """Each row's kind of agent: its logged type, else "main" or "subagent"."""
+    return table.agent_type.coalesce(table.agent.isnull().ifelse("main", "subagent"))

@@ -1,4 +1,4 @@
-"""Which runs solved their task, from the user's spreadsheet or data frame."""
+"""Runs' outcomes and labels, from the user's spreadsheet or data frame."""
 
 import csv
 import io
@@ -26,17 +26,25 @@ _NO_ANSWER = ("", "n/a", "#n/a", "na", "nan", "null", "none", "-", "?", "unknown
 # A spreadsheet saves TRUE and FALSE in its user's language.
 _TRANSLATED = dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro", "t"), True)
 _TRANSLATED |= dict.fromkeys(("falsch", "faux", "falso", "onwaar", "f"), False)
-_NEEDED = "a `success` column, and a `run_id` or a `ticket` column"
+_NEEDED = {
+    "outcomes": "a `success` column, and a `run_id` or a `ticket` column",
+    "labels": "a `run_id` or a `ticket` column, and a column for each label",
+}
 
 
 def match_outcomes(
-    outcomes: str | os.PathLike[str] | pd.DataFrame, runs: list[dict[str, Any]]
+    outcomes: str | os.PathLike[str] | pd.DataFrame,
+    runs: list[dict[str, Any]],
+    kind: str = "outcomes",
 ) -> tuple[pd.DataFrame, list[tuple[str, int, str, str, str]]]:
-    """Return each run's new `status`, `ticket` and labels, and the rows that match no run."""
+    """Return each run's new `status`, `ticket` and labels, and the rows that match no run.
+
+    If `kind` is "labels", no status is set, and `success` is a label like any other.
+    """
     if isinstance(outcomes, pd.DataFrame):
-        name, rows = "outcomes", _frame_rows(outcomes)
+        name, rows = kind, _frame_rows(outcomes, kind)
     else:
-        name, rows = Path(outcomes).name, _file_rows(local_path(outcomes))
+        name, rows = Path(outcomes).name, _file_rows(local_path(outcomes), kind)
     known: dict[tuple[str, str], list[str]] = defaultdict(list)
     for run in sorted(runs, key=_recency):
         for key in _KEYS:
@@ -50,9 +58,9 @@ def match_outcomes(
         value = row.pop(key, "")
         if (key, value) not in known:
             about = f"no run has the {key} {mask(value)[:80]!r}" if value else "no run_id or ticket"
-            problems.append((name, line, "warning", "unmatched_outcome", about))
+            problems.append((name, line, "warning", f"unmatched_{kind[:-1]}", about))
             continue
-        status = _status(row.pop("success", ""), f"{name}:{line}")
+        status = _status(row.pop("success", ""), f"{name}:{line}") if kind == "outcomes" else None
         facts = {k if k == "ticket" else label_name(k): mask(v) for k, v in row.items()}
         if status:
             first, earlier = first_verdicts.setdefault((key, value), (line, status))
@@ -85,11 +93,11 @@ def _status(word: str, where: str) -> str | None:
     return "succeeded" if success else "failed"
 
 
-def _file_rows(path: Path) -> list[tuple[int, Row]]:
+def _file_rows(path: Path, kind: str) -> list[tuple[int, Row]]:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise EpisodicError(f"Can't read the outcomes in {path}: {error.strerror}.") from None
+        raise EpisodicError(f"Can't read the {kind} in {path}: {error.strerror}.") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise EpisodicError(f"{path} is a workbook. Save its sheet as CSV.")
     try:
@@ -104,20 +112,19 @@ def _file_rows(path: Path) -> list[tuple[int, Row]]:
             io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
         )
         try:
-            header = next((names for names in map(_names, reader) if _is_header(names)), None)
+            header = next((names for names in map(_names, reader) if _is_header(names, kind)), None)
             if header:
                 return _rows(header, ((reader.line_num, cells) for cells in reader))
         except csv.Error as error:
             raise EpisodicError(f"{path}:{reader.line_num}: {error}") from None
-    raise EpisodicError(
-        f"{path} needs {_NEEDED}. It begins: {mask(text[:200].splitlines()[0] if text else '')!r}"
-    )
+    first_line = mask(text[:200].splitlines()[0] if text else "")
+    raise EpisodicError(f"{path} needs {_NEEDED[kind]}. It begins: {first_line!r}")
 
 
-def _frame_rows(frame: pd.DataFrame) -> list[tuple[int, Row]]:
+def _frame_rows(frame: pd.DataFrame, kind: str) -> list[tuple[int, Row]]:
     frame = frame.reset_index() if frame.index.name else frame
-    if not _is_header(header := _names(map(str, frame.columns))):
-        raise EpisodicError(f"The outcomes need {_NEEDED}. They have: {', '.join(header)}.")
+    if not _is_header(header := _names(map(str, frame.columns)), kind):
+        raise EpisodicError(f"The {kind} need {_NEEDED[kind]}. They have: {', '.join(header)}.")
     cells = (
         frame.convert_dtypes()
         .astype("string")
@@ -131,8 +138,9 @@ def _names(cells: Iterable[str]) -> list[str]:
     return [_SAME.get(name, name) for name in (snake_case(cell.strip()) for cell in cells)]
 
 
-def _is_header(names: list[str]) -> bool:
-    return "success" in names and any(key in names for key in _KEYS)
+def _is_header(names: list[str], kind: str) -> bool:
+    has_values = "success" in names if kind == "outcomes" else len(names) > 1
+    return has_values and any(key in names for key in _KEYS)
 
 
 def _rows(header: list[str], lines: Iterable[tuple[int, list[str]]]) -> list[tuple[int, Row]]:
@@ -140,6 +148,7 @@ def _rows(header: list[str], lines: Iterable[tuple[int, list[str]]]) -> list[tup
     for line, cells in lines:
         pairs = zip(header, map(str.strip, cells), strict=False)
         row = {name: cell for name, cell in pairs if name and cell}
-        if row and not _is_header(_names(row.values())):
+        is_header_again = len(row) > 1 and set(_names(row.values())) <= set(header)
+        if row and not is_header_again:
             rows.append((line, row))
     return rows

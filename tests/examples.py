@@ -2,6 +2,8 @@
 
 import json
 
+from tests.agent_logs import SESSIONS
+
 NOON = 1780315200
 
 
@@ -121,6 +123,7 @@ RECORDS = {
     "codex": _codex(),
     "otlp": _otlp(),
     "chat": _chat(),
+    **SESSIONS,
 }
 EXAMPLES = {
     name: "".join(json.dumps(record) + "\n" for record in records).encode()

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from episodic_analysis.formats import chat, episodic
+from episodic_analysis.formats import chat, episodic, gemini, pi
 from episodic_analysis.formats.claude_code import stream, transcript
-from episodic_analysis.formats.codex import rollout
+from episodic_analysis.formats.codex import exec_output, rollout
+from episodic_analysis.formats.copilot import sessions as copilot
+from episodic_analysis.formats.opencode import sessions as opencode
 from episodic_analysis.formats.otlp import traces
 from episodic_analysis.readers.records import Reader, Traits
 
@@ -13,6 +15,12 @@ READERS: list[Reader] = [
     transcript.READER,
     stream.READER,
     rollout.READER,
+    exec_output.READER,
+    copilot.READER,
+    gemini.READER,
+    pi.READER,
+    opencode.EXPORT_READER,
+    opencode.STORE_READER,
     traces.READER,
     chat.READER,
 ]

@@ -16,11 +16,7 @@ Record = dict[str, Any]
 
 # Producers that are known by one of their first records. Adding a format for one replaces its line.
 _PRODUCERS: dict[str, Callable[[Record], bool]] = {
-    "`codex exec --json`": lambda r: r.get("type") == "thread.started" and "thread_id" in r,
-    "GitHub Copilot CLI": lambda r: r.get("type") == "session.start" and "data" in r,
-    "Gemini CLI": lambda r: "sessionId" in r and "projectHash" in r,
-    "Pi or OpenClaw": lambda r: r.get("type") == "session" and "cwd" in r,
-    "OpenCode": lambda r: str(r.get("sessionID") or _inner(r, "info", "id")).startswith("ses_"),
+    "`opencode run --format json`": lambda r: str(r.get("sessionID")).startswith("ses_"),
     "Harbor (ATIF)": lambda r: str(r.get("schema_version")).startswith("ATIF"),
     "Langfuse": lambda r: "observations" in r and ("trace" in r or "htmlPath" in r),
     "Inspect": lambda r: _inner(r, "eval", "task") is not None and "plan" in r,

@@ -107,6 +107,8 @@ class BatchReader:
             else:
                 yield from self._hold_blocks(state, blocks)
         self._problems += [(state.name, problem) for problem in reader.problems]
+        if reader.unpack:
+            state.unpacking_failed = any(p.code == "unreadable" for p in reader.problems)
         state.resumable = certain and reader.resumable
         state.lines, state.continued = reader.lines, reader.continued
         state.whole_lines, state.whole_bytes = reader.whole_lines, reader.whole_bytes

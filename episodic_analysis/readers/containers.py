@@ -23,6 +23,10 @@ else:
 ZIP_START = b"PK\x03\x04"
 SQLITE_START = b"SQLite format 3\0"
 _WAL_MODE = b"\x02\x02"  # bytes 18 and 19 of the header
+_DATABASE_FAULTS = {
+    "SQLITE_BUSY": "another program has locked the database. Try again when it has finished",
+    "SQLITE_CORRUPT": "the database is cut off or damaged. Copy it again, with its -wal file",
+}
 
 
 @contextmanager
@@ -58,7 +62,8 @@ def open_database(path: Path) -> Iterator[sqlite3.Connection]:
             database.execute("BEGIN")
             yield database
     except sqlite3.Error as error:
-        raise OSError(str(error)) from None
+        code = getattr(error, "sqlite_errorname", "")
+        raise OSError(_DATABASE_FAULTS.get(code, str(error))) from None
 
 
 def write_ahead_log(path: Path) -> list[Path]:

@@ -20,6 +20,7 @@ class FileState(msgspec.Struct, array_like=True, gc=False):
     producer: str | None = None  # the program that wrote it, where no format reads that
     understood: bool = False  # it has a known event or field
     is_replay: bool = False
+    unpacking_failed: bool = False  # a lock can pass without any change to the file
     resumable: bool = False
     companions: tuple[tuple[bytes, Stamp | None], ...] = ()  # other files that its format reads
     lines: int = 0
@@ -43,7 +44,9 @@ class FileState(msgspec.Struct, array_like=True, gc=False):
 
     def is_current(self, stamp: Stamp) -> bool:
         """Whether the file, which has this stamp now, and its companions are as they were read."""
-        return stamp == self.stamp and (not self.companions or self.same_companions())
+        if stamp != self.stamp or self.unpacking_failed:
+            return False
+        return not self.companions or self.same_companions()
 
     def same_companions(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self.companions)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.readers import batches
 from episodic_analysis.tables.columns import COLUMNS
+from tests.agent_logs import SESSIONS
 from tests.examples import EXAMPLES, RECORDS, episodic
 from tests.logs import assert_same_tables, rows, write
 
@@ -55,8 +56,8 @@ def test_one_folder_can_mix_every_format(tmp_path):
         (tmp_path / f"{name}.jsonl").write_bytes(data)
     tables = check_everything(tmp_path)
     formats = {"episodic", "claude-code", "claude-stream", "codex", "otlp", "chat"}
-    assert {file["format"] for file in tables["files"]} == formats
-    assert (tables["problems"], len(tables["runs"])) == ([], 12)
+    assert {file["format"] for file in tables["files"]} == formats | SESSIONS.keys()
+    assert (tables["problems"], len(tables["runs"])) == ([], 17)
 
 
 @given(st.randoms(use_true_random=True))
@@ -111,5 +112,5 @@ def test_the_size_of_a_batch_changes_nothing(tmp_path, monkeypatch):
     whole = ea.load(tmp_path, cache=False)
     monkeypatch.setattr(batches, "_EVENTS_PER_BATCH", 2)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 1)
-    assert len(rows(whole.runs, "run_id")) == 11
+    assert len(rows(whole.runs, "run_id")) == 16
     assert_same_tables(whole, ea.load(tmp_path, cache=False))

@@ -51,8 +51,8 @@ def test_custom_events_load_once_their_run_is_known(tmp_path):
 
 
 def test_a_known_producer_is_named(tmp_path):
-    with pytest.raises(ea.EpisodicError, match="GitHub Copilot CLI"):
-        log_of(tmp_path, {"type": "session.start", "data": {}})
+    with pytest.raises(ea.EpisodicError, match="opencode run"):
+        log_of(tmp_path, {"type": "step_start", "sessionID": "ses_1"})
 
 
 @pytest.mark.parametrize(

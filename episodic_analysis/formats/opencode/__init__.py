@@ -1,0 +1,1 @@
+"""OpenCode: its exported sessions, and its SQLite store."""

@@ -1,0 +1,164 @@
+"""Turn OpenCode's sessions into events. A subagent is a session that names its parent."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from episodic_analysis.formats.claude_code.events import IMAGE_CHARS
+from episodic_analysis.formats.opencode import store
+from episodic_analysis.formats.opencode.records import Info, Part, Place, Record, from_version_2
+from episodic_analysis.formats.opencode.tools import add_tool
+from episodic_analysis.formats.session import MISSING_USAGE, Session
+from episodic_analysis.readers.containers import write_ahead_log
+from episodic_analysis.readers.records import Find, Reader, Source
+from episodic_analysis.schema import TOKENS, Event
+from episodic_analysis.text.arguments import args_hash
+from episodic_analysis.usage import read_usage
+
+_PLACEHOLDER_TITLE = re.compile(r"(?:New|Child) session - \d{4}-")
+_REASONING_APART_FROM = [1, 3, 16]  # earlier versions count reasoning inside the output
+_ABNORMAL_STOPS = {"length": "cut_off", "content-filter": "refused", "error": "broken"}
+
+
+def _recognises(record: dict[str, Any]) -> bool:
+    info = record.get("info")
+    return (
+        "messages" in record and isinstance(info, dict) and str(info.get("id")).startswith("ses_")
+    )
+
+
+def _read(source: Source) -> Iterator[Event]:
+    reader = None
+    for record in source.records(Record):
+        if record.messages is not None and record.info:
+            if reader:
+                yield from reader.close()
+            reader = _SessionReader(source, record.info)
+        if reader:
+            for message in [record] if record.messages is None else record.messages:
+                reader.read(message)
+    if reader:
+        yield from reader.close()
+
+
+class _SessionReader:
+    """A fork copies messages with new ids, so keys are made of their times and content."""
+
+    def __init__(self, source: Source, info: Info) -> None:
+        session = self._session = Session(source, info.id or source.path.stem)
+        session.move_to_ms(info.time.created)
+        session.start.ts, session.start.parent_run_id = session.ts, info.parent_id
+        session.describe(info.location.directory if info.location else info.directory, info.version)
+        version = [int(number) for number in re.findall(r"\d{1,9}", info.version or "")[:3]]
+        self._is_old = [0, 0, 0] < version < _REASONING_APART_FROM  # previews are all 0.0.0
+        self._reasoning_in_output = False
+
+    def close(self) -> list[Event]:
+        self._session.separate_opening()
+        return self._session.close()
+
+    def read(self, message: Record) -> None:
+        session = self._session
+        if message.type == "idle":
+            return
+        info, parts = (message.info, message.parts) if message.info else from_version_2(message)
+        self._reasoning_in_output = self._is_old and message.info is not None
+        session.move_to_ms(info.time.created)
+        if info.role == "user":
+            self._read_prompt(parts)
+        elif info.role == "assistant":
+            if isinstance(info.path, Place):
+                session.cwd = info.path.cwd or session.cwd
+            if session.start.parent_run_id:
+                session.start.agent_type = session.start.agent_type or info.agent
+            self._read_steps(info, parts)
+
+    def _read_prompt(self, parts: list[Part]) -> None:
+        session, typed = self._session, []
+        for part in parts:
+            if part.type == "text" and part.synthetic:
+                session.attach(len(part.text))
+            elif part.type in ("text", "subtask") and not part.ignored:
+                typed.append(part.text or part.prompt)
+            elif part.mime.startswith("image/"):
+                session.attach(IMAGE_CHARS)
+        if text := "\n\n".join(typed):
+            session.add_prompt(f"{session.ts}:{args_hash(text)}", text)
+
+    def _read_steps(self, info: Info, parts: list[Part]) -> None:
+        """Each `step-finish` part ends one request. The message only repeats their usage."""
+        session, step = self._session, []
+        for part in parts:
+            if part.type == "step-finish":
+                self._read_step(info, step, part)
+                step = []
+            elif part.text or part.state:
+                step.append(part)
+        if step:
+            self._read_step(info, step, Part())
+        key = f"{info.time.created}:{session.events[-1].uid if session.events else None}"
+        session.move_to_ms(info.time.completed)
+        if error := info.error:
+            detail = error.data or error
+            if error.name == "MessageAbortedError" or error.type == "aborted":
+                if detail.message != "Interrupted by server restart.":
+                    session.interrupt()
+            else:
+                session.add_api_error(
+                    key, detail.message or error.name, detail.status_code or detail.status
+                )
+        elif bytes(info.summary) == b"true":
+            compaction = session.add_compaction(key, _joined(parts, "text"))
+            compaction.waited = None
+            if not any(part.tokens for part in parts):
+                compaction.cost_gap = "a compaction's request"
+
+    def _read_step(self, info: Info, parts: list[Part], finish: Part) -> None:
+        session, created = self._session, info.time.created
+        text, reasoning = _joined(parts, "text"), _joined(parts, "reasoning")
+        tools = [part for part in parts if part.state]
+        reply = self._request(finish)
+        if reply is None and (text or reasoning or finish.type):
+            reply = Event("planning", cost_gap=MISSING_USAGE)
+        if reply is not None:
+            reply.model, reply.provider = info.model, info.provider
+            reply.abnormal_stop = _ABNORMAL_STOPS.get(finish.reason or "")
+            # A message is completed only when its tools are.
+            session.move_to_ms(created if tools else info.time.completed or created)
+            content = args_hash([text, reasoning, [tool.call_id for tool in tools]])
+            session.add_reply(f"{created}:{content}:{reply.input_tokens}", reply, text, reasoning)
+            if finish.type and not tools and bytes(info.summary) != b"true":
+                session.finish_turn(reply)
+        for part in tools:
+            add_tool(session, created, part, reply)
+
+    def _request(self, finish: Part) -> Event | None:
+        if not finish.tokens:
+            return None
+        inside = None if finish.tokens.get("total") else self._reasoning_in_output
+        usage = finish.tokens | {"cost": finish.cost}
+        fields = read_usage(usage, cache_in_input=False, reasoning_in_output=inside)
+        return Event("llm_call", **fields) if any(map(fields.get, TOKENS)) else None
+
+
+def _joined(parts: list[Part], kind: str) -> str:
+    return "\n\n".join([part.text for part in parts if part.type == kind and part.text])
+
+
+def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    for record in filter(_recognises, find(b'"messages"')):
+        title = record["info"].get("title")
+        if not _PLACEHOLDER_TITLE.match(str(title)):
+            yield str(record["info"]["id"]), title
+
+
+EXPORT_READER = Reader("opencode", _recognises, _read, titles=_titles)
+STORE_READER = Reader(
+    "opencode-store",
+    lambda record: False,
+    _read,
+    recognises_file=store.is_store,
+    unpack=store.records,
+    companions=write_ahead_log,
+    titles=_titles,
+)

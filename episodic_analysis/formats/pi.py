@@ -1,0 +1,220 @@
+"""Pi's and OpenClaw's session files, and the output of `pi --mode json`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from episodic_analysis.formats.claude_code.events import IMAGE_CHARS
+from episodic_analysis.formats.session import (
+    MISSING_USAGE,
+    Session,
+    elapsed_ms,
+    set_exit_code,
+)
+from episodic_analysis.readers.records import Find, Reader, Source
+from episodic_analysis.schema import TOKENS, Event
+from episodic_analysis.text.arguments import args_hash
+from episodic_analysis.usage import read_usage
+
+_EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})$")
+_UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
+_ABNORMAL_STOPS = {"length": "cut_off", "error": "broken"}
+
+
+class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
+    type: str = ""
+    mime_type: str | None = None
+    data: str | None = None  # an image
+    text: str = ""
+    thinking: str = ""
+    id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Message(msgspec.Struct, gc=False, rename="camel"):
+    role: str = ""
+    content: str | list[_Block] = ""
+    timestamp: int | None = None  # for a reply, when its request began
+    model: str | None = None
+    response_model: str | None = None
+    provider: str | None = None
+    response_id: str | None = None
+    usage: dict[str, Any] | None = None
+    stop_reason: str = ""
+    error_message: str | None = None
+    tool_call_id: str | None = None
+    is_error: bool | None = None
+    sections: dict[str, str | None] = {}  # of the system prompt
+    output: str = ""  # of a command that the user ran
+    exclude_from_context: bool = False
+
+
+class _Entry(msgspec.Struct, gc=False):
+    type: str = ""
+    id: str | None = None
+    timestamp: str | None = None
+    cwd: str | None = None
+    message: _Message | None = None
+    content: str | list[_Block] = ""
+    summary: str = ""
+    usage: dict[str, Any] | None = None
+    kind: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    result: msgspec.Raw = msgspec.Raw()
+
+
+def _recognises(record: dict[str, Any]) -> bool:
+    return record.get("type") == "session" and "cwd" in record and "id" in record
+
+
+def _read(source: Source) -> Iterator[Event]:
+    reader = None
+    for entry in source.records(_Entry):
+        if entry.type == "session":
+            if reader:  # files joined end to end
+                yield from reader.close()
+            reader = _SessionReader(source, entry)
+        elif reader:
+            reader.read(entry)
+    if reader:
+        yield from reader.close()
+
+
+class _SessionReader:
+    """Keys come from each message's own time, since streams and old files have no entry ids."""
+
+    def __init__(self, source: Source, header: _Entry) -> None:
+        self._session = Session(source, header.id or source.path.stem, header.timestamp)
+        self._session.describe(header.cwd)
+        self._latest = Event("llm_call")  # the latest request
+
+    def close(self) -> list[Event]:
+        self._session.separate_opening()
+        return self._session.close()
+
+    def read(self, entry: _Entry) -> None:
+        session = self._session
+        if entry.type in ("message", "message_end") and (message := entry.message):
+            started = None if message.timestamp is None else str(message.timestamp)
+            session.ts = entry.timestamp or started
+            self._read_message(message, entry.timestamp)
+            return
+        session.ts = entry.timestamp or session.ts
+        if entry.type == "compaction":
+            self._read_compaction(entry)
+        elif entry.type == "compaction_end" and bytes(entry.result).startswith(b"{"):
+            if result := session.source.decode(entry.result, _Entry):
+                self._read_compaction(result)
+        elif entry.type in ("usage", "branch_summary") and entry.usage:
+            request = Event("llm_call", model=entry.model, provider=entry.provider)
+            self._add_side_request(
+                f"{entry.id}:{entry.timestamp}", entry.kind or entry.type, entry.usage, request
+            )
+        if entry.type in ("custom_message", "branch_summary"):
+            session.attach(len(_text(entry.content)) + len(entry.summary))
+
+    def _read_message(self, message: _Message, ended: str | None) -> None:
+        session, text = self._session, _text(message.content)
+        if message.role == "assistant":
+            self._read_reply(message, text, ended)
+        elif message.role == "toolResult":
+            self._read_result(message, text)
+        elif message.role == "user":
+            key = f"{message.timestamp}:{args_hash(text)}"
+            prompt = session.add_prompt(key, text, automatic=text.startswith("[Subagent Context]"))
+            prompt.text_chars = len(text) + _images(message) * IMAGE_CHARS
+        elif message.role == "system" and not session.events:
+            sections = [text, *message.sections.values()]
+            session.set_system_prompt("\n\n".join(filter(None, sections)))
+        elif not message.exclude_from_context:
+            session.attach(len(text) + len(message.output))
+
+    def _read_reply(self, message: _Message, text: str, ended: str | None) -> None:
+        session, stop = self._session, message.stop_reason
+        blocks = message.content if isinstance(message.content, list) else []
+        calls = [block for block in blocks if block.type == "toolCall"]
+        reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
+        content = message.response_id or args_hash([text, reasoning, [call.id for call in calls]])
+        key = f"{message.timestamp}:{content}"
+        if usage := _read_usage(message.usage):
+            reply = self._latest = Event("llm_call", response_id=message.response_id, **usage)
+            reply.duration_ms = elapsed_ms(message.timestamp, ended)
+        else:
+            reply = Event("planning", cost_gap=MISSING_USAGE if blocks else None)
+        reply.model, reply.provider = message.response_model or message.model, message.provider
+        reply.abnormal_stop = _ABNORMAL_STOPS.get(stop)
+        session.add_reply(key, reply, text, reasoning)
+        for number, block in enumerate(calls):
+            call = session.add_call(f"{key}:{number}", block.name, block.id, block.arguments, reply)
+            call.untimed = ended is None  # the gap would include the request
+            if stop in ("aborted", "error"):
+                call.outcome = "cancelled"
+        if stop == "aborted":
+            session.interrupt()
+        elif stop == "error":
+            session.add_api_error(key, message.error_message)
+        elif not calls:
+            session.finish_turn(reply)
+
+    def _read_result(self, message: _Message, text: str) -> None:
+        session = self._session
+        result = session.add_result(message.tool_call_id, text, is_error=message.is_error)
+        if images := _images(message):
+            result.empty, result.text_chars = False, len(text) + images * IMAGE_CHARS
+            if session.source.text:
+                result.result = msgspec.to_builtins(message.content)
+        if message.is_error:
+            output, _, last_line = text.rpartition("\n")
+            if exit_code := _EXIT_CODE.match(last_line):
+                set_exit_code(result, int(exit_code[1]), output)
+            elif last_line in ("Command aborted", "Operation aborted"):
+                result.outcome = "cancelled"
+            elif text.startswith("Validation failed for tool "):
+                result.rejected = "invalid_arguments"
+            elif _UNKNOWN_TOOL.match(text):
+                result.rejected = "unknown_tool"
+        if message.usage:  # the tool's own requests, whose model is not logged
+            self._add_side_request(f"{result.uid}:usage", "tool", message.usage, Event("llm_call"))
+
+    def _read_compaction(self, entry: _Entry) -> None:
+        key = f"{self._latest.uid}:{args_hash(entry.summary)}"
+        request = Event("llm_call", model=self._latest.model, provider=self._latest.provider)
+        self._add_side_request(key, "compaction", entry.usage, request)
+        compaction = self._session.add_compaction(key, entry.summary)
+        compaction.cost_gap = None if entry.usage else "a compaction's request"
+
+    def _add_side_request(self, key: str, purpose: str, usage: Any, request: Event) -> None:
+        if fields := _read_usage(usage):
+            self._session.add_side_request(key, purpose, msgspec.structs.replace(request, **fields))
+
+
+def _read_usage(usage: Any) -> dict[str, Any]:
+    """Return nothing where all counts are 0, which is how Pi writes that it got none."""
+    if usage and isinstance(cost := usage.get("cost"), dict):
+        usage["cost"] = cost.get("total")  # its parts take as long to read as all the counts
+    fields = read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+    return fields if any(map(fields.get, TOKENS)) else {}
+
+
+def _images(message: _Message) -> int:
+    blocks = message.content if isinstance(message.content, list) else []
+    return [block.type for block in blocks].count("image")
+
+
+def _text(content: str | list[_Block]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join([block.text for block in content if block.text])
+
+
+def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    for entry in find(b'"session_info"'):
+        if entry.get("type") == "session_info":
+            yield None, entry.get("name")
+
+
+READER = Reader("pi", _recognises, _read, titles=_titles)

@@ -53,6 +53,11 @@ class Annotated(NamedTuple):
     value: Any
 
 
+def encoded(value: Any) -> msgspec.Raw:
+    """Mark JSON that holds no secret, so that it goes to the detail without being searched."""
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
 def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
     """Add the public fields to `skeleton` and return the private ones, all masked."""
     detail: Fields = {}
@@ -69,8 +74,9 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
             skeleton[key] = value
         elif key in _PLAIN and kind is str and len(value) <= _SHORT:
             skeleton[key] = _masked_name(value)
-        elif kind is msgspec.Raw:  # a prompt that is already masked and encoded
-            detail[key] = value
+        elif kind is msgspec.Raw:  # already encoded, and masked if it needs to be
+            place = detail if key in TEXT_FIELDS else _rest(detail)
+            place[key] = value
         elif value is not None or key in ("result", "reply"):
             _place(event, key, value, skeleton, detail)
     _describe_text(event, detail, skeleton)

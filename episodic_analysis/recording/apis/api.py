@@ -50,9 +50,11 @@ class _Chunks(list[str]):
 
 
 def extend_text(holder: Json, name: str, text: str) -> None:
-    if not isinstance(holder.get(name), _Chunks):
-        holder[name] = _Chunks([holder.get(name) or ""])
-    holder[name].append(text)
+    earlier = holder.get(name)
+    if type(earlier) is _Chunks:
+        earlier.append(text)
+    else:
+        holder[name] = _Chunks([earlier or "", text])
 
 
 def joined(value: Any) -> Any:

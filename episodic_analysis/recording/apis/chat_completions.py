@@ -48,19 +48,22 @@ def assemble(events: list[Json]) -> Json:
     reply: Json = {}
     choices: dict[int, Json] = {}
     for event in events:
-        for name, value in event.items():
-            if value and name not in ("choices", "obfuscation", "error", "type"):
-                reply[name] = value
-        for update in objects(event.get("choices")):
+        updates = objects(event.get("choices"))
+        # Events in the middle of a stream repeat the first one's fields.
+        if not (updates and reply.get("id")) or event.get("usage") or event is events[-1]:
+            reply |= {name: value for name, value in event.items() if value}
+        for update in updates:
             index = update.get("index") or 0
             if index not in choices:
                 message = {"role": "assistant", "content": None}
                 choices[index] = {"index": index, "finish_reason": None, "message": message}
             _merge(choices[index]["message"], update.get("delta") or {})
-            _merge(choices[index], without(update, ("delta", "message")))
+            if update.get("finish_reason") or update.get("logprobs"):
+                _merge(choices[index], without(update, ("delta", "message")))
     for choice in choices.values():
         for call in objects(choice["message"].get("tool_calls")):
             call.pop("index", None)
+    reply = without(reply, ("obfuscation", "error", "type"))
     return reply | {"object": "chat.completion", "choices": joined(list(choices.values()))}
 
 
@@ -129,4 +132,5 @@ def has_token(event: Json) -> bool:
 
 
 def _first_choice(reply: Json) -> Json:
-    return next(iter(objects(reply.get("choices"))), {})
+    choices = reply.get("choices")
+    return choices[0] if choices and isinstance(choices[0], dict) else {}

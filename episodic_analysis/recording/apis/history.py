@@ -6,18 +6,22 @@ list, it is segments in order: `[step, start, end]` for a slice of an earlier pr
 number for that many new items.
 """
 
-from functools import lru_cache
+import operator
+from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 from msgspec import Raw
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from episodic_analysis.recording.apis.api import Json
 from episodic_analysis.text.masking import mask_value
 
 _LONG = 200
-_LONGEST_CACHED = 16_000
+_LATEST = 8
+_WHOLE = -1  # the position of a value that is not a list
+_CACHED_BYTES, _ENTRY_BYTES = 8_000_000, 200
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 _decode, _encode = msgspec.json.decode, msgspec.json.encode
@@ -43,14 +47,16 @@ class Prompt:
 
 
 class History:
-    """Where each item of a run's prompts was last seen."""
+    """Where each item of a run's prompts is stored."""
 
     def __init__(self) -> None:
-        self._places: dict[str, dict[int, tuple[int, int]]] = {}  # by field, then by hash
+        self._places: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)  # by field and hash
+        # The steps and hashes of each field's latest lists. Most prompts extend one of them.
+        self._latest: dict[str, list[tuple[int, list[int]]]] = defaultdict(list)
 
     def unseen(self, prompt: Prompt, name: str) -> list[int]:
         """The positions of a list's new items."""
-        places = self._places.get(name, {})
+        places = self._places[name]
         return [i for i, hashed in enumerate(prompt.hashes.get(name, ())) if hashed not in places]
 
     def shorten(self, prompt: Prompt) -> tuple[Raw, Json]:
@@ -58,26 +64,41 @@ class History:
         new: Json = {}
         repeats: Json = {}
         for name, value in prompt.fields.items():
-            places = self._places.get(name, {})
-            found = list(map(places.get, prompt.hashes.get(name, ())))
-            if name in prompt.items:
-                items = zip(prompt.items[name], found, strict=True)
+            places, hashes = self._places[name], prompt.hashes.get(name)
+            if hashes is not None and name in prompt.items:
+                step, shared = self._shared_start(name, hashes)
+                found = list(map(places.get, hashes[shared:]))
+                items = zip(prompt.items[name][shared:], found, strict=True)
                 new[name] = [_masked(name, item) for item, place in items if place is None]
-                if len(new[name]) < len(found):
-                    repeats[name] = _segments(found)
-            elif found and found[0] and found[0][1] < 0:
-                repeats[name] = found[0][0]
+                if len(new[name]) < len(hashes):
+                    start = [[step, 0, shared]] if shared else []
+                    repeats[name] = start + _segments(found)
+            elif hashes and (place := places.get(hashes[0])) and place[1] == _WHOLE:
+                repeats[name] = place[0]
             else:
                 new[name] = _masked(name, value)
         return Raw(_encode(new)), repeats
 
     def remember(self, prompt: Prompt, step: int) -> None:
         for name, hashes in prompt.hashes.items():
-            places = self._places.setdefault(name, {})
-            if name in prompt.items:
-                places.update({hashed: (step, i) for i, hashed in enumerate(hashes)})
-            else:
-                places.setdefault(hashes[0], (step, -1))
+            places = self._places[name]
+            if name not in prompt.items:
+                places.setdefault(hashes[0], (step, _WHOLE))
+                continue
+            for position in range(self._shared_start(name, hashes)[1], len(hashes)):
+                places[hashes[position]] = step, position
+            self._latest[name] = [(step, hashes), *self._latest[name][: _LATEST - 1]]
+
+    def _shared_start(self, name: str, hashes: list[int]) -> tuple[int, int]:
+        """The step of the recent list that shares the longest start, and that start's length."""
+        best = 0, 0
+        for step, earlier in self._latest[name]:
+            if hashes[: len(earlier)] == earlier and len(earlier) > best[1]:
+                return step, len(earlier)
+            shared = sum(takewhile(bool, map(operator.eq, hashes, earlier)))
+            if shared > best[1]:
+                best = step, shared
+        return best
 
 
 def whole_prompt(new: Json, repeats: Json, earlier: dict[int, Json]) -> Json | None:
@@ -119,15 +140,23 @@ def _segments(places: list[tuple[int, int] | None]) -> list[Any]:
     return segments
 
 
-def _masked(name: str, value: Raw) -> Raw:
-    mask = _mask_cached if len(value) <= _LONGEST_CACHED else _mask
-    return mask(name, bytes(value))
+class _Masked:
+    """Every run of an agent sends the same instructions and tools, and a chat its history."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], Raw] = {}
+        self._size = 0
+
+    def __call__(self, name: str, value: Raw) -> Raw:
+        key = name, xxh3_128_intdigest(value)
+        masked = self._known.get(key)
+        if masked is None:
+            (plain,) = mask_value({name: _decode(value)}).values()
+            if self._size > _CACHED_BYTES:
+                self._known, self._size = {}, 0
+            masked = self._known[key] = Raw(_encode(plain))
+            self._size += len(masked) + _ENTRY_BYTES
+        return masked
 
 
-def _mask(name: str, encoded: bytes) -> Raw:
-    (masked,) = mask_value({name: _decode(encoded)}).values()
-    return Raw(_encode(masked))
-
-
-# Every run of an agent sends the same instructions and tools, and a chat sends its history again.
-_mask_cached = lru_cache(maxsize=1024)(_mask)
+_masked = _Masked()

@@ -12,13 +12,13 @@ from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.words import words_in
 from episodic_analysis.recording.capture.messages import record_new_messages
 from episodic_analysis.recording.capture.request import Request
-from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.requested import requested
 from episodic_analysis.recording.values import describe_exception
 from episodic_analysis.recording.wrapping import interruption
 from episodic_analysis.text.json_text import decode_json, encode_json
-from episodic_analysis.text.masking import MASK
+from episodic_analysis.text.masking import MASK, mask_value
 from episodic_analysis.usage import read_reply
 
 # Hosts that serve other makers' models at prices of their own.
@@ -104,7 +104,7 @@ class Exchange(Request):
             ends = list(accumulate(map(len, self.chunks)))
             chunk = 0 if is_compressed else bisect_left(ends, first_token)
             fields["first_token_ms"] = self._ms(self._times[chunk])
-        self._detail["chunks"] = [len(text) for text in map(api.text_in, events) if text]
+        fields["chunks"] = encoded([len(text) for text in map(api.text_in, events) if text])
         reply, failure = api.assemble(events), sse.error_in(events[-1])
         stop = api.stop(reply)
         if failure and stop is None:
@@ -126,11 +126,12 @@ class Exchange(Request):
         fields |= {"model": self._prompt.get("model"), "provider": provider and provider[1]}
         fields |= read_reply(reply)
         fields["turn"] = self.turn
-        fields["reply"] = responses.without_request(reply) if api is responses else reply
+        stored = responses.without_request(reply) if api is responses else reply
+        fields["reply"] = encoded(mask_value(stored))
         if stop != "normal":
             fields |= {"abnormal_stop": stop, "level": "WARN"}
         # An agent doesn't run the calls in half of a stream.
-        is_partial = "chunks" in self._detail and api.stop(reply) in (None, "broken")
+        is_partial = "chunks" in fields and api.stop(reply) in (None, "broken")
         asked = [] if is_partial else list(api.calls(reply))
         sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
         fields["text_chars"] = len(words_in(reply).text) + sum(sizes)

@@ -5,11 +5,11 @@ from typing import Any
 
 from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.words import is_model_reply, words_in
-from episodic_analysis.recording.fields import Fields
+from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.usage import extra_requests, usage_in
 
-_UNPAID = ("model", "reply", "reasoning", "detail", "turn", "abnormal_stop", "text_chars")
+_UNPAID = ("model", "reply", "reasoning", "detail", "chunks", "turn", "abnormal_stop", "text_chars")
 _recent_ids: deque[str] = deque(maxlen=1000)
 
 
@@ -26,7 +26,8 @@ class Request:
         with self.journal.catching_faults():
             extra = extra_requests(usage_in(reply))
             if is_model_reply(reply):
-                fields.setdefault("text_chars", len(words_in(reply).text))
+                if "text_chars" not in fields:
+                    fields["text_chars"] = len(words_in(reply).text)
                 if not replayed:
                     fields.setdefault("response_id", _if_new(reply.get("id")))
         if replayed:
@@ -53,7 +54,7 @@ class Request:
                 fields["prompt"], repeats = self.conversation.history.shorten(self.prompt)
                 is_stored = True
                 if repeats:
-                    fields["detail"] = (fields.get("detail") or {}) | {"repeats": repeats}
+                    fields["repeats"] = encoded(repeats)
         fields.setdefault("trigger_step", self.trigger_step)
         step = journal.write(event, fields, self.phases, linked=False)
         if self.prompt and is_stored and step is not None:

@@ -1,6 +1,7 @@
 """One run's lines: numbered, timed, given a level, and written whatever goes wrong."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -19,11 +20,14 @@ from episodic_analysis.recording.layout import log_path
 from episodic_analysis.recording.provisional import KeptSteps
 from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.schema import FLAG, TOOL, TOTAL
+from episodic_analysis.text.masking import MASK
 
 _encode = msgspec.json.Encoder().encode
 _LEVELS = {"error": "ERROR", "cost_ceiling": "WARN", "compaction": "WARN"}
 # Inside a wrapped tool, these events name its step as their `trigger_step`.
 _LINKED = frozenset((*FLAG, "error", "tool_call", "llm_call"))
+# Anything shorter is a placeholder for a local server, and may be an ordinary word.
+_API_KEY = re.compile(rb"(?=.*[A-Za-z])[\w.~+/=-]{12,}")
 _UNKNOWN_CALL = (
     "a thread made a call while several runs were open. Start it with asyncio.to_thread or"
     " contextvars.copy_context().run, so that it knows its run"
@@ -50,6 +54,7 @@ class Journal:
         self._folder, self._parent_run_id, self._clock = folder, parent_run_id, clock
         self._faults = faults
         self._closed = False
+        self._api_keys: tuple[bytes, ...] = ()
         self._start_in_this_process()
 
     def _start_in_this_process(self) -> None:
@@ -76,6 +81,11 @@ class Journal:
     def now(self) -> str:
         second, millisecond = divmod(round(self._clock() * 1000), 1000)
         return f"{_iso(second)}.{millisecond:03}Z"
+
+    def hide(self, api_key: bytes) -> None:
+        """Mask a key that a request was sent with, whatever its shape, wherever it is quoted."""
+        if api_key not in self._api_keys and _API_KEY.fullmatch(api_key):
+            self._api_keys += (api_key,)
 
     def note_unknown_call(self) -> None:
         self.conversation.requested.may_miss_calls = True
@@ -159,14 +169,20 @@ class Journal:
         if detail and (not self._only_errors or step in self._error_steps):
             try:
                 head = {"ts": line["ts"], "run_id": self.run_id, "step_index": step}
-                files.detail.write(_encode(head | detail) + b"\n")
+                files.detail.write(self._encode(head | detail))
             except OSError as error:
                 self._faults.report(self.run_id, error)
         try:
-            files.skeleton.write(_encode(line) + b"\n")
+            files.skeleton.write(self._encode(line))
         finally:
             if self._closed:  # a thread or a callback has outlived the run
                 files.close()
+
+    def _encode(self, line: Fields) -> bytes:
+        encoded = _encode(line) + b"\n"
+        for key in self._api_keys:
+            encoded = encoded.replace(key, MASK.encode())
+        return encoded
 
     def _set_level(self, event: str, line: Fields, step: int) -> None:
         """Give the line its level, and note the steps whose detail even a success keeps."""

@@ -5,7 +5,6 @@ import functools
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
 from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
@@ -94,8 +93,8 @@ class Player:
         ignored = self._ignored(
             ignore, self._match_prompt if match_prompt is None else match_prompt
         )
-        bind, replies = argument_binder(function, ignored or ()), replace(self._replies)
-        replies.ignored, replies.is_live = ignored, False
+        bind = argument_binder(function, ignored or ())
+        replies = Replies(self._script, self._guard, ignored)
 
         def play(*args: Any, **kwargs: Any) -> Any:
             if wrapping.enclosing_call(self):
@@ -134,9 +133,11 @@ class Player:
 
     # The rest is for `ea.tool`, `ea.instrument` and golden runs.
 
-    def answering(self) -> AbstractContextManager[Scope]:
+    def answering(self, expect_requests: bool = False) -> AbstractContextManager[Scope]:
         if self._script.has_http_replies:
             hook_clients()
+            if expect_requests:
+                self._script.expect(models=True, unwrapped=False)
         return entered(Scope("player", self))
 
     def unplayed(self) -> list[Call]:
@@ -161,7 +162,12 @@ class Player:
         return self._ignore | names_in(ignore) if match_prompt else None
 
     def _play_tool(
-        self, tool: ToolFunction, args: Args, kwargs: Kwargs, ignore: Any, restore: Restore
+        self,
+        tool: ToolFunction,
+        args: Args,
+        kwargs: Kwargs,
+        ignore: frozenset[str],
+        restore: Restore,
     ) -> Any:
         name, named = tool.identify(args, kwargs)
         given, ignored = to_masked_json(named), self._ignore | ignore

@@ -28,6 +28,7 @@ class ToolGuard:
     def __init__(self, script: Script, safe: frozenset[str]) -> None:
         self.wrapped: set[str] = set()  # by this player, and not by `ea.tool`
         self._script, self._safe = script, safe
+        self._checked: set[str] = set()
         self._recorded: dict[str | None, list[Call]] = defaultdict(list)
         for call in script.calls:
             self._recorded[call.tool].append(call)
@@ -36,6 +37,8 @@ class ToolGuard:
         return tool in self._safe and all(call.is_unwrapped for call in self._recorded[tool])
 
     def require_safe(self, tool: str, reply: Call | None) -> None:
+        if tool in self._checked:
+            return
         calls, wrapped = self._recorded[tool], self.wrapped | wrapped_names
         rejected = {call.line.get("rejected") for call in calls}
         if tool in self._safe or (reply and rejected == {"unknown_tool"}):
@@ -45,6 +48,7 @@ class ToolGuard:
         elif tool in wrapped or (
             ANY_MCP_TOOL in wrapped and any(detail_of(call.line).get("mcp") for call in calls)
         ):
+            self._checked.add(tool)
             return
         else:
             why = "is not wrapped with ea.tool"

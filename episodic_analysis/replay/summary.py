@@ -28,6 +28,7 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
     replies = [call for call in played if call.tool is None]
     gaps = [call for call in tools if call.gap]
     missing_replies = [call for call in replies if call.gap]
+    unwrapped = sorted(unwrapped_tools(tools))
     held = f"{plural(len(tools), 'tool call')} and {_replies(len(replies))}"
     if gaps and len(gaps) == len(tools) and not any(c.restorable or c.partial for c in gaps):
         headline = f"An outline of {plural(len(tools), 'tool call')}: none can be replayed."
@@ -35,6 +36,8 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
         headline = f"{held}. {count(len(gaps))} of the calls can't be replayed."
     elif missing_replies:
         headline = f"{held}. Every tool call can be replayed, but not every reply."
+    elif unwrapped:
+        headline = f"{held}. Some tools were not wrapped, so a player can't stand in for them."
     elif played:
         headline = f"{held}. All can be replayed."
     else:
@@ -53,12 +56,11 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
         notes.append(f"What is returned at {_steps(masked)} has {MASK} in place of a secret.")
         if header.cut:
             headline += f" The agent gets {MASK} for a secret, and can't pass that to a live tool."
-    if unwrapped := sorted(unwrapped_tools(tools)):
+    if unwrapped:
         notes.append(
             f"Not wrapped when recorded: {listing(unwrapped)}. A player stops at a reply that asks"
             " for such a tool, unless you name it in safe=."
         )
-        headline = headline.replace("All can be replayed.", "Some tools would really run.")
     if header.absent_parent:
         notes.append(
             f"This run continues run {header.absent_parent}, whose log was not loaded, so"

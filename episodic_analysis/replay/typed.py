@@ -55,7 +55,8 @@ def _choices(hint: Any, name: str) -> Iterator[Any]:
 
 
 def _subclasses(kind: type) -> Iterator[type]:
-    for child in type.__subclasses__(kind):
+    children: list[type] = type.__subclasses__(kind)
+    for child in children:
         yield child
         yield from _subclasses(child)
 
@@ -87,7 +88,8 @@ def _convert(value: Any, hint: Any) -> Any:
             return tuple(_convert(*pair) for pair in zip(value, arguments, strict=True))
         if kind in _COLLECTIONS or kind in (collections.abc.Sequence, collections.abc.Iterable):
             items = [_convert(item, arguments[0] if arguments else Any) for item in value]
-            return kind(items) if kind in _COLLECTIONS else items
+            build: Any = kind if kind in _COLLECTIONS else list
+            return build(items)
     if isinstance(value, dict) and typing.is_typeddict(kind):
         hints = typing.get_type_hints(kind)
         return {name: _convert(item, hints.get(name, Any)) for name, item in value.items()}

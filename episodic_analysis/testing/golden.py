@@ -91,7 +91,7 @@ def replayed(
     )
     run = GoldenRun(player, ignore, live_model)
     try:
-        with player.answering():
+        with player.answering(expect_requests=not live_model):
             yield run
     except Exception:
         player.assert_matched()

@@ -1,7 +1,9 @@
 """Real agents on real libraries: built once, recorded while they stream, failed and resumed."""
 
 import asyncio
+import gc
 import json
+import re
 import sys
 from dataclasses import dataclass, field
 from datetime import date
@@ -415,3 +417,27 @@ def test_a_golden_run_drives_the_same_agent(
     with pytest.raises(pytest.fail.Exception, match="never called refund"):
         check("golden_live_model", SCRIPT[0], *SCRIPT[2:])
     assert shop.ran == []
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*event loop:DeprecationWarning")
+def test_the_agents_in_the_docs(server, tmp_path, monkeypatch):
+    for provider in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{provider}_BASE_URL", server.url)
+        monkeypatch.setenv(f"{provider}_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_API_BASE", raising=False)
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
+    shown = [name for name in names if name.startswith("on_")]
+    assert len(shown) == 5
+    for name in shown:
+        server.play(Say("", [("refund", {"order": 7})]), Say("Done."))
+        assert (names["record_and_resume"](names[name]), len(server.requests)) == ("Done.", 3)
+    assert rows(ea.load("recorded").tool_calls, "tool", "outcome") == [("refund", "ok")] * 5
+    loop = asyncio.get_event_loop()  # left open by run_sync
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()
+    asyncio.set_event_loop(None)
+    names.clear()
+    gc.collect()

@@ -187,6 +187,31 @@ def test_a_timeout_is_recorded_and_replayed(clients, server, recorder):
         agent()
 
 
+def test_a_key_that_ends_a_run_in_an_exception_is_masked(ask, server, recorder):
+    server.play(faults=[Fault(401)])
+    with pytest.raises(openai.AuthenticationError, match=KEY), recorder.run("r"):
+        ask()
+    assert KEY not in written(recorder)
+    assert requests_of(recorder, "error_type") == ["overloaded_error", "AuthenticationError"]
+
+
+def test_a_request_that_is_cancelled_is_cancelled_again_on_replay(server, recorder):
+    async def agent():
+        async with openai.AsyncOpenAI(base_url=server.url, api_key=KEY) as client:
+            await client.chat.completions.create(model=GPT, messages=HELLO)  # warms it up
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(client.responses.create(model=GPT, input="Hi"), 0.5)
+
+    go_on = threading.Event()
+    server.play(Say("Hi"), faults=[Fault(), Fault(pause=(0, go_on))])
+    with recorder.run("r"):
+        asyncio.run(agent())
+    go_on.set()
+    assert requests_of(recorder, "abnormal_stop") == [None, "abandoned"]
+    with replay_of(recorder).player():
+        asyncio.run(agent())
+
+
 def test_a_stream_without_usage_has_no_complete_cost(ask, server, recorder):
     server.play(Say("Hi"))
     with recorder.run("r"):

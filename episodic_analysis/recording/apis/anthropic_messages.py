@@ -69,7 +69,7 @@ def _add(block: Json, delta: Json) -> None:
 
 
 def events(reply: Json, sizes: Iterator[int]) -> Iterator[Json]:
-    opening = {"content": [], "stop_reason": None, "stop_sequence": None}
+    opening: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
     yield {"type": "message_start", "message": reply | opening}
     blocks = objects(reply.get("content"))
     for index, block in enumerate(blocks):

@@ -99,10 +99,14 @@ def _add(item: Json, event: Json) -> None:
 
 
 def events(reply: Json, sizes: Iterator[int]) -> Iterator[Json]:
-    started = reply | {"status": "in_progress", "output": [], "usage": None}
-    found = [{"type": f"response.{s}", "response": started} for s in ("created", "in_progress")]
+    started: Json = reply | {"status": "in_progress", "output": [], "usage": None}
+    found: list[Json] = [
+        {"type": f"response.{s}", "response": started} for s in ("created", "in_progress")
+    ]
     for index, item in enumerate(objects(reply.get("output"))):
-        updates = [event | {"output_index": index} for event in _item_events(item, sizes)]
+        updates: list[Json] = [
+            event | {"output_index": index} for event in _item_events(item, sizes)
+        ]
         if item.get("status") == "in_progress" and not stop(reply):
             updates = [event for event in updates if not event["type"].endswith(".done")]
         found += updates
@@ -113,7 +117,7 @@ def events(reply: Json, sizes: Iterator[int]) -> Iterator[Json]:
 
 def _item_events(item: Json, sizes: Iterator[int]) -> Iterator[Json]:
     name, family = _ARGUMENTS.get(item.get("type", ""), (None, None))
-    empty = item | {holder: [] for holder in _PARTS if isinstance(item.get(holder), list)}
+    empty: Json = item | {holder: [] for holder in _PARTS if isinstance(item.get(holder), list)}
     if name:
         empty[name] = ""
     if "status" in item:

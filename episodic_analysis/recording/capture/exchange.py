@@ -18,12 +18,12 @@ from episodic_analysis.recording.tools.requested import requested
 from episodic_analysis.recording.values import describe_exception
 from episodic_analysis.recording.wrapping import interruption
 from episodic_analysis.text.json_text import decode_json, encode_json
-from episodic_analysis.text.masking import MASK, mask_value
+from episodic_analysis.text.masking import mask_value
 from episodic_analysis.usage import read_reply
 
 # Hosts that serve other makers' models at prices of their own.
 _PROVIDER = re.compile(r"\b(azure|cerebras|fireworks|groq|openrouter|together)\b")
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _NO_USAGE = "a stream without usage (ask for it with stream_options include_usage)"
 
 
@@ -37,7 +37,12 @@ class Exchange(Request):
         self.chunks: list[bytes] = []
         self._times: list[float] = []
         self._api, self._prompt, self._request = api, prompt, request
-        self._response: Any = None  # its class, status and headers; not the agent's own object
+        self._status = 0  # until there is a response
+        self._encoding: str | None = None
+        self._response_class: Any = None
+        for name, value in request.headers.raw:
+            if name.lower() in _KEY_HEADERS:
+                journal.hide(value.strip().rpartition(b" ")[2])
         self._detail: Fields = {"api": api.NAME}
         self.attempt = self.conversation.attempts.get(self._key(), 0) + 1
         if self.attempt == 1:
@@ -50,7 +55,8 @@ class Exchange(Request):
         self.began = time.perf_counter()
 
     def responded(self, response: Any) -> None:
-        self._response = type(response), response.status_code, response.headers
+        self._status, self._response_class = response.status_code, type(response)
+        self._encoding = response.headers.get("content-encoding")
 
     def add(self, chunk: bytes) -> None:
         self.chunks.append(chunk)
@@ -65,30 +71,37 @@ class Exchange(Request):
                 self._write(error, is_whole, body)
 
     def _write(self, error: BaseException | None, is_whole: bool, body: bytes | None) -> None:
-        kind, status, headers = self._response or (None, None, {})
-        if status is not None and 300 <= status < 400:  # the client follows with a new request
+        if 300 <= self._status < 400:  # the client follows with a new request
             return
         fields: Fields = {"duration_ms": self._ms(time.perf_counter()), "detail": self._detail}
         fields["attempt"] = self.attempt if self.attempt > 1 else None
         if error is not None and interruption(error):
             self._detail["cancelled"], error = True, None
-        encoding = headers.get("content-encoding") if body is None else None
         if body is None:
-            body = b"".join(self.chunks)
-        if encoding and body:
-            body = _decompressed(kind, encoding, body)
-        is_json = body.lstrip().startswith(b"{")
-        events = [] if is_json or (status or 0) >= 400 else list(sse.read(body))
-        reply = decode_json(body.decode(errors="replace")) if is_json else None
-        is_reply = isinstance(reply, dict) and (self._api.stop(reply) or not sse.error_in(reply))
+            body = self._body()
+        is_ok, is_json = self._status < 400, body.lstrip().startswith(b"{")
+        events = list(sse.read(body)) if is_ok and not is_json else []
+        reply = None if events else decode_json(body.decode(errors="replace"))
         if events:
-            self._write_stream(fields, events, error, is_whole, is_compressed=bool(encoding))
-        elif is_reply and status < 400:
+            self._write_stream(fields, events, error, is_whole)
+        elif (
+            is_ok and isinstance(reply, dict) and (self._api.stop(reply) or not sse.error_in(reply))
+        ):
             self._write_reply(fields, reply, self._api.stop(reply) or "normal")
-        elif error is None and not is_whole and (status or 0) < 400:
+        elif is_ok and error is None and not is_whole:
             self._write_reply(fields, self._api.assemble([]), "abandoned")
         else:
-            self._write_failure(fields, status, body, error)
+            self._write_failure(fields, reply, error)
+
+    def _body(self) -> bytes:
+        body = b"".join(self.chunks)
+        if self._encoding and body:
+            headers = {"content-encoding": self._encoding}
+            try:
+                body = self._response_class(200, headers=headers, content=body).content
+            except Exception:  # it was cut short
+                return b""
+        return body
 
     def _write_stream(
         self,
@@ -96,13 +109,12 @@ class Exchange(Request):
         located: list[tuple[Json, int]],
         error: BaseException | None,
         is_whole: bool,
-        is_compressed: bool,
     ) -> None:
         api, events = self._api, [event for event, _ in located]
         first_token = next((end for event, end in located if api.has_token(event)), None)
         if first_token is not None and self._times:
             ends = list(accumulate(map(len, self.chunks)))
-            chunk = 0 if is_compressed else bisect_left(ends, first_token)
+            chunk = 0 if self._encoding else bisect_left(ends, first_token)
             fields["first_token_ms"] = self._ms(self._times[chunk])
         fields["chunks"] = encoded([len(text) for text in map(api.text_in, events) if text])
         reply, failure = api.assemble(events), sse.error_in(events[-1])
@@ -149,19 +161,13 @@ class Exchange(Request):
         with journal.lock:
             self.conversation.requested.add(calls, bool(self.conversation.in_flight))
 
-    def _write_failure(
-        self, fields: Fields, status: int | None, body: bytes, error: BaseException | None
-    ) -> None:
+    def _write_failure(self, fields: Fields, reply: Any, error: BaseException | None) -> None:
         if error is not None:
             fields["error"] = error
         else:
-            text = body.decode(errors="replace")
-            for name in _KEY_HEADERS:  # a server may quote the key that it refused
-                key = self._request.headers.get(name, "").rpartition(" ")[2]
-                text = text.replace(key, MASK) if len(key) >= 8 else text
-            fields["reply"] = reply = decode_json(text)
             failure = sse.error_in(reply) if isinstance(reply, dict) else None
-            fields |= _error_fields(failure, f"HTTP {status}") | {"http_status": status}
+            fields |= _error_fields(failure, f"HTTP {self._status}")
+            fields |= {"reply": reply, "http_status": self._status}
         self.conversation.attempts[self._key()] = self.attempt
         self.write_failure(fields)
 
@@ -178,13 +184,3 @@ def _error_fields(error: Json | None, fallback: str) -> Fields:
     error = error or {}
     kind = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
     return {"error_type": kind or "APIError", "message": str(error.get("message") or fallback)}
-
-
-def _decompressed(response_class: Any, encoding: str, body: bytes) -> bytes:
-    try:
-        decoded: bytes = response_class(
-            200, headers={"content-encoding": encoding}, content=body
-        ).content
-    except Exception:  # it was cut short
-        return b""
-    return decoded

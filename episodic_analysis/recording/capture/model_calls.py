@@ -56,7 +56,7 @@ class ModelCall(Call):
         with self._journal.catching_faults():
             held = getattr(stream, "__dict__", {})
             if hasattr(stream, "__next__") or hasattr(stream, "__anext__"):
-                response = getattr(stream, "response", None) or held.get("_response")
+                response: Any = getattr(stream, "response", None) or held.get("_response")
                 library = library_of(response)
                 if seen := library and model_request(library, response.request):
                     self.is_over = True

@@ -18,7 +18,8 @@ from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL
 from episodic_analysis.text.json_text import decode_json
 
 Tool = TypeVar("Tool")
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 @dataclass(eq=False)

@@ -173,9 +173,8 @@ def time_requests(stream):
 
         figures = added_ms(post, {"Recorder, HTTP client alone": recorded})
         figures |= added_ms(create, {"Recorder, SDK": recorded, "OpenInference, SDK": traced})
-    print(
-        f"\nAdded to a request with 100 KB of history, {f'in {CHUNKS} chunks' if stream else 'whole'}:"
-    )
+    reply = f"in {CHUNKS} chunks" if stream else "whole"
+    print(f"\nAdded to a request with 100 KB of history, {reply}:")
     for name, (first, later) in figures.items():
         print(f"{name:<30}{later:6.2f} ms; {first:6.2f} ms when all of it is new")
     share = figures["Recorder, SDK"][1] / figures["OpenInference, SDK"][1]
@@ -183,7 +182,7 @@ def time_requests(stream):
 
 
 def measure_detail():
-    print("\nRequests  conversation  all prompts  detail")
+    print("\nRequests  conversation   all prompts        detail")
     for count in (25, 100, 400):
         with tempfile.TemporaryDirectory() as folder, mock_client(stream=False) as http:
             sizes = []
@@ -194,9 +193,8 @@ def measure_detail():
                         len(http.post("http://mock/chat/completions", json=body).request.content)
                     )
             detail = Path(folder, "detail", "r1.detail.jsonl").stat().st_size
-        print(
-            f"{count:8}  {sizes[-1] / 1e3:9,.0f} KB  {sum(sizes) / 1e3:8,.0f} KB  {detail / 1e3:,.0f} KB"
-        )
+        kilobytes = (f"{size / 1000:10,.0f} KB" for size in (sizes[-1], sum(sizes), detail))
+        print(f"{count:8}", *kilobytes)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown as cost_breakdown
     from episodic_analysis.analyses.cost.cost_ceilings import cost_ceilings as cost_ceilings
     from episodic_analysis.analyses.failures.failure_causes import failure_causes as failure_causes
+    from episodic_analysis.analyses.failures.interruptions import interruptions as interruptions
     from episodic_analysis.analyses.failures.pass_rates import pass_rates as pass_rates
     from episodic_analysis.analyses.failures.phase_health import phase_health as phase_health
     from episodic_analysis.analyses.failures.policy_flags import policy_flags as policy_flags
@@ -71,6 +72,7 @@ _HOMES = {
     "unusual_runs": "analyses.failures.unusual_runs",
     "ceiling_what_if": "analyses.cost.ceiling_what_if",
     "cache_misses": "analyses.cost.cache_misses",
+    "interruptions": "analyses.failures.interruptions",
     "pass_rates": "analyses.failures.pass_rates",
 }
 __all__ = list(_HOMES)

@@ -68,7 +68,9 @@ def read(lines: list[Line], calls: list[Call]) -> list[Said]:
                 text = "" if call.tool else _reply_text(call.result)
                 said.append(speaking := Said("assistant", text))
             batch = call.batch
-            if call.tool:
+            # A reply that was aborted can hold calls that never ran, and are never sent again.
+            never_ran = call.gap and call.line.get("outcome") == "cancelled"
+            if call.tool and not never_ran:
                 lack = None if call.restorable else call.gap
                 if lack or (call.args is None and "args_hash" in call.line):
                     why = lack or "its arguments were not logged"

@@ -142,7 +142,9 @@ def _price(lines: dict[int, Line], run: RunRows, has_words: bool) -> None:
     """Prices depend on more than a line can say, such as fast mode or the user's own rates."""
     for request in run.rows("llm_calls").to_pylist():
         if line := lines.get(request["step"]):
-            if request["cost_usd"] is not None:
+            # An estimate for the output alone would be taken for the whole request's cost.
+            lacks_input = request["input_tokens"] is None and request["output_tokens"] is not None
+            if request["cost_usd"] is not None and not lacks_input:
                 line["cost_usd"] = request["cost_usd"]
             if request["output_is_lower_bound"]:
                 line["output_is_lower_bound"] = True

@@ -13,6 +13,7 @@ from episodic_analysis.schema import Event
 
 _TYPES = ("session.start", "session.resume", "user.message", "assistant.message")
 _EXIT_CODE = re.compile(r"<[^<>\n]*exit code (-?\d{1,10})>\s*\Z")
+_NOT_TYPED = ("skill-", "agent-", "automation-", "system")  # values of a prompt's `source`
 _PROMPT_TOOLS = ("ask_user", "exit_plan_mode")
 
 
@@ -76,7 +77,7 @@ class _SessionReader:
 
     def read_prompt(self, data: Data) -> None:
         text = data.content or ""
-        is_injected = (data.source or "").startswith(("skill-", "agent-", "system"))
+        is_injected = (data.source or "").startswith(_NOT_TYPED)
         self.session.add_prompt(
             self._key, text, automatic=is_injected or data.is_autopilot_continuation
         )

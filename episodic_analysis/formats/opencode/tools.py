@@ -9,6 +9,7 @@ _LIMITS_MS = {
     **dict.fromkeys(("question", "plan_enter", "plan_exit"), 0),
 }
 _SUBAGENT_TOOLS = ("task", "subagent")
+_UNKNOWN_TOOL = "Model tried to call unavailable tool"
 _BY_PERSON = ("The user rejected permission", "The user dismissed this question")
 _BY_RULE = "The user has specified a rule which prevents"
 
@@ -39,8 +40,8 @@ def add_tool(session: Session, created: int | None, part: Part, reply: Event | N
     text = error.message or state.output
     is_error = state.status == "error" or part.tool == "invalid"
     result = session.add_result(part.call_id, text, is_error=is_error)
-    if part.tool == "invalid":
-        is_unknown = "unavailable tool" in str(args.get("error"))
+    if part.tool == "invalid" or error.message.startswith(_UNKNOWN_TOOL):
+        is_unknown = _UNKNOWN_TOOL in str(args.get("error", error.message))
         result.rejected = "unknown_tool" if is_unknown else "invalid_arguments"
     elif error.message.startswith((*_BY_PERSON, _BY_RULE)) or error.type == "permission.rejected":
         set_refused(result, by_person=error.message.startswith(_BY_PERSON))

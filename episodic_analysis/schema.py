@@ -75,7 +75,7 @@ class Event(msgspec.Struct, gc=False):
     attempt: Annotated[Count, Field("count", "1 for a first try, more for a retry.")] = None
     level: Annotated[Name, Field("name", "DEBUG, INFO, WARN or ERROR.")] = None
     interrupted: Annotated[Flag, Field("flag", "A person stopped the agent after this event.", "", ("user_message", "llm_call", *TOOL, *TOTAL, "compaction", "error"))] = None
-    automatic: Annotated[Flag, Field("flag", "No person typed this message.", "", ("user_message",))] = None
+    automatic: Annotated[Flag, Field("flag", "No person typed this message, or refused this call.", "", ("user_message", *TOOL))] = None
 
     success: Annotated[Flag, Field("flag", "Whether it worked.", "ok succeeded", (*TOTAL, *TOOL, "evaluation"))] = None
     turns: Annotated[Count, Field("count", "Turns used.", "turn_count turns_used", TOTAL)] = None

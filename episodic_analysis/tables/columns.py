@@ -9,14 +9,17 @@ import pyarrow as pa
 from episodic_analysis.columnar import EVENT_TYPES, NAME, TIME
 from episodic_analysis.schema import FIELDS, TOKENS
 
+_RATES = """input_usd_per_token cache_read_usd_per_token cache_write_usd_per_token
+    cache_write_1h_usd_per_token output_usd_per_token"""
 _DERIVED = {
-    NAME: "status basis priced_as last_phase failed_phase main_model end_fault end_phase",
+    NAME: "status basis content priced_as last_phase failed_phase main_model end_fault end_phase",
     TIME: "started_at ended_at",
     pa.date32(): "day",
     pa.int64(): """step response_step end_step last_repeat_step steps tool_calls tool_errors
-        llm_calls unpriced_calls compactions context_tokens starting_tokens repeats polls""",
-    pa.float64(): """active_ms miss_usd_per_token starting_context_usd context_growth_usd
-        output_usd unattributed_usd missing_output_usd""",
+        llm_calls unpriced_calls compactions context_tokens starting_tokens repeats polls
+        conversation tokens requests request_step position""",
+    pa.float64(): f"""active_ms miss_usd_per_token starting_context_usd context_growth_usd
+        output_usd unattributed_usd missing_output_usd {_RATES}""",
     pa.bool_(): """cost_complete forced_draft pr_blocked counted hit_ceiling is_last pair_inferred
         trigger_inferred leaked recovered retry_worked is_duplicate unpriced is_call
         after_compaction duration_is_gap""",
@@ -46,10 +49,14 @@ _NAMES = {
         empty reports_error rejected acts text_chars file line""",
     "llm_calls": f"""{_PLACE} ts day model priced_as agent agent_type duration_ms cost_usd {_TOKENS}
         cache_write_1h_tokens context_tokens output_is_lower_bound after_compaction
-        miss_usd_per_token first_token_ms abnormal_stop cache_miss_reason prompt_hash file line""",
+        miss_usd_per_token first_token_ms abnormal_stop cache_miss_reason prompt_hash conversation
+        {_RATES} file line""",
     "spend": f"""{_PLACE} ts day model agent agent_type git_branch cwd cost_usd basis is_call
         unpriced cost_gap {_TOKENS} starting_tokens starting_context_usd context_growth_usd
-        output_usd unattributed_usd missing_output_usd file line""",
+        output_usd unattributed_usd missing_output_usd conversation file line""",
+    "context": f"""{_PLACE} ts day agent agent_type content tool command target tokens requests
+        cost_usd input_tokens cache_read_tokens cache_write_tokens request_step position model
+        git_branch cwd file line""",
     "flags": f"""{_PLACE} ts flag action set_by reason leaked trigger_step trigger_inferred
         file line""",
     "errors": f"""{_PLACE} ts day event level agent agent_type tool command error_type http_status

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows
 from episodic_analysis.schema import EVENTS, TOOL, TOTAL
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
+from episodic_analysis.tables.context.table import context
 from episodic_analysis.tables.cost.price_list import Prices
 from episodic_analysis.tables.cost.run_totals import prepare_totals
 from episodic_analysis.tables.cost.spend import Ledger
@@ -46,7 +47,9 @@ def derive(
     timeline = Timeline(events, tz)
     ledger = Ledger(timeline, prices, cumulative, interleaved or {})
     calls, attempts, changes = tool_calls(timeline), phases(timeline, ledger), flags(timeline)
+    charges = ledger.charges()
     tables = {
+        "context": context(timeline, charges, *calls),
         "events": events,
         "phases": attempts[0],
         "tool_calls": calls[0],
@@ -63,7 +66,7 @@ def derive(
         ),
     ]
     return {name: rows.table(COLUMNS[name]) for name, rows in tables.items()} | {
-        "charges": ledger.charges().table(CHARGES),
+        "charges": charges.table(CHARGES),
         "runs": runs(timeline, ledger, calls, attempts, changes).table(RUN_TYPES),
         "labels": labels(timeline),
         "tallies": pa.concat_tables(tallies),

@@ -53,7 +53,7 @@ def test_its_tables_prose_text_and_trends_all_open():
     log = archive.log()
     assert {name: len(getattr(log, name).to_pyarrow()) for name in COLUMNS} == {
         **{"events": 15, "runs": 2, "phases": 1, "tool_calls": 3, "llm_calls": 3, "spend": 4},
-        **{"flags": 1, "errors": 1, "problems": 1, "files": 2},
+        **{"flags": 1, "errors": 1, "problems": 1, "files": 2, "context": 0},
     }
     assert rows(log.runs, "run_id", "status", "team") == [
         ("recent", "failed", "billing"),

@@ -41,6 +41,7 @@ def describe_error(event: Event, text: str, status: CallStatus) -> None:
         event.waited = True
     elif rejected or status.non_execution_kind or _REFUSED_BY_RULE.match(text):
         event.outcome, event.message = "refused", "A permission rule denied the call."
+        event.automatic = True
     else:
         event.message = text or None
         if exit_code := _EXIT_CODE.match(text):

@@ -33,6 +33,7 @@ _REFUSED = re.compile(
 _UNKNOWN_IN_SCRIPT = re.compile(r"TypeError: tools\.\w+ is not a function")
 _INTERRUPTED = re.compile(r"(?:Wall time: [\d.]+ seconds\n)?aborted by user")
 _TRUNCATED = re.compile(r"…\d+ (?:tokens|chars) truncated…")
+_BY_PERSON = re.compile(r"rejected by user(?! approval settings)|user (?:rejected|cancelled) MCP")
 
 
 def is_refusal(text: str) -> bool:
@@ -40,9 +41,11 @@ def is_refusal(text: str) -> bool:
     return _REFUSED.match(text[:10_000]) is not None
 
 
-def set_outcome(response: Event, outcome: str) -> None:
+def set_outcome(response: Event, outcome: str, reason: str = "") -> None:
     response.is_error, response.outcome = True, outcome
     response.refused = True if outcome == "refused" else None
+    if is_refusal(reason):
+        response.automatic = None if _BY_PERSON.search(reason[:10_000]) else True
 
 
 def read_output(response: Event, text: str) -> str | None:
@@ -61,7 +64,7 @@ def read_output(response: Event, text: str) -> str | None:
     elif text.startswith('{"output":') and isinstance(wrapped := decode_json(text), dict):
         body, status = text_of(wrapped.get("output")), _metadata(wrapped.get("metadata"))
     elif is_refusal(text):
-        set_outcome(response, "refused")
+        set_outcome(response, "refused", text)
     elif _NOT_RUN.match(text):
         response.is_error = True
         if text.startswith("unsupported "):
@@ -103,7 +106,7 @@ def _metadata(metadata: Any) -> dict[str, Any]:
 def read_end(response: Event, end: Payload, result: Any) -> None:
     """Read the record that some versions write when a call ends. It overrides the output's text."""
     if end.status == "declined" or is_refusal(error_of(end, result)):
-        set_outcome(response, "refused")
+        set_outcome(response, "refused", error_of(end, result))
     elif response.outcome:
         pass  # only the output says that the call was refused or interrupted
     elif end.status == "interrupted":

@@ -33,7 +33,8 @@ def inner_call(source: Source, end: Payload) -> tuple[Event, Event] | None:
         call.target = target("", {"path": next(iter(args["changes"]), None)})
 
     response = Event("tool_response", call_id=call.call_id)
-    response.text_chars = 0  # the model is sent only what the script prints
+    # Its size as logged, without quotes. The model is sent only what the script prints of it.
+    response.text_chars = max(len(end.aggregated_output), len(end.stdout), len(end.result)) - 2
     result = source.decode(end.result, object)
     read_end(response, end, result)
     if end.exit_code is not None:
@@ -99,10 +100,10 @@ def finish_script(script: Event, text: str, inner: list[Event]) -> None:
         not_started[-1].message = error
     for response in not_started:
         if is_refusal(response.message or ""):
-            set_outcome(response, "refused")
+            set_outcome(response, "refused", response.message or "")
     if error and is_refusal(error):
         is_counted = bool(inner) and inner[-1].outcome == "refused"
-        set_outcome(script, "cancelled" if is_counted else "refused")
+        set_outcome(script, "cancelled" if is_counted else "refused", error)
 
 
 def read_printed_commands(script: Event, text: str) -> None:

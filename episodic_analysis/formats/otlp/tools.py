@@ -85,5 +85,6 @@ def _claude_code_call(attributes: Attributes, span: Span) -> Event | None:
         failed = attributes.get("success", kind=bool) is False
         return Event("tool_call", is_error=failed, message=attributes.text("error"))
     if attributes.text("decision") == "reject":
-        return Event("tool_call", is_error=True, outcome="refused")
+        by_rule = attributes.text("source") in ("config", "hook")
+        return Event("tool_call", is_error=True, outcome="refused", automatic=by_rule or None)
     return None

@@ -11,7 +11,7 @@ from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.schema import TOKENS, TOOL
 from episodic_analysis.tables.cost.price_list import Prices
-from episodic_analysis.tables.cost.prices import rates_of
+from episodic_analysis.tables.cost.prices import PER_TOKEN, rates_of
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.usage import SUMMED_GAP
 
@@ -152,7 +152,10 @@ class Charges:
         parts["unattributed_usd"] = np.where(rest > 1e-12, rest, 0)
         unknown = np.isnan(cost)
         parts = {name: np.where(unknown, np.nan, usd) for name, usd in parts.items()}
-        return parts | {"starting_tokens": starting}
+        # Without a price list, a logged cost doesn't say what the input's share was.
+        scale = np.where(unknown | np.isnan(estimate) | ~self.is_call, np.nan, scale)
+        paid_rates = {f"{name}_usd_per_token": self.rates.usd[name] * scale for name in PER_TOKEN}
+        return parts | paid_rates | {"starting_tokens": starting}
 
 
 def or_zero(amounts: np.ndarray) -> np.ndarray:

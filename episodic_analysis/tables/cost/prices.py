@@ -21,7 +21,7 @@ _RATES = {
     "web_search": ("web_searches_kcount",),
     "request": ("requests_kcount",),
 }
-_PER_TOKEN = tuple(_RATES)[:5]
+PER_TOKEN = tuple(_RATES)[:5]
 _US_ONLY_SURCHARGE = 1.1  # Anthropic's, which genai-prices does not list
 _HALF_HOUR_US = 1800e6  # off-peak prices start and end on half hours
 
@@ -59,13 +59,13 @@ def checked(prices: Prices | None) -> dict[str, dict[str, float]]:
         }
     except (AttributeError, TypeError, ValueError):
         raise EpisodicError(f"Give {example}.") from None
-    allowed = {f"{name}_mtok" for name in _PER_TOKEN}
+    allowed = {f"{name}_mtok" for name in PER_TOKEN}
     for model, rates in found.items():
         usable = all(0 <= rate < np.inf for rate in rates.values())
         if not (usable and {"input_mtok", "output_mtok"} <= rates.keys() <= allowed):
             raise EpisodicError(
                 f"The price of {model} needs input and output, and may have "
-                f"{', '.join(_PER_TOKEN[1:4])}. Give {example}."
+                f"{', '.join(PER_TOKEN[1:4])}. Give {example}."
             )
     return found
 
@@ -106,7 +106,7 @@ def rates_of(requests: Rows, time: np.ndarray, context: np.ndarray, prices: Pric
                 add_gap(f"no price for web searches on {listing.id}", at[searched[at]])
             for rate, keys in _RATES.items():
                 value = next((quote.rates[key] for key in keys if key in quote.rates), 0)
-                scale = (surcharge or 1) / 1e6 if rate in _PER_TOKEN else 1 / 1e3
+                scale = (surcharge or 1) / 1e6 if rate in PER_TOKEN else 1 / 1e3
                 usd[rate][at] = _tiered(value, context, at) * scale
     return Rates(usd, pa.array(priced_as, NAME).take(kind), gaps)
 

@@ -66,6 +66,7 @@ class Ledger:
         table = charges.entries.take(np.arange(len(self.rows)))
         for name, column in (charges.held | charges.parts() | charges.call_columns()).items():
             table[name] = column
+        table["row"] = self.rows
         whole_run = ~charges.own & (self.attempt < 0) & ~self._lower_bound
         table["phase"] = table["phase"].take(pa.array(np.arange(len(table)), mask=whole_run))
         for label in ("git_branch", "cwd"):

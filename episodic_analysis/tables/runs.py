@@ -45,7 +45,8 @@ def runs(
     completion = groups.last(timeline.is_("completion") & timeline.main)
     found["success"], found["completed"] = events.take(completion)["success"], completion >= 0
     found["steps"] = groups.ends - groups.starts
-    found["llm_calls"] = groups.count(timeline.is_("llm_call"))
+    unlogged = found.is_in("source", *formats_where(lambda traits: not traits.has_requests))
+    found["llm_calls"] = pa.array(groups.count(timeline.is_("llm_call")), mask=unlogged)
     requests = timeline.is_("llm_call") & timeline.leading & events.has("model")
     found["main_model"] = events.take(groups.last(requests))["model"]
     found["hit_ceiling"] = groups.count(timeline.is_("cost_ceiling")) > 0

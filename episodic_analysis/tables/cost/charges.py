@@ -32,7 +32,7 @@ class Charges:
         self.is_call = timeline.is_("llm_call")[rows]
         self.muted = np.zeros(len(rows), bool)
         self.priced_total = np.zeros(len(rows), bool)  # a total whose cost is our estimate
-        self.counted = np.zeros(len(rows), bool)  # such a total has all of this row's tokens
+        self.counted = np.zeros(len(rows), bool)  # a total has this row's token counts
         self.logged = {name: self.entries.numbers(name) for name in ("cost_usd", *TOKENS)}
         self.held = {name: np.where(own, values, np.nan) for name, values in self.logged.items()}
         self.context = known_sum(*(self.held[name] for name in TOKENS[:3]))
@@ -62,13 +62,15 @@ class Charges:
         uncounted = np.isnan(self.logged["input_tokens"]) & ~self.timeline.is_(*TOOL)[self.rows]
         is_paid = total(scope, (logged_cost & (totals | uncounted)) * 1.0, size) > 0
         cost = self.token_cost()
-        priced = totals_to_price & ~pick(is_paid, scope, True) & ~np.isnan(cost)
+        totals_to_price &= ~pick(is_paid, scope, True)
+        priced = totals_to_price & ~np.isnan(cost)
         self.held["cost_usd"][priced] = cost[priced]
         self.priced_total |= priced
         has_both = ~np.isnan(self.logged["input_tokens"] + self.logged["output_tokens"])
-        is_whole = (total(scope, (priced & has_both) * 1.0, size) > 0) & ~is_short
+        is_whole = (total(scope, (totals_to_price & has_both) * 1.0, size) > 0) & ~is_short
         self.counted |= pick(is_whole, scope, False)
-        self.unpriced &= ~(self.counted & np.isnan(known_sum(*self.logged.values())))
+        in_priced_total = pick(is_whole & (total(scope, priced * 1.0, size) > 0), scope, False)
+        self.unpriced &= ~(in_priced_total & np.isnan(known_sum(*self.logged.values())))
 
     def may_reach_a_tier(self) -> np.ndarray:
         """Find the priced totals that are large enough to hold a long-context request."""

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import Groups, Rows, changes, spread, total
+from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.parsed import uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
 from episodic_analysis.tables.events.span_tree import without_spans
@@ -19,6 +20,7 @@ def without_copies(events: Rows) -> tuple[Rows, np.ndarray]:
     keep = np.ones(len(events), bool)
     if "uid" in events:
         _merge_equal_uids(events, keep)
+    keep &= ~_in_a_fuller_log(events)
     copies = np.flatnonzero(~keep)
     events = without_spans(events.take(np.flatnonzero(keep)))
     if "response_id" in events:
@@ -35,6 +37,15 @@ def shared_ids(events: Rows) -> pa.Table:
     ids = [events["uid"].take(copied), uid_hashes(events["response_id"].take(requests).to_pylist())]
     runs = events["run_id"].take(np.append(copied, requests))
     return pa.table({"run_id": runs, "uid": pa.concat_arrays(ids)})
+
+
+def _in_a_fuller_log(events: Rows) -> np.ndarray:
+    """Find the events of a format without requests, in runs whose requests another log has."""
+    lesser = events.is_in("source", *formats_where(lambda traits: not traits.has_requests))
+    if not lesser.any():
+        return lesser
+    run = events.codes("run_id")
+    return lesser & np.isin(run, run[events.is_in("event", "llm_call") & ~events.has("agent")])
 
 
 def _merge_equal_uids(events: Rows, keep: np.ndarray) -> None:

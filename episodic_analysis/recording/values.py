@@ -90,6 +90,8 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
     described["message"] = ""
     with suppress(Exception):  # the exception's own methods failed
         described["message"] = str(error)
+        if kind.__name__ == "GraphInterrupt":  # LangGraph stopped to ask a person this
+            described["question"] = to_json(error.args[0][0].value)[0]
         # Unlike `args`, this has the file name of an OSError.
         args, faithful = to_json(list(error.__reduce__()[1]))
         if faithful:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from episodic_analysis.replay.errors import recorded_error
 
 Restore = Callable[[Any], Any] | None
 _CANCEL_MARGIN_SECONDS = 2
+_MOST_QUESTIONS = 100
 
 
 def value_of(call: Call, restore: Restore) -> Any:
@@ -65,5 +67,10 @@ def raise_if_unfinished(call: Call) -> None:
     if call.was_cancelled:
         text = f"the recorded call to {call.name} was given up here, and this one was not."
         raise ReplayMismatch(f"{call.place}: {text}", call.step)
+    exception, langgraph = detail_of(call.line).get("exception"), sys.modules.get("langgraph.types")
+    if langgraph and isinstance(exception, dict) and "question" in exception:
+        # Only LangGraph can pause its graph. This returns for questions that have their answer.
+        for _ in range(_MOST_QUESTIONS):
+            langgraph.interrupt(exception["question"])
     if call.raises:
         raise recorded_error(copy.deepcopy(call.line))

@@ -6,6 +6,7 @@ Only the annotation chooses a class. A log can choose among its subclasses, and 
 import collections.abc
 import dataclasses
 import inspect
+import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -73,7 +74,7 @@ def _convert(value: Any, hint: Any) -> Any:
         raise TypeError(hint)
     kind, arguments = get_origin(hint) or hint, get_args(hint)
     if kind is Any or kind is object or isinstance(kind, typing.TypeVar):
-        return _with_bytes(value)
+        return _untyped(value)
     if kind in (bytes, bytearray):
         return kind(bytes_from(value))
     if hasattr(kind, "model_validate"):
@@ -102,7 +103,7 @@ def _convert(value: Any, hint: Any) -> Any:
 
 
 def _pydantic(value: Any, kind: Any) -> Any:
-    if (with_bytes := _with_bytes(value)) != value:
+    if (with_bytes := _untyped(value)) != value:
         return kind.model_validate(with_bytes, by_name=True, strict=False)
     return kind.model_validate_json(msgspec.json.encode(value), by_name=True)
 
@@ -115,13 +116,19 @@ def _dataclass(value: dict[str, Any], kind: type) -> Any:
     built: Any = object.__new__(kind)
     for field in dataclasses.fields(kind):
         converted = _convert(value[field.name], hints.get(field.name, Any))
+        if converted == [] and field.default == ():
+            converted = ()
         object.__setattr__(built, field.name, converted)
     return built
 
 
-def _with_bytes(value: Any) -> Any:
+def _untyped(value: Any) -> Any:
+    """Binary data and LangChain's messages, as in a LangGraph `Command`, say what they are."""
     if isinstance(value, dict):
-        return {name: _with_bytes(item) for name, item in value.items()}
+        langchain = sys.modules.get("langchain_core.messages")
+        if langchain and value.keys() >= {"type", "content", "additional_kwargs"}:
+            return langchain.messages_from_dict([{"type": value["type"], "data": value}])[0]
+        return {name: _untyped(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_with_bytes(item) for item in value]
+        return [_untyped(item) for item in value]
     return bytes_from(value) if isinstance(value, str) and value.startswith(BINARY) else value

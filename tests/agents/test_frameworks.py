@@ -18,12 +18,15 @@ import pydantic_ai
 import pytest
 from agents.mcp import MCPServerStdio
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools import tool as langchain_tool
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
+from langgraph.types import Command, interrupt
 from mcp import Client
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -128,7 +131,7 @@ def on_anthropic(shop, url, run):
     return lambda: run(agent())
 
 
-def graph_of(model, tools):
+def graph_of(model, tools, checkpointer=None):
     bound = model.bind_tools(tools)
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [bound.invoke(state["messages"])]})
@@ -136,11 +139,13 @@ def graph_of(model, tools):
     graph.add_edge(START, "model")
     graph.add_conditional_edges("model", tools_condition)
     graph.add_edge("tools", "model")
-    compiled = graph.compile()
+    return graph.compile(checkpointer)
 
+
+def streaming(graph):
     def agent():
         config = {"configurable": {"database": DSN}}
-        stream = compiled.stream({"messages": [("user", TASK)]}, config, stream_mode="messages")
+        stream = graph.stream({"messages": [("user", TASK)]}, config, stream_mode="messages")
         return [chunk.text for chunk, about in stream if about["langgraph_node"] == "model"]
 
     return agent
@@ -170,7 +175,7 @@ def on_langgraph(shop, url, run, model=None):
             return shop.notify(number)
 
     model = model or ChatOpenAI(model=GPT, base_url=url, api_key=KEY, stream_usage=True)
-    return graph_of(model, [find_order, refund, ea.tool(Notify())])
+    return streaming(graph_of(model, [find_order, refund, ea.tool(Notify())]))
 
 
 def on_langgraph_with_claude(shop, url, run):
@@ -312,6 +317,37 @@ def test_calls_that_never_reach_a_tool_leave_a_trace(build, server, recorder, ru
     with log.run("r").replay().player():
         agent()
     assert (shop.ran, len(server.requests)) == (["refund"], 3)
+
+
+def test_a_langgraph_tool_that_asks_a_person_and_returns_a_command(server, recorder):
+    shop = Shop()
+
+    @ea.tool
+    @langchain_tool
+    def refund(number: int, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Refund an order, if a person agrees."""
+        assert interrupt("Are you sure?") == "yes"
+        return Command(
+            update={"messages": [ToolMessage(shop.refund(number), tool_call_id=call_id)]}
+        )
+
+    model = ChatOpenAI(model=GPT, base_url=server.url, api_key=KEY)
+    graph = graph_of(model, [refund], InMemorySaver())
+
+    def agent(thread):
+        config = {"configurable": {"thread_id": thread}}
+        (question,) = graph.invoke({"messages": TASK}, config)["__interrupt__"]
+        messages = graph.invoke(Command(resume="yes"), config)["messages"]
+        return question.value, [(type(message), message.text) for message in messages]
+
+    server.play(*SCRIPT[1:2], Say("Done."))
+    with recorder.run("r"):
+        seen = agent("first")
+    log = ea.load(recorder.folder)
+    assert rows(log.tool_calls, "outcome") == ["ok", "paused"]
+    with log.run("r").replay().player():
+        assert agent("second") == seen
+    assert (shop.ran, len(server.requests)) == (["refund"], 2)
 
 
 def test_the_agents_sdk_hides_an_exception_and_we_record_it(server, recorder, run):

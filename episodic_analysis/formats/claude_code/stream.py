@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from episodic_analysis.formats.claude_code import events
+from episodic_analysis.formats.claude_code.advice import ADVICE
 from episodic_analysis.formats.claude_code.events import Totals
 from episodic_analysis.formats.claude_code.lines import NULL, CallStatus, Line, Message
 from episodic_analysis.formats.claude_code.responses import response_events
@@ -189,4 +190,4 @@ def _ending(source: Source, line: _Line, run_id: str, run: _Run) -> Iterator[Eve
     yield end
 
 
-READER = Reader("claude-stream", recognises, read)
+READER = Reader("claude-stream", recognises, read, advice=ADVICE)

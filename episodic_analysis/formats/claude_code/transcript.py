@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from episodic_analysis.formats.claude_code import events
+from episodic_analysis.formats.claude_code.advice import ADVICE
 from episodic_analysis.formats.claude_code.lines import (
     NULL,
     AnyToolReport,
@@ -274,4 +275,4 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
             yield None, summaries[leaf]
 
 
-READER = Reader("claude-code", recognises, read, titles=_titles, resumable=True)
+READER = Reader("claude-code", recognises, read, titles=_titles, resumable=True, advice=ADVICE)

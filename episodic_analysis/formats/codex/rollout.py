@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from episodic_analysis.formats.codex.advice import ADVICE
 from episodic_analysis.formats.codex.lines import Line, Payload
 from episodic_analysis.formats.codex.thread import Thread
 from episodic_analysis.readers.records import Find, Reader, Source
@@ -45,4 +46,4 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
             yield str(payload.get("thread_id")), payload.get("thread_name")
 
 
-READER = Reader("codex", _recognises, _read, titles=_titles)
+READER = Reader("codex", _recognises, _read, titles=_titles, advice=ADVICE)

@@ -67,8 +67,11 @@ class ModelCall(Call):
         return False
 
     def write(self, error: BaseException | None) -> None:
-        if self.sent_request:
-            return
+        if not self.sent_request:
+            with self._journal.catching_faults():
+                self._write(error)
+
+    def _write(self, error: BaseException | None) -> None:
         fields: Fields = {"duration_ms": self.elapsed_ms, "first_token_ms": self._first_token_ms}
         failed = error is not None and not interruption(error)
         has_items = "iterated" in self.detail and bool(self.result)

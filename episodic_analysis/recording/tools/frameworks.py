@@ -34,7 +34,7 @@ class ToolFunction:
     def has_return_type(self) -> bool:
         try:
             hint = inspect.signature(self.annotated).return_annotation
-        except (TypeError, ValueError):
+        except Exception:  # no signature, or annotations that can't be evaluated
             return False
         return isinstance(self.annotated, type) or hint not in (inspect.Signature.empty, Any, "Any")
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from ibis.common.annotations import ValidationError
 from ibis.common.exceptions import IbisError
 
+from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.lookup import find_run
 from episodic_analysis.run.run import Run
@@ -64,23 +65,26 @@ class Log(LogTables):
         """Keep the runs that meet Ibis predicates on `runs`, and whose columns have these values.
 
         A list means any of its values. `model`, `tool`, `command`, `phase`, `flag`, `signature`,
-        `git_branch`, `cwd` and `agent_type` keep the runs in which that value occurs.
+        `git_branch`, `cwd` and `agent_type` keep the runs in which that value occurs, and `text`
+        those in which `search` finds it.
         """
         conditions = [p for p in predicates if not isinstance(p, Mapping)]
         pairs = [
             pair for p in (*predicates, equals) if isinstance(p, Mapping) for pair in p.items()
         ]
-        conditions += [_has_value(self, name, value) for name, value in pairs]
-        if not conditions:
-            return self
+        conditions += [_has_value(self, name, value) for name, value in pairs if name != "text"]
         try:
-            return replace(self, runs=self.runs.filter(conditions))
+            log = replace(self, runs=self.runs.filter(conditions)) if conditions else self
         except _BAD_EXPRESSION as error:
             raise EpisodicError(
                 "A predicate is an Ibis condition on the columns of `runs`, as in "
                 "where(_.cost_usd > 1). For a value, or a tool, model or phase, use a keyword, as "
                 'in where(status="failed", tool="run_tests").'
             ) from error
+        for name, value in pairs:
+            if name == "text":  # last, so that only the runs that are left are read
+                log = _with_text(log, value)
+        return log
 
     def between(self, start: str | date | None = None, end: str | date | None = None) -> "Log":
         """Keep the runs that started from `start` up to, not including, `end`."""
@@ -102,6 +106,20 @@ class Log(LogTables):
     def run(self, key: str) -> Run:
         """One run, by its id, a unique start of its id, or its ticket (the latest run)."""
         return find_run(self, str(key))
+
+    def search(self, text: str, regex: bool = False, limit: int | None = 1000) -> Report:
+        """Find the steps whose prompt, reply, reasoning, arguments, result or error holds `text`.
+
+        Letter case is ignored, and masked secrets never match. One row a step, newest run first:
+        `run_id`, `step`, `field`, `snippet`, `file` and `line`. The search stops after `limit`
+        steps, and the headline then says so.
+
+        >>> ea.sample().where(status="failed").search("resolve bill-482").table.snippet[0]
+        'Resolve BILL-482.'
+        """
+        from episodic_analysis.search.report import search_report
+
+        return search_report(self, text, regex, limit)[0]
 
     def titles(self) -> "pd.Series[str]":
         """Each run's title, by run id: the logged one, else the first line that a person typed.
@@ -224,6 +242,14 @@ def _with_given(runs: ibis.Table, given: ibis.Table) -> ibis.Table:
     return joined.select(**columns)
 
 
+def _with_text(log: Log, value: Any) -> Log:
+    from episodic_analysis.search.report import runs_with_text
+
+    ids = runs_with_text(log, list(value) if pd.api.types.is_list_like(value) else [value])
+    found = ibis.memtable({"run_id": sorted(ids)}, schema={"run_id": "string"})
+    return log.where(log.runs.run_id.isin(found.run_id))
+
+
 def _has_value(log: Log, name: str, value: Any) -> Any:
     """Build the condition for `where(name=value)`."""
     runs = log.runs
@@ -231,7 +257,7 @@ def _has_value(log: Log, name: str, value: Any) -> Any:
     if is_column and (name not in _FOUND_IN or value is None):
         return _equals(runs[name], value)
     if name not in _FOUND_IN:
-        known = ", ".join(dict.fromkeys([*log.labels, *COLUMNS["runs"], *_FOUND_IN]))
+        known = ", ".join(dict.fromkeys([*log.labels, *COLUMNS["runs"], *_FOUND_IN, "text"]))
         raise EpisodicError(f"Runs have no {name!r}. Choose from: {known}.")
     table = log.origin.table(_FOUND_IN[name])
     if name == "agent_type":

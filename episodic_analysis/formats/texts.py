@@ -26,7 +26,7 @@ from episodic_analysis.text.json_text import decode_json
 Text = dict[str, Any]
 _JOINED = ("reply", "reasoning")
 _REPLY_LINES = 500  # the lines of one reply, with its calls and their results, lie within these
-_BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,15 @@ class LogTexts:
         state = self.files[name]
         path = os.fsdecode(state.path)
         format = traits_of(state.format)
-        if isinstance(format, Reader) and format.unpack and _has_changed(path, state):
+        if isinstance(format, Reader) and format.unpack and has_changed(path, state):
             return _by_uid(path, state, format, events)
-        _require_unchanged(path, state)
+        require_unchanged(path, state)
         lines = {event["line"] for event in events}
         if isinstance(format, Reader):
             if format.resumable and not format.unpack:
                 blocks = _near(_blocks(path, state, min(lines)), lines, _reach(events))
             else:
-                blocks = LineReader(path, block_bytes=_BLOCK_BYTES, unpack=format.unpack).blocks()
+                blocks = LineReader(path, block_bytes=BLOCK_BYTES, unpack=format.unpack).blocks()
             return _by_line(source_of(path, blocks, text=True), format, events)
         found = self._episodic(_near(_blocks(path, state, min(lines)), lines, 0))
         detail = cache(partial(read_detail, Path(path)))
@@ -146,7 +146,7 @@ def _reach(events: list[dict[str, Any]]) -> int:
 def _blocks(path: str, state: FileState, first: int) -> Iterator[Block]:
     """The file's blocks, from a point before line `first`."""
     line, offset = max((point for point in state.checkpoints if point[0] < first), default=(0, 0))
-    return LineReader(path, line, line, offset, block_bytes=_BLOCK_BYTES).blocks(verifying=False)
+    return LineReader(path, line, line, offset, block_bytes=BLOCK_BYTES).blocks(verifying=False)
 
 
 def _near(blocks: Iterator[Block], lines: set[int], reach: int) -> Iterator[Block]:
@@ -168,7 +168,7 @@ def _records_with(path: str, format: Reader, marker: bytes) -> Iterator[dict[str
     """Scan a file's bytes, and decode only the lines that hold the marker."""
 
     def lines() -> Iterator[tuple[int, bytes]]:
-        for block in LineReader(path, block_bytes=_BLOCK_BYTES, unpack=format.unpack).blocks():
+        for block in LineReader(path, block_bytes=BLOCK_BYTES, unpack=format.unpack).blocks():
             data, end = block.data, 0
             while (found := data.find(marker, end)) >= 0:
                 end = data.index(b"\n", found) + 1
@@ -177,16 +177,16 @@ def _records_with(path: str, format: Reader, marker: bytes) -> Iterator[dict[str
     return Source(Path(path), lines()).records(dict[str, Any])
 
 
-def _has_changed(path: str, state: FileState) -> bool:
+def has_changed(path: str, state: FileState) -> bool:
     try:
         return not state.is_current(stamp_of(Path(path).stat()))
     except OSError as error:
         raise EpisodicError(f"Can't read the text in {state.name}: {error.strerror}") from None
 
 
-def _require_unchanged(path: str, state: FileState) -> None:
+def require_unchanged(path: str, state: FileState) -> None:
     """Lines may have been added, but those that were loaded must be the same."""
-    if _has_changed(path, state) and LineReader(path).digest_of(state.size) != state.digest:
+    if has_changed(path, state) and LineReader(path).digest_of(state.size) != state.digest:
         raise _changed(state)
 
 

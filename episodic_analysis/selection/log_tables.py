@@ -46,6 +46,7 @@ class LogTables:
     tool_calls = _table("tool_calls", "One row per tool call, joined to its response.")
     llm_calls = _table("llm_calls", "One row per model request.")
     spend = _table("spend", "One row per charge. Charges never overlap, so sum this table.")
+    context = _table("context", "One row per thing that entered an agent's context.")
     flags = _table("flags", "One row per change to a policy flag.")
     _logged_errors = _table("errors", "The errors, before outcomes are applied.")
 

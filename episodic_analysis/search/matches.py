@@ -1,0 +1,154 @@
+"""The steps of the selected runs that match a search."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import ibis
+import pyarrow as pa
+
+from episodic_analysis.display.words import plural
+from episodic_analysis.formats.texts import LogTexts
+from episodic_analysis.search.candidates import Candidate, candidates
+from episodic_analysis.search.query import Query
+from episodic_analysis.selection.log_tables import LogTables
+
+Row = dict[str, Any]
+FIELDS = ("prompt", "reply", "reasoning", "args", "result", "output", "stack", "message")
+_PLACE = ("run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid")
+_EVENTS_AT_ONCE = 5_000
+_CANDIDATES_AT_ONCE = 1_500
+
+
+class Match(NamedTuple):
+    run_id: str
+    step: int
+    field: str
+    snippet: str
+    file: str
+    line: int
+
+
+@dataclass
+class Search:
+    """Iterate for one match a step, newest runs first. Then `gaps` says what could not be read."""
+
+    log: LogTables
+    query: Query
+    once_per_run: bool = False
+    gaps: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Match]:
+        seen: set[tuple[str, int | None]] = set()
+        for event, text in self._texts():
+            key = (event["run_id"], None if self.once_per_run else event["step"])
+            for name in FIELDS:
+                if name in text and key not in seen and (snippet := self.query.snippet(text[name])):
+                    seen.add(key)
+                    place = event["file"], event["line"]
+                    yield Match(event["run_id"], event["step"], name, snippet, *place)
+
+    def _texts(self) -> Iterator[tuple[Row, Row]]:
+        """Events, each with those of its text fields that may match."""
+        texts = self.log.origin.texts
+        if isinstance(texts, LogTexts):
+            found = candidates(self.query, texts.files, self._files(), self.gaps)
+            for batch in _in_batches(found):
+                yield from self._of_candidates(batch)
+        else:
+            yield from self._of_archive()
+        yield from self._messages()
+
+    def _files(self) -> dict[str, list[str]]:
+        """The files that hold the selected runs, newest first, with the ids in each."""
+        events = self.log.events
+        pairs = events.group_by("file", id=events.agent.coalesce(events.run_id))
+        newest = pairs.aggregate(at=events.ts.max()).order_by(ibis.desc("at"), "file")
+        files: dict[str, list[str]] = {}
+        for row in newest.select("file", "id").to_pyarrow().to_pylist():
+            files.setdefault(row["file"], []).append(row["id"])
+        return files
+
+    def _of_candidates(self, batch: list[Candidate]) -> Iterator[tuple[Row, Row]]:
+        unread = {(found.file, found.line) for found in batch if found.text is None}
+        whole = {file for file, line in unread if line is None}
+        by_place, by_uid, to_read = {}, {}, []
+        for row in self._events_of(batch, whole):
+            by_place[row["file"], row["line"], row["part"]] = row
+            by_uid.setdefault((row["file"], (row["event"], row["uid"])), row)
+            if row["file"] in whole or (row["file"], row["line"]) in unread:
+                to_read.append(row)
+        for file, line, part, uid, text in batch:
+            if text and (event := by_place.get((file, line, part)) or by_uid.get((file, uid))):
+                yield event, text
+        order = {found.file: place for place, found in enumerate(batch)}
+        to_read.sort(key=lambda row: order[row["file"]])
+        for start in range(0, len(to_read), _EVENTS_AT_ONCE):
+            part_rows = to_read[start : start + _EVENTS_AT_ONCE]
+            yield from self._narrowed(part_rows, self.log.origin.texts(part_rows))
+
+    def _events_of(self, batch: list[Candidate], whole: set[str]) -> list[Row]:
+        events = self.log.events.select(_PLACE)
+        events = events.filter(_is_in(events.file, {found.file for found in batch}))
+        place = events.line.cast("string") + " " + events.file
+        wanted = events.filter(
+            _is_in(events.file, whole)
+            | _is_in(place, {f"{found.line} {found.file}" for found in batch})
+            | _is_in(events.uid, {found.uid[1] for found in batch if found.uid})
+        )
+        rows: list[Row] = wanted.order_by("file", "line", "part").to_pyarrow().to_pylist()
+        return rows
+
+    def _of_archive(self) -> Iterator[tuple[Row, Row]]:
+        """An archive's text is encrypted, so all of it is opened, a few runs at a time."""
+        runs = self.log.runs.order_by(ibis.desc("ended_at"), "run_id").select("run_id", "steps")
+        groups: list[list[str]] = []
+        size = _EVENTS_AT_ONCE
+        for run in runs.to_pyarrow().to_pylist():
+            if size >= _EVENTS_AT_ONCE:
+                groups.append([])
+                size = 0
+            groups[-1].append(run["run_id"])
+            size += run["steps"]
+        events, without_text = self.log.origin.table("events"), 0
+        for ids in groups:
+            own = events.filter(_is_in(events.run_id, ids)).order_by("run_id", "step")
+            rows = own.select(_PLACE).to_pyarrow().to_pylist()
+            texts = self.log.origin.texts(rows)
+            with_text = {row["run_id"] for row, text in zip(rows, texts, strict=True) if text}
+            without_text += len(ids) - len(with_text)
+            yield from self._narrowed(rows, texts)
+        if without_text:
+            why = self.log.origin.why_no_text.replace("this run", "them")
+            self.gaps.append(f"The text of {plural(without_text, 'run')} was not searched. {why}")
+
+    def _messages(self) -> Iterator[tuple[Row, Row]]:
+        """Error messages are in the tables. Some logs have them nowhere else."""
+        events = self.log.events
+        distinct = events.select("message").drop_null().distinct().message.to_pyarrow().to_pylist()
+        if wanted := [text for text in distinct if self.query.may_match(text)]:
+            rows = events.filter(_is_in(events.message, wanted)).order_by("run_id", "step")
+            for part in rows.select(*_PLACE, "message").to_pyarrow().to_batches(_EVENTS_AT_ONCE):
+                yield from ((row, {"message": row["message"]}) for row in part.to_pylist())
+
+    def _narrowed(self, events: list[Row], texts: list[Row]) -> Iterator[tuple[Row, Row]]:
+        for event, text in zip(events, texts, strict=True):
+            yield event, {n: text[n] for n in FIELDS if n in text and self.query.may_match(text[n])}
+
+
+def _is_in(column: Any, values: Iterable[Any]) -> Any:
+    """A long list of values is slow to compile, where a table is not."""
+    table = pa.table({"value": pa.array(list(values), column.type().to_pyarrow())})
+    return column.isin(ibis.memtable(table).value)
+
+
+def _in_batches(found: Iterator[Candidate]) -> Iterator[list[Candidate]]:
+    batch, size = [], 0
+    for candidate in found:
+        batch.append(candidate)
+        size += 1 if candidate.line or candidate.text else _CANDIDATES_AT_ONCE // 50
+        if size >= _CANDIDATES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,83 @@
+"""A search's answer: the matching steps as a report, or the runs that have one."""
+
+from collections import Counter
+from functools import partial
+from itertools import islice
+
+import pandas as pd
+
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import count, plain, plural
+from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.formats.registry import formats_where
+from episodic_analysis.search.matches import Match, Search
+from episodic_analysis.search.query import Query
+from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.titles import titles_of
+
+_TYPES = dict.fromkeys(Match._fields, "str") | {"step": "int64", "line": "Int64"}
+
+
+def search_report(
+    log: LogTables, text: str, regex: bool, limit: int | None
+) -> tuple[Report, list[str]]:
+    """Return the report, and the reasons why any text could not be searched."""
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise EpisodicError(f"The limit is a number of steps, or None for all, not {limit!r}.")
+    search = Search(log, Query.of(text, regex))
+    found = list(islice(search, None if limit is None else limit + 1))
+    matches = _newest_first(log, found[:limit])
+    what = f'"{plain(text, 80)}"'
+    per_run = Counter(match.run_id for match in matches)
+    notes = [_summary(search.gaps)] if search.gaps else []
+    if not matches:
+        headline = f"Nothing matches {what}{' in the text that could be read' if notes else ''}."
+        recorded = log.runs.source.isin(formats_where(lambda traits: traits.logs_run_events))
+        if not notes and log.runs.count(where=recorded).execute():
+            notes.append("A Recorder may not have kept the text of runs that succeeded.")
+    elif len(found) > len(matches):
+        headline = (
+            f"{what} is in more than {plural(len(matches), 'step')}. These are the first that were "
+            f"found, in {plural(len(per_run), 'recent run')}."
+        )
+        notes.append("For all of them, give limit=None, or --limit 0 to the command.")
+    else:
+        headline = f"{what} is in {plural(len(matches), 'step')} of {plural(len(per_run), 'run')}"
+        (most, steps), *others = per_run.most_common(2)
+        if others and steps > others[0][1]:
+            headline += f", most often ({count(steps)}) in {most}"
+        headline += "."
+    if matches:
+        first = matches[0]
+        notes.append(f'Read one with log.run("{first.run_id}").transcript(around={first.step}).')
+    table = pd.DataFrame(matches, columns=list(Match._fields)).astype(_TYPES)
+    shown = ("run_id", "step", "field", "snippet")
+    report = Report("Search", table, headline, notes, shown=shown, titles=partial(titles_of, log))
+    return report, search.gaps
+
+
+def runs_with_text(log: LogTables, texts: list[str]) -> set[str]:
+    """The selected runs in which any of these texts occurs."""
+    runs: set[str] = set()
+    for text in texts:
+        search = Search(log, Query.of(text), once_per_run=True)
+        runs.update(match.run_id for match in search)
+        if search.gaps:  # a selection has nowhere to say that it is incomplete
+            raise EpisodicError(
+                f"Can't tell which runs have this text. {_summary(search.gaps)} "
+                "`search` gives the matches in the text that is left."
+            )
+    return runs
+
+
+def _summary(gaps: list[str]) -> str:
+    more = f" Nor could {plural(len(gaps) - 1, 'other file')} be searched." if gaps[1:] else ""
+    return f"{gaps[0].rstrip('.')}.{more}"
+
+
+def _newest_first(log: LogTables, matches: list[Match]) -> list[Match]:
+    if len({match.run_id for match in matches}) < 2:
+        return sorted(matches)
+    runs = log.runs.order_by(log.runs.ended_at.desc(), "run_id").run_id.to_pyarrow().to_pylist()
+    place = {run_id: place for place, run_id in enumerate(runs)}
+    return sorted(matches, key=lambda match: (place[match.run_id], match.step))

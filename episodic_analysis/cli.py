@@ -5,37 +5,42 @@ from typing import Any
 
 import click
 
+from episodic_analysis.commands.analyze import analyze
 from episodic_analysis.commands.archive import archive
 from episodic_analysis.commands.check import check
 from episodic_analysis.commands.compare import compare
 from episodic_analysis.commands.lab import lab
 from episodic_analysis.commands.report import report
+from episodic_analysis.commands.search import TROUBLE, search
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.version import __version__
 
 
 class _Commands(click.Group):
-    """Turns an error that the user can fix into a message and exit status 1."""
+    """Turns an error that the user can fix into a message and exit status 1 (2 for `search`)."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except EpisodicError as error:
-            raise click.ClickException(safe(str(error))) from None
+            failure = click.ClickException(safe(str(error)))
         except OSError as error:
             if error.errno == errno.EPIPE:  # as after `| head`, which click ends quietly
                 raise
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(safe(f"{where}{error.strerror or error}")) from None
+            failure = click.ClickException(safe(f"{where}{error.strerror or error}"))
+        if ctx.invoked_subcommand == "search":
+            failure.exit_code = TROUBLE
+        raise failure
 
 
 @click.group(
     "episodic",
     cls=_Commands,
-    commands=[report, lab, check, compare, archive],
+    commands=[report, lab, search, analyze, check, compare, archive],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Without a path, `episodic report` and `episodic lab` use a simulated sample.",
+    epilog="Where the paths are optional, leave them out to try a simulated sample.",
 )
 @click.version_option(__version__, prog_name="episodic")
 def main() -> None:

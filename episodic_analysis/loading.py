@@ -168,6 +168,7 @@ def _nothing_found(selection: Selection, loaded: entries.Loaded) -> str:
     if not states:
         return f"{where}: {'every file is empty' if loaded.files else 'there are no files'}."
     lines = [f"{where}.", *_problems(selection.root, loaded)]
-    if paths := [os.fsdecode(state.path) for state in states if not (state.producer or state.unpacking_failed)]:
+    unknown = (state for state in states if not (state.producer or state.unpacking_failed))
+    if paths := [os.fsdecode(state.path) for state in unknown]:
         lines += ["", suggest_format(paths)]
     return "\n".join(lines)

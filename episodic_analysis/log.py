@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -107,19 +107,26 @@ class Log(LogTables):
         """One run, by its id, a unique start of its id, or its ticket (the latest run)."""
         return find_run(self, str(key))
 
-    def search(self, text: str, regex: bool = False, limit: int | None = 1000) -> Report:
+    def search(
+        self,
+        text: str,
+        regex: bool = False,
+        *,
+        field: str | Sequence[str] | None = None,
+        limit: int | None = 1000,
+    ) -> Report:
         """Find the steps whose prompt, reply, reasoning, arguments, result or error holds `text`.
 
-        Letter case is ignored, and masked secrets never match. One row a step, newest run first:
-        `run_id`, `step`, `field`, `snippet`, `file` and `line`. The search stops after `limit`
-        steps, and the headline then says so.
+        Letter case is ignored, and masked secrets never match. One row a step: `run_id`, `step`,
+        `field`, `snippet`, `file` and `line`. With `field="args"` it finds what the agent did, and
+        not what it only read or said. It stops after `limit` steps, and the headline then says so.
 
         >>> ea.sample().where(status="failed").search("resolve bill-482").table.snippet[0]
         'Resolve BILL-482.'
         """
         from episodic_analysis.search.report import search_report
 
-        return search_report(self, text, regex, limit)[0]
+        return search_report(self, text, regex, field, limit)[0]
 
     def titles(self) -> "pd.Series[str]":
         """Each run's title, by run id: the logged one, else the first line that a person typed.

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
+
+if TYPE_CHECKING:
+    from episodic_analysis.study import Study
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -139,3 +142,12 @@ def logs(paths: Sequence[str]) -> str | list[str] | None:
                 raise click.UsageError(safe(str(error))) from None
     found = [_absolute(path) for path in paths]
     return found[0] if len(found) == 1 else found or None
+
+
+def study(paths: Sequence[str], **given: Any) -> "Study":
+    """Open the logs. A script could mistake the sample for its own logs, so say when it is used."""
+    from episodic_analysis.study import Study
+
+    if not paths:
+        click.echo("No path was given, so this is the simulated sample.", err=True)
+    return Study(logs(paths), **settings(**given))

@@ -1,6 +1,6 @@
 """The steps of the selected runs that match a search."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,18 +31,23 @@ class Match(NamedTuple):
 
 @dataclass
 class Search:
-    """Iterate for one match a step, newest runs first. Then `gaps` says what could not be read."""
+    """Iterate for one match a step, newest runs first.
+
+    Afterwards `gaps` says what could not be read, and `notes` what text was never there.
+    """
 
     log: LogTables
     query: Query
+    fields: Sequence[str] = FIELDS
     once_per_run: bool = False
+    notes: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Match]:
         seen: set[tuple[str, int | None]] = set()
         for event, text in self._texts():
             key = (event["run_id"], None if self.once_per_run else event["step"])
-            for name in FIELDS:
+            for name in self.fields:
                 if name in text and key not in seen and (snippet := self.query.snippet(text[name])):
                     seen.add(key)
                     place = event["file"], event["line"]
@@ -57,7 +62,8 @@ class Search:
                 yield from self._of_candidates(batch)
         else:
             yield from self._of_archive()
-        yield from self._messages()
+        if "message" in self.fields:
+            yield from self._messages()
 
     def _files(self) -> dict[str, list[str]]:
         """The files that hold the selected runs, newest first, with the ids in each."""
@@ -120,7 +126,8 @@ class Search:
             yield from self._narrowed(rows, texts)
         if without_text:
             why = self.log.origin.why_no_text.replace("this run", "them")
-            self.gaps.append(f"The text of {plural(without_text, 'run')} was not searched. {why}")
+            said = self.gaps if without_text == sum(map(len, groups)) else self.notes
+            said.append(f"The text of {plural(without_text, 'run')} was not searched. {why}")
 
     def _messages(self) -> Iterator[tuple[Row, Row]]:
         """Error messages are in the tables. Some logs have them nowhere else."""
@@ -133,7 +140,8 @@ class Search:
 
     def _narrowed(self, events: list[Row], texts: list[Row]) -> Iterator[tuple[Row, Row]]:
         for event, text in zip(events, texts, strict=True):
-            yield event, {n: text[n] for n in FIELDS if n in text and self.query.may_match(text[n])}
+            names = (name for name in self.fields if name in text)
+            yield event, {name: text[name] for name in names if self.query.may_match(text[name])}
 
 
 def _is_in(column: Any, values: Iterable[Any]) -> Any:

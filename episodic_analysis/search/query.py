@@ -16,7 +16,7 @@ from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.text.masking import MASK, mask_value
 
 _SECONDS = 2  # for one text
-_BEFORE, _SNIPPET = 30, 150  # characters
+_BEFORE, _SNIPPET = 24, 150  # characters
 _MAX_PATTERN = 2_000
 _MEDIA = ("image", "image_url", "input_image", "document", "input_audio", "base64")
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!0022|005[cC])[0-9a-fA-F]{4})+")
@@ -70,6 +70,8 @@ class Query:
         if found is None:
             return None
         start = max(found.start() - _BEFORE, 0)
+        if start and (space := re.search(r"\s", text[start : found.start()])):
+            start += space.end()
         words = " ".join(text[start : start + _SNIPPET].split())
         return f"{'…' if start else ''}{words}{'…' if start + _SNIPPET < len(text) else ''}"
 

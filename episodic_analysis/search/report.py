@@ -1,16 +1,18 @@
 """A search's answer: the matching steps as a report, or the runs that have one."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, groupby, islice
 
 import pandas as pd
 
+from episodic_analysis.display.grid import ROWS
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, plain, plural
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.registry import formats_where
-from episodic_analysis.search.matches import Match, Search
+from episodic_analysis.search.matches import FIELDS, Match, Search
 from episodic_analysis.search.query import Query
 from episodic_analysis.selection.log_tables import LogTables
 from episodic_analysis.selection.titles import titles_of
@@ -19,17 +21,20 @@ _TYPES = dict.fromkeys(Match._fields, "str") | {"step": "int64", "line": "Int64"
 
 
 def search_report(
-    log: LogTables, text: str, regex: bool, limit: int | None
+    log: LogTables, text: str, regex: bool, field: str | Sequence[str] | None, limit: int | None
 ) -> tuple[Report, list[str]]:
     """Return the report, and the reasons why any text could not be searched."""
     if limit is not None and (type(limit) is not int or limit < 1):
         raise EpisodicError(f"The limit is a number of steps, or None for all, not {limit!r}.")
-    search = Search(log, Query.of(text, regex))
+    fields = [field] if isinstance(field, str) else list(field or FIELDS)
+    if wrong := [name for name in fields if name not in FIELDS]:
+        raise EpisodicError(f"Steps have no field {wrong[0]!r}. Choose from: {', '.join(FIELDS)}.")
+    search = Search(log, Query.of(text, regex), fields)
     found = list(islice(search, None if limit is None else limit + 1))
-    matches = _newest_first(log, found[:limit])
+    matches = _in_order(log, found[:limit])
     what = f'"{plain(text, 80)}"'
     per_run = Counter(match.run_id for match in matches)
-    notes = [_summary(search.gaps)] if search.gaps else []
+    notes = [_summary(search.gaps)] if search.gaps else search.notes
     if not matches:
         headline = f"Nothing matches {what}{' in the text that could be read' if notes else ''}."
         recorded = log.runs.source.isin(formats_where(lambda traits: traits.logs_run_events))
@@ -75,9 +80,15 @@ def _summary(gaps: list[str]) -> str:
     return f"{gaps[0].rstrip('.')}.{more}"
 
 
-def _newest_first(log: LogTables, matches: list[Match]) -> list[Match]:
-    if len({match.run_id for match in matches}) < 2:
+def _in_order(log: LogTables, matches: list[Match]) -> list[Match]:
+    """Newest run first. The first few steps of each run lead, so that no run fills the display."""
+    if (run_count := len({match.run_id for match in matches})) < 2:
         return sorted(matches)
     runs = log.runs.order_by(log.runs.ended_at.desc(), "run_id").run_id.to_pyarrow().to_pylist()
     place = {run_id: place for place, run_id in enumerate(runs)}
-    return sorted(matches, key=lambda match: (place[match.run_id], match.step))
+    ordered = sorted(matches, key=lambda match: (place[match.run_id], match.step))
+    if len(matches) <= ROWS:
+        return ordered
+    by_run = [list(own) for _, own in groupby(ordered, key=lambda match: match.run_id)]
+    few = max(ROWS // run_count, 1)
+    return [*chain(*(own[:few] for own in by_run), *(own[few:] for own in by_run))]

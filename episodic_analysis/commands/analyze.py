@@ -1,0 +1,70 @@
+"""`episodic analyze`: any analysis, without a notebook."""
+
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import episodic_analysis
+from episodic_analysis.commands import options, output
+from episodic_analysis.commands.terminal import say
+
+if TYPE_CHECKING:
+    from episodic_analysis.display.report import Report
+    from episodic_analysis.study import Study
+
+NAMES = sorted(
+    name for name, home in episodic_analysis._HOMES.items() if home.startswith("analyses.")
+)
+
+
+@click.command(
+    short_help="Print one analysis, as text, JSON or CSV.", epilog=f"NAME is {', '.join(NAMES)}."
+)
+@click.argument("name", type=click.Choice(NAMES), metavar="NAME")
+@click.argument("paths", nargs=-1)
+@click.option("--by", multiple=True, metavar="NAME",
+              help="Group by this, such as project, or by several: day,model.")  # fmt: skip
+@options.last("Analyse this span, such as 7d, against the span before.")
+@click.option("--labels", type=options.LocalPath(exists=True, dir_okay=False, path_type=Path),
+              metavar="FILE.csv", help="Labels to group by, such as a team.")  # fmt: skip
+@output.output_options
+@options.reading
+def analyze(
+    name: str,
+    paths: tuple[str, ...],
+    by: tuple[str, ...],
+    labels: Path | None,
+    as_json: bool,
+    as_csv: bool,
+    **given: Any,
+) -> None:
+    """Print the analysis NAME of the logs: its headline, its table and its notes."""
+    output.refuse_both(as_json, as_csv)
+    keys = [key.strip() for names in by for key in names.split(",")]
+    if keys and "by" not in signature(getattr(episodic_analysis, name)).parameters:
+        raise click.UsageError(f"{name} has no groups to choose, so leave out --by.")
+    study = options.study(paths, **given)
+    if labels:
+        study.history = study.history.with_labels(labels)
+    report = _report(name, study, keys)
+    if as_json:
+        output.print_json(report)
+    elif as_csv:
+        output.print_csv(report)
+    else:
+        say(str(report))
+
+
+def _report(name: str, study: "Study", keys: list[str]) -> "Report":
+    if name == "compare":
+        return study.split().compare()
+    if name == "early_warning":  # it needs the history before the span
+        return study.alarms()
+    analysis = getattr(episodic_analysis, name)
+    arguments: dict[str, Any] = {"by": keys} if keys else {}
+    if "baseline" in signature(analysis).parameters:
+        arguments["baseline"] = study.baseline
+    report: Report = analysis(study.log, **arguments)
+    return report

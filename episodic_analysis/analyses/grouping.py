@@ -1,5 +1,6 @@
 """The `by` of an analysis: which names it takes, and the groups' names."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -8,13 +9,16 @@ import pandas as pd
 
 from episodic_analysis.analyses.frames import Row, rows_of
 from episodic_analysis.display.cells import cell
-from episodic_analysis.display.words import is_unknown, listing
+from episodic_analysis.display.words import is_unknown, listing, plain
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
+from episodic_analysis.selection.log_tables import agent_type_of
 
 BARS = 12
 MANY = 200  # beyond this many groups, a bar for all the others would dwarf the rest
 CHANGING_LABELS = ("git_branch", "cwd")  # a charge has its own value of these
+OF_RESULTS = ("tool", "command", "target")
+_TARGET_CHARS = 48
 _OF_RUNS = ("ticket", "run_id", "status", "main_model", "source")
 
 
@@ -42,7 +46,7 @@ def key_column(table: ibis.Table, key: str) -> Any:
     if key == "week":
         return table.day.truncate("W").cast("date")  # its Monday
     if key == "agent_type":
-        return table.agent_type.coalesce(table.agent.isnull().ifelse("main", "subagent"))
+        return agent_type_of(table)
     return table.agent.fill_null("main") if key == "agent" else table[key]
 
 
@@ -52,10 +56,27 @@ def group_name(row: Row, keys: Sequence[str]) -> str:
     'Bash: ls, no phase'
     """
     names = {key: cell(key, row[key], 120) for key in keys if not is_unknown(row[key])}
+    if "target" in names:
+        names["target"] = _last_folders(plain(row["target"]))
+    if "content" in keys and (of_results := [key for key in keys if key in OF_RESULTS]):
+        # A result goes by what it has of these. Anything else goes by its content.
+        if lacks_all := not names.keys() & of_results:
+            is_result = row["content"] == "tool result"
+            names["content"] = f"results with no {of_results[0]}" if is_result else row["content"]
+        unused = {*of_results} if lacks_all else {"content", *({*of_results} - names.keys())}
+        keys = [key for key in keys if key not in unused]
     if "tool" in names and "command" in keys:
         names["tool"] += f": {names.pop('command')}" if "command" in names else ""
         keys = [key for key in keys if key != "command"]
     return ", ".join(names.get(key, f"no {key}") for key in keys)
+
+
+def _last_folders(target: str) -> str:
+    """Shorten a long path at its start, since its end tells it from others."""
+    if len(target) <= _TARGET_CHARS or "://" in target:
+        return target
+    end = target[-_TARGET_CHARS:]
+    return "…" + re.sub(r"^[^/\\]*(?=[/\\])", "", end)
 
 
 def described(row: Row, keys: Sequence[str]) -> str:

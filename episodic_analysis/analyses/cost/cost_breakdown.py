@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.cost import content_groups, content_report
+from episodic_analysis.analyses.cost.content_groups import CONTENT_KEYS
 from episodic_analysis.analyses.cost.cost_per_success import (
     ranked,
     ranking_chart,
@@ -29,13 +31,14 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
-_OWN = ("phase", "part", "model", "agent", "agent_type", *CHANGING_LABELS, *TIMES)
-_TAKEN = (*COLUMNS, "rank", "remedy", "counted", "run_usd")
+_OWN = ("phase", "part", "model", "agent", "agent_type", *CONTENT_KEYS, *CHANGING_LABELS, *TIMES)
+_TAKEN = (*COLUMNS, *content_groups.COLUMNS, "rank", "counted", "run_usd", "largest", "example")
 # A team chooses its set-up, which labels describe. It doesn't choose between these.
 _NO_CHOICE = {*_OWN, "ticket", "run_id", "status", "project"}
 _COLORED = ("phase", "part", "status")  # each value has its own colour in every chart
@@ -55,6 +58,10 @@ def cost_breakdown(
     `cost_per_success` are over the `judged` runs, those with a known outcome. Groups of labels
     have a `rank` by cost per success, and parts a `remedy`.
 
+    `by` also takes content, tool, command and target, which say what filled the context. Then
+    `items` things with `tokens` in all entered it, and the most expensive is `example_step` of
+    `example_run_id`. Rows without a tool, command or target come last, one for each `content`.
+
     >>> ea.cost_breakdown(ea.sample()).table.phase[0]
     'execute'
     """
@@ -62,6 +69,8 @@ def cost_breakdown(
     runs = totals(log)
     default = "phase" if runs.phased or runs.uncounted else "part"
     keys, of_runs = grouping(log, default if by is None else by, _OWN, _TAKEN)
+    if set(keys) & set(CONTENT_KEYS):
+        return _by_content(log, keys, baseline)
     table = cost_groups(log, keys, of_runs)
     if by is None and default == "phase" and table["phase"].isna().all():  # no cost has a phase
         keys, table = ["part"], cost_groups(log, ["part"], {})
@@ -83,6 +92,28 @@ def cost_breakdown(
         return report
     before = cost_groups(baseline, *grouping(baseline, keys, _OWN, _TAKEN))
     return against(report, runs.priced, before, totals(baseline).priced, keys, _MEASURE)
+
+
+def _by_content(log: Log, by: list[str], baseline: Log | None) -> Report:
+    def groups_of(side: Log) -> pd.DataFrame:
+        return content_groups.content_groups(side, *grouping(side, keys, _OWN, _TAKEN))
+
+    keys = list(dict.fromkeys([*by, "content"]))
+    table, is_archive = groups_of(log), (log.origin.root / ARCHIVE_MARKER).is_file()
+    headline = why_empty(log, content_report.content_headline(table, keys, is_archive=is_archive))
+    notes = content_report.content_notes(table, keys, is_archive=is_archive)
+    report = Report(
+        f"Cost by {listing(by)}",
+        table,
+        headline,
+        [*notes, *_cost_notes(log, table)] if notes else [],
+        lambda: content_report.content_chart(table, keys, headline),
+        content_report.content_columns(table, keys),
+    )
+    if baseline is None:
+        return report
+    runs, runs_before = totals(log).priced, totals(baseline).priced
+    return against(report, runs, groups_of(baseline), runs_before, keys, _MEASURE)
 
 
 def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
@@ -123,27 +154,35 @@ def _is_unsplit(table: pd.DataFrame) -> bool:
     return "part" in table and not table["cost_usd"][table["part"] != "unattributed"].any()
 
 
-def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
+def _cost_notes(log: Log, table: pd.DataFrame) -> list[str]:
+    """Say how far the dollars can be trusted, under any grouping."""
     notes, runs = [], totals(log)
     if unpriced := table["unpriced_calls"].sum():
         notes.append(
             f"No dollar figure includes the {plural(unpriced, 'call')} with no price. A price "
             "needs the call's token counts and a known model; add models with the prices option."
         )
-    if not (total := table["cost_usd"].sum()):
+    if not runs.cost_usd:
+        return notes
+    if runs.estimated_usd:
+        notes.append(
+            f"{percent(runs.estimated_usd / runs.cost_usd)} of the cost is worked out from tokens, "
+            "at list prices, and fitted to any total that the logs report."
+        )
+    return [*notes, _incomplete(log)] if runs.incomplete else notes
+
+
+def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
+    notes, runs = _cost_notes(log, table), totals(log)
+    if not runs.cost_usd:
         return notes
     if "part" in keys and not _is_unsplit(table):
-        notes.append(
+        notes.insert(
+            0,
             "The starting context is what an agent's first request held, paid for again on every "
-            "call. Context growth is the rest of each request."
+            "call. Context growth is the rest of each request: group by content, tool, command or "
+            "target to see what it was.",
         )
-    if estimated := table["estimated_usd"].sum():
-        notes.append(
-            f"{percent(estimated / total)} of the cost is worked out from tokens, at list prices, "
-            "and fitted to any total that the logs report."
-        )
-    if runs.incomplete:
-        notes.append(_incomplete(log))
     gaps = {
         "Left out of costs per run and per success: {} with no known cost.": (
             runs.runs - runs.priced

@@ -26,7 +26,7 @@ def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     own = [key for key in keys if key not in of_runs]
     # Summing run by run is the slow part, so only what needs a run's columns goes that way.
     by_run = _SUMS if of_runs else _SUMS[:1]
-    spend = _with_labels(log, charges(log), own)
+    spend = with_run_labels(log, charges(log), own)
     charged = _summed(spend, ["run_id", *own], by_run)
     columns = {name: name for name in ("run_id", "ticket", "status", "counted")} | dict(of_runs)
     runs = log.runs.select(**columns, run_usd="cost_usd")
@@ -63,7 +63,7 @@ def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     return largest_first(table, ["cost_usd", "unpriced_calls", "runs"], keys)
 
 
-def _with_labels(log: Log, spend: ibis.Table, keys: list[str]) -> ibis.Table:
+def with_run_labels(log: Log, spend: ibis.Table, keys: list[str]) -> ibis.Table:
     """Where a charge names no branch or folder of its own, it has its run's."""
     names = [key for key in keys if key in CHANGING_LABELS and key in log.labels]
     if not names:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import ibis
 import pandas as pd
 
+from episodic_analysis.analyses.cost.context_in_span import context_in_span
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import key_column
 from episodic_analysis.analyses.run_counts import RATED
@@ -16,7 +17,7 @@ UNRATED = ("refused", "cancelled", "paused")
 _COLUMNS = [
     "calls", "rated", "failed", "error_rate", "p50_ms", "p95_ms", "work_ms", "total_ms", "lost_ms",
     "top_error", "errors", *UNRATED, "no_match", "no_outcome", "piped", "timed", "gaps",
-    "p95_is_rough", "example_run_id",
+    "p95_is_rough", "cost_usd", "tokens", "example_run_id",
 ]  # fmt: skip
 _OF_CALLS = ("outcome", "is_error", "piped", "duration_ms", "duration_is_gap")
 # The names that a label can't go by: those columns, and the ones that they are made from.
@@ -33,7 +34,8 @@ def tool_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     table["error_rate"] = (table["failed"] / table["rated"]).where(has_rate)
     table["lost_ms"] = table["lost_ms"].mask((table["failed"] == 0) & (table["timed"] > 0), 0)
     table["p95_is_rough"] = is_rough(table["timed"])
-    table = table.merge(_top_errors(log, keys, of_runs), on=keys, how="left")[[*keys, *_COLUMNS]]
+    table = table.merge(_top_errors(log, keys, of_runs), on=keys, how="left")
+    table = table.merge(_costs(log, keys, of_runs), on=keys, how="left")[[*keys, *_COLUMNS]]
     return largest_first(table, ["work_ms", "failed", "calls"], keys)
 
 
@@ -80,6 +82,15 @@ def _top_errors(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     most_common = kinds.mutate(rated=place).filter(ibis._.rated == 0)
     message = most_common.top_error.coalesce(most_common.signature)
     return fetch(most_common.select(*keys, "example_run_id", top_error=message))
+
+
+def _costs(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
+    """What each group's results took in the context, and what carrying them cost."""
+    context = context_in_span(log)
+    results = context.filter(context.content == "tool result")
+    rows = _keyed(log, results, keys, of_runs, "cost_usd", "tokens")
+    sums = rows.group_by(keys).aggregate(cost_usd=rows.cost_usd.sum(), tokens=rows.tokens.sum())
+    return fetch(sums)
 
 
 def _keyed(

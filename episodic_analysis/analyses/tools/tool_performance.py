@@ -20,7 +20,7 @@ from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
 from episodic_analysis.analyses.tools.groups import TAKEN, UNRATED, tool_groups
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import count, duration, listing, percent, plural
+from episodic_analysis.display.words import count, duration, listing, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
@@ -49,7 +49,8 @@ def tool_performance(
     agent_type, day, week, ticket, run_id, status or a label. `error_rate` is `failed` over
     `rated`, the calls that worked or failed. `work_ms` is `total_ms` without the waits that hide
     in gaps between lines, and `lost_ms` its part in failed calls. `top_error` is their most common
-    message. The percentiles are of `timed` calls.
+    message. The percentiles are of `timed` calls. The results put `tokens` in the context, and
+    carrying them cost `cost_usd`.
 
     >>> ea.tool_performance(ea.sample(), by="tool").table.tool[0]
     'run_tests'
@@ -75,7 +76,8 @@ def tool_performance(
 
 def _shown(table: pd.DataFrame) -> list[str]:
     counts = ["calls", "rated"] if (table["rated"] < table["calls"]).any() else ["calls"]
-    return [*counts, "failed", "error_rate", "p50_ms", "p95_ms", "work_ms", "lost_ms", "top_error"]
+    times = ["p50_ms", "p95_ms", "work_ms", "lost_ms"]
+    return [*counts, "failed", "error_rate", *times, "cost_usd", "top_error"]
 
 
 def _headline(table: pd.DataFrame, keys: list[str]) -> str:
@@ -132,13 +134,18 @@ def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
             f"For {plural(gaps, 'call')} the log gives only the gap between two lines, which can "
             "hide a wait. Work and lost time count each as the median of calls like it."
         )
+    if most := top(table, "cost_usd"):
+        notes.append(
+            "The cost is that of carrying the results in the context. It is highest for "
+            f"{described(most, keys)}, at {usd(most['cost_usd'])}."
+        )
     if ((table["failed"] > 0) & table["error_rate"].isna()).any():
         notes.append("A tool that logs only its failures has no rate: log is_error on every call.")
     return notes + rough_note(table, keys)
 
 
 def _chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
-    tooltip = ["calls", "error_rate", "p50_ms", "p95_ms", "top_error", "example_run_id"]
+    tooltip = ["calls", "error_rate", "p50_ms", "p95_ms", "cost_usd", "top_error", "example_run_id"]
     if time := next((key for key in keys if key in TIMES), None):
         rest = [key for key in keys if key != time]
         failing = table["failed"].any()

@@ -132,7 +132,7 @@ class Session:
 
     def close(self) -> list[Event]:
         start = self.start
-        start.uid = start.run_id
+        start.uid = f"{start.run_id}:start"
         for event in self.events:
             event.run_id = start.run_id
             if event.agent is None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         recurring_errors as recurring_errors,
     )
     from episodic_analysis.analyses.failures.unusual_runs import unusual_runs as unusual_runs
+    from episodic_analysis.analyses.savings.savings_plan import savings_plan as savings_plan
     from episodic_analysis.analyses.tools.tool_performance import (
         tool_performance as tool_performance,
     )
@@ -73,6 +74,7 @@ _HOMES = {
     "ceiling_what_if": "analyses.cost.ceiling_what_if",
     "cache_misses": "analyses.cost.cache_misses",
     "interruptions": "analyses.failures.interruptions",
+    "savings_plan": "analyses.savings.savings_plan",
     "pass_rates": "analyses.failures.pass_rates",
 }
 __all__ = list(_HOMES)

@@ -26,8 +26,10 @@ _DOCUMENT = re.compile(
     rb'\s*(\[\s*[{\]]|\{(?![^\n]*+(?<=\}))([^\n]*[\[{,])?[ \t]*\r?\n[ \t"])'
     # Or an indented object after whatever a program printed, as long as that was not JSON.
     rb'|((?![^\n]*\{\s*+")[^\n]*+\n){1,200}+\{\r?\n[ \t]+"'
+    rb'|[^{\n]++\{\r?\n[ \t]+"'  # what it printed may lack a newline
 )
 _BANNER = re.compile(r'[^{]|\{[ \t]*[^\s"}]')  # printed text, a Python dictionary included
+_BANNER_BEFORE_OBJECT = re.compile(r'[^{"\n]++(?=\{\r?\n[ \t]+")')
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]\xef\xbb\xbf]*")
 _DECODER = json.JSONDecoder(parse_int=str)
 
@@ -228,6 +230,8 @@ def _count_lines(data: bytes) -> int:
 def _end(text: str, start: int, final: bool) -> int | None:
     """Where the record at `start` ends; None if that needs more of the file."""
     rest = len(text) if final else None
+    if before_object := _BANNER_BEFORE_OBJECT.match(text, start):
+        return before_object.end()
     if _BANNER.match(text, start):
         return end if (end := text.find("\n", start)) > 0 else rest
     try:

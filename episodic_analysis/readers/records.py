@@ -100,6 +100,8 @@ class Traits:
     stable_uids: bool = True
     # Each model request is logged. A log without them gives way to another log of the same run.
     has_requests: bool = True
+    # A run's id is never used for another run, so an archive needs no times to join its pieces.
+    unique_ids: bool = False
     # How to make each change of the savings plan.
     advice: Advice = field(default_factory=Advice)
 

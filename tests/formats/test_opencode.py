@@ -157,3 +157,11 @@ def test_a_damaged_store_never_crashes(tmp_path_factory, chance):
         data[at] = chance.randrange(256)
     path.write_bytes(data)
     assert "ses_0" in rows(ea.load(folder, cache=False).runs, "run_id")
+
+
+@pytest.mark.parametrize("between", ["\n", ""])
+def test_an_export_saved_with_its_standard_error(tmp_path, between):
+    text = f"Exporting session: ses_1{between}{json.dumps(opencode_session(), indent=2)}"
+    log = ea.load(write(tmp_path / "export.json", text))
+    assert rows(log.runs, "llm_calls") == [2]
+    assert rows(log.files, "lines", "rejected") == [(text.count("\n") + 1, len(between))]

@@ -27,6 +27,7 @@ from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.texts import moved_texts
 from episodic_analysis.formats.registry import traits_of
+from episodic_analysis.readers.records import Traits
 
 
 class Matcher:
@@ -49,7 +50,7 @@ class Matcher:
             return {}, elsewhere
         steps = steps_by_run(batch["events"])
         rows = batch["runs"].select(["run_id", "source"]).to_pylist()
-        is_episodic = {row["run_id"]: traits_of(row["source"]).logs_run_events for row in rows}
+        traits = {row["run_id"]: traits_of(row["source"]) for row in rows}
         candidates = {name: _candidates(runs[name], families[base_id(name)]) for name in steps}
         held = self._views({entry.id: entry for each in candidates.values() for entry in each})
         older.read()
@@ -58,7 +59,7 @@ class Matcher:
         # Runs that may keep their id choose first, and longer runs before shorter ones.
         for name in sorted(steps, key=lambda name: (name not in held, -runs[name].size)):
             free = [held[entry.id] for entry in candidates[name] if entry.id not in self._taken]
-            found = _same_run(runs[name], steps[name], free, is_episodic[name])
+            found = _same_run(runs[name], steps[name], free, traits[name])
             found, copies = older.match(runs[name], steps[name], found, self._taken)
             elsewhere[steps[name].rows[copies]] = True
             if found is None:
@@ -121,7 +122,10 @@ def _candidates(run: Entry, family: list[Entry]) -> list[Entry]:
     return sorted(chosen, key=lambda held: (held.id != previous, held.id != run.id))
 
 
-def _same_run(run: Entry, steps: Steps, candidates: list[View], is_episodic: bool) -> str | None:
+def _same_run(run: Entry, steps: Steps, candidates: list[View], traits: Traits) -> str | None:
+    is_episodic = traits.logs_run_events
+    if traits.unique_ids and any(held.entry.id == run.id for held in candidates):
+        return run.id
     for held in candidates:
         # Format 1 read other formats differently, so their events can't be compared.
         is_unchanged_id = held.entry.id == run.id and held.entry.from_format_1 and not is_episodic

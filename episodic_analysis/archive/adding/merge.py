@@ -98,7 +98,8 @@ def _is_reread(old: Batch, new: Batch) -> np.ndarray:
     """Whether each stored event is from a part of a file that the new view covers.
 
     A later version can turn the same lines into other events, and those replace the stored ones.
-    Episodic logs are left out, because rotation gives one name to many of their files.
+    Episodic logs are left out, because rotation gives one name to many of their files. So are
+    captures that only an id joins, since the next piece can be saved under the same name.
     """
     keys = ["run_id", "name"]
     held, events = (
@@ -112,9 +113,9 @@ def _is_reread(old: Batch, new: Batch) -> np.ndarray:
     spans = events.group_by(keys).aggregate([("ts", "min"), ("ts", "max")])
     within = (pc.field("ts_min") <= pc.field("ts")) & (pc.field("ts") <= pc.field("ts_max"))
     covered = held.join(spans, keys, join_type="inner").filter(within | pc.field("ts").is_null())
-    episodic = pa.array(formats_where(lambda traits: traits.logs_run_events))
-    is_episodic = pc.is_in(of_run(old["events"], old["runs"], "source"), episodic).to_numpy()
-    reread: np.ndarray = np.isin(np.arange(len(held)), covered["row"].to_numpy()) & ~is_episodic
+    exempt = pa.array(formats_where(lambda traits: traits.logs_run_events or traits.unique_ids))
+    is_exempt = pc.is_in(of_run(old["events"], old["runs"], "source"), exempt).to_numpy()
+    reread: np.ndarray = np.isin(np.arange(len(held)), covered["row"].to_numpy()) & ~is_exempt
     return reread
 
 

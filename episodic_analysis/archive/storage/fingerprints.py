@@ -45,7 +45,9 @@ def found_in(events: pa.Table, others: pa.Table, other_zone: Collection[str]) ->
     may_be_shifted &= pc.is_in(events["run_id"], pa.array(other_zone, pa.string())).to_numpy()
     found |= same_time | (may_be_shifted & np.isin(by_clock, clocks[others_timed]))
     # Rotation gives one name to many files, so a name is trusted only where there is no time.
-    found |= np.isin(by_file, files[~others_timed]) | (~timed & np.isin(by_file, files))
+    same_place = np.isin(by_file, files[~others_timed]) | (~timed & np.isin(by_file, files))
+    # An event that is the same in every run is known by its uid alone.
+    found |= same_place & (timed | event_ids(events).is_null().to_numpy(zero_copy_only=False))
     return found
 
 

@@ -137,4 +137,4 @@ def _call_of(item: _Item) -> tuple[str | None, Any] | None:
     return None
 
 
-READER = Reader("codex-exec", _recognises, _read, has_requests=False)
+READER = Reader("codex-exec", _recognises, _read, has_requests=False, unique_ids=True)

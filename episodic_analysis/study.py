@@ -23,6 +23,7 @@ from episodic_analysis.analyses.run_counts import (
     why_empty,
 )
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
+from episodic_analysis.archive.without_text import without_text
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plain, plural, when
@@ -62,7 +63,8 @@ class Study:
     """Logs opened as the notebooks and the command open them, with sensible choices made.
 
     `logs` is what `load` takes, or None for the simulated sample; `options` go to `load` too.
-    `history` holds every run, and `log` those of the `last` span, such as "7d".
+    `history` holds every run, and `log` those of the `last` span, such as "7d". With `text=False`
+    they hold no titles, messages, results or error messages, so no display quotes any.
 
     >>> study = ea.Study(last="7d")
     >>> [int(log.runs.count().execute()) for log in (study.history, study.log, study.baseline)]
@@ -75,6 +77,7 @@ class Study:
         *,
         last: str | None = None,
         outcomes: str | os.PathLike[str] | pd.DataFrame | None = None,
+        text: bool = True,
         **options: Any,
     ) -> None:
         if logs is None:
@@ -85,7 +88,8 @@ class Study:
             loaded = load(*paths, **options)
             names = listing((_name(Path(path)) for path in paths), 3)
         self.about = plain(f"{names}, the last {last}" if last else names)
-        self.last = last
+        self.last, self.text = last, text
+        loaded = loaded if text else without_text(loaded)
         self.history = loaded if outcomes is None else loaded.with_outcomes(outcomes)
 
     @cached_property
@@ -125,6 +129,21 @@ class Study:
             headline = f"No alarm in the last {self.last}; {earlier} had cleared by then."
             return Report(found.title, table.head(0), headline)
         return found
+
+    def costs_by(self, *names: str) -> list[Report]:
+        """`cost_breakdown` by each of these `names` that tells the runs' costs apart.
+
+        >>> [report.title for report in ea.Study().costs_by("source", "phase", "git_branch")]
+        ['Cost by phase']
+        """
+        log, reports = self.log, []
+        for name in names:
+            is_of_runs = name in log.runs.columns
+            table = log.runs if is_of_runs else log.spend
+            if name in table.columns and table[name].nunique().to_pyarrow().as_py() > 1:
+                # A cost per run against the baseline suits the parts of a run, not groups of runs.
+                reports.append(cost_breakdown(log, name, None if is_of_runs else self.baseline))
+        return reports
 
     def rankings(self) -> list[Report]:
         """What to keep: `cost_breakdown` by each label that was varied, and by each pair of them.

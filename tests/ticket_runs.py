@@ -3,6 +3,7 @@
 import pandas as pd
 
 import episodic_analysis as ea
+from episodic_analysis.display.renderer import ready
 from tests.logs import write
 
 
@@ -58,6 +59,7 @@ def values(report, *columns):
 
 def marks_of(chart):
     """The rows of a chart's first layer. Altair keeps those of a lone layer on the chart."""
+    chart = ready(chart)
     return (chart if len(chart.layer) == 1 else chart.layer[0]).data["values"]
 
 

@@ -57,4 +57,7 @@ def cell(column: str, value: Any, limit: int = 160) -> str:
         return f"{value:%Y-%m-%d}" if column in ("day", "week") else words.when(value)
     if pd.api.types.is_list_like(value) and not isinstance(value, dict):
         value = ", ".join(map(str, value))
+    if column in ("file", "target") and "://" not in str(value):  # a path's end tells it apart
+        path = words.plain(value, 1000)
+        return path if len(path) <= limit else f"…{path[1 - limit :]}"
     return words.plain(value, limit)

@@ -1,7 +1,7 @@
 """The charts that analyses share. Each takes a data frame and the names of its columns.
 
-A column's name gives its unit, and names its field in the chart. Each function returns None when
-there is nothing to draw.
+A column's name gives its unit, and names its field in the chart. Each function returns a
+Vega-Lite specification, or None when there is nothing to draw.
 """
 
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def bars(
     top: int = 12,
     other: bool = True,
     sort: bool = True,
-) -> Any:
+) -> Spec | None:
     """Horizontal bars, longest first unless `sort` is false. Rows with one label stack by `color`.
 
     Labels past `top` become one bar, or are left out if not `other`, as for values that don't add
@@ -151,7 +151,7 @@ def over_time(
     time_axis: str | None = None,
     rules: Sequence[tuple[Any, str]] = (),
     tooltip: Sequence[str] = (),
-) -> Any:
+) -> Spec | None:
     """Bars that stack by `color`, or a `line` for each colour, along days, times or numbers.
 
     Times are shown in their own zone, whatever the browser's zone is. `rules` are pairs of a
@@ -224,7 +224,7 @@ def intervals(
     color: str | None = None,
     reference: float | None = None,
     tooltip: Sequence[str] = (),
-) -> Any:
+) -> Spec | None:
     """A point on a line from `low` to `high` for each row, and a `reference` line."""
     rows = rows_to_draw(frame, value, [label, color], [low, high, *tooltip])
     if not rows:
@@ -246,6 +246,6 @@ def intervals(
     return figure(layers, title, height=(_ROW_HEIGHT + 4) * len(order), width=480)
 
 
-def message(text: str) -> Any:
+def message(text: str) -> Spec:
     """A chart that only says why there is none."""
     return figure([layer([], {"type": "text"}, {})], text, height=1)

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from episodic_analysis.display import markup, words
 from episodic_analysis.display.cells import cell, heading, unit_of
+from episodic_analysis.display.shown_rows import ShownRows, shown_rows
 
-ROWS = 15
-_EXAMPLE = "example_run_id"
+EXAMPLE = "example_run_id"
 # The first 48 bits of a random UUID are enough for `Log.run`. In version 7 they are only a time.
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f-]{21}")
 
@@ -23,16 +24,28 @@ class _Column:
     cells: list[str]
     is_number: bool
 
+    @cached_property
+    def short(self) -> list[str]:
+        """Paths are shortened, unless two different ones would then look the same."""
+        short = list(map(words.file_name, self.cells)) if self.name == "file" else self.cells
+        return short if len(set(short)) == len(set(self.cells)) else self.cells
 
-def runs_shown(table: pd.DataFrame) -> list[str]:
-    """The ids of the runs that the table's display names."""
-    return list(dict.fromkeys(filter(None, _run_ids(table))))
+
+def runs_shown(rows: ShownRows) -> list[str]:
+    """The ids of the runs that the display names. Folded rows have no example runs."""
+    ids = [*_run_ids(rows.top), *_run_ids(_without_examples(rows.folded))]
+    return list(dict.fromkeys(filter(None, ids)))
 
 
-def table_text(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> str:
-    columns, more = _columns(table, limit=60)
+def short_id(run_id: str) -> str:
+    return run_id[:13] if _RANDOM_ID.fullmatch(run_id) else run_id
+
+
+def table_text(table: pd.DataFrame | ShownRows, titles: Mapping[str, str] | None = None) -> str:
+    rows = table if isinstance(table, ShownRows) else shown_rows(table)
+    columns = _columns(rows.top, limit=60)
     if titles:
-        cells = [titles.get(run_id, "") for run_id in _run_ids(table)]
+        cells = [titles.get(run_id, "") for run_id in _run_ids(rows.top)]
         columns.append(_Column("title", "title", cells, is_number=False))
     padded = []
     for column in columns:
@@ -40,48 +53,63 @@ def table_text(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> 
         width = max(map(len, texts))
         padded.append([t.rjust(width) if column.is_number else t.ljust(width) for t in texts])
     lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-    return "\n".join([*lines, more] if more else lines)
+    if more := len(rows.folded) + rows.left_out:
+        lines.append(words.plural(more, "more row"))
+    return "\n".join(lines)
 
 
-def table_html(table: pd.DataFrame, titles: Mapping[str, str] | None = None) -> str:
-    """An example run and a title go on a line below their row, where no width can hide them."""
-    columns, more = _columns(table, limit=160)
-    examples = [column for column in columns if column.name == _EXAMPLE]
+def table_html(
+    table: pd.DataFrame | ShownRows,
+    titles: Mapping[str, str] | None = None,
+    links: Mapping[str, str] | None = None,
+    bars: str | None = None,
+) -> str:
+    """A table that opens to its other rows. An example run goes below its row, always in view.
+
+    `titles` and `links` are by run id. The column that `bars` names gets a bar beside each value.
+    """
+    rows = table if isinstance(table, ShownRows) else shown_rows(table)
+    parts = [rows.top, _without_examples(rows.folded)]
+    largest = pd.concat([part[bars] for part in parts]).astype(float).max() if bars else 0
+    top, folded = (
+        {
+            "columns": _columns(_without_examples(part), limit=160),
+            "run_ids": _run_ids(part),
+            "has_examples": EXAMPLE in part and "run_id" not in part,
+            "lengths": list(part[bars].astype(float).fillna(0) / largest) if largest > 0 else [],
+        }
+        for part in parts
+    )
     return markup.render(
         "table.html",
-        columns=[column for column in columns if column.name != _EXAMPLE],
-        examples=examples[0].cells if examples else None,
-        run_ids=_run_ids(table),
+        top=top,
+        folded=folded if len(rows.folded) else None,
+        more=words.plural(len(rows.folded) + rows.left_out, "more row"),
+        left_out=rows.left_out and words.plural(rows.left_out, "more row"),
         titles=titles or {},
-        more=more,
-        shorten=_shortened,
+        links=links or {},
+        bars=bars,
+        short_id=short_id,
+        plain=words.plain,
     )
 
 
-def _run_ids(table: pd.DataFrame) -> list[str]:
-    """The run that each shown row names, or an empty string."""
-    top = _top(table)
-    name = next((name for name in ("run_id", _EXAMPLE) if name in top), None)
-    values = top[name] if name else [None] * len(top)
+def _without_examples(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.drop(columns=EXAMPLE, errors="ignore")
+
+
+def _run_ids(rows: pd.DataFrame) -> list[str]:
+    """The run that each row names, or an empty string."""
+    name = next((name for name in ("run_id", EXAMPLE) if name in rows), None)
+    values = rows[name] if name else [None] * len(rows)
     return [value if isinstance(value, str) else "" for value in values]
 
 
-def _top(table: pd.DataFrame) -> pd.DataFrame:
-    return table if len(table) <= ROWS + 3 else table.head(ROWS)
-
-
-def _shortened(column: str, text: str) -> str:
-    if column.endswith("run_id") and _RANDOM_ID.fullmatch(text):
-        return text[:13]
-    return words.file_name(text) if column == "file" else text
-
-
-def _columns(table: pd.DataFrame, limit: int) -> tuple[list[_Column], str]:
-    """Format the first rows. Where rows differ in unit, a `unit` column names each row's."""
-    top = _top(table)
-    units = list(top["unit"]) if "unit" in top else [None] * len(top)
+def _columns(rows: pd.DataFrame, limit: int) -> list[_Column]:
+    """Format the rows. Where they differ in unit, a `unit` column names each row's."""
+    units = list(rows["unit"]) if "unit" in rows else [None] * len(rows)
     columns = []
-    for label, values in top.items():
+    for label, values in rows.items():
         name = str(label)
         if name == "unit" or values.isna().all():
             continue
@@ -94,5 +122,4 @@ def _columns(table: pd.DataFrame, limit: int) -> tuple[list[_Column], str]:
         zone = f" ({first.tzinfo})" if getattr(first, "tzinfo", None) else ""
         is_number = pd.api.types.is_number(first) and not pd.api.types.is_bool(first)
         columns.append(_Column(words.plain(name), heading(name) + zone, cells, is_number))
-    left = len(table) - len(top)
-    return columns, f"{words.count(left)} more rows" if left else ""
+    return columns

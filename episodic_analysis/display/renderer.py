@@ -13,21 +13,45 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from episodic_analysis.display.specs import INK
 from episodic_analysis.display.words import plain
 
 MIME = "application/vnd.vegalite.v5+json"
 NO_PICTURES = "EPISODIC_NO_PNG"  # set this variable to save the time that the pictures take
 _SCALE = 1.5
+_THEMED = {
+    "axis": ("labelColor", "titleColor"),
+    "legend": ("labelColor", "titleColor"),
+    "title": ("color", "subtitleColor"),
+}
+_TEXT_STYLES = ("guide-label", "guide-title")
 # Altair writes a chart's JSON into a script element as it is, and these would end or break it.
 _SCRIPT_END = re.compile(r"<(?=/?script|!--)", re.IGNORECASE)
 
 
 def ready(chart: Any) -> Any:
-    """Make a chart safe to show and to save, and enable our renderer if none was chosen."""
+    """An Altair chart that is safe to show and to save, from one or from our specification.
+
+    This enables our renderer, if none was chosen.
+    """
     if alt.renderers.active == "default":
         alt.renderers.register("episodic", render)
         alt.renderers.enable("episodic")
-    return _safe(chart)
+    return _safe(_as_altair(chart))
+
+
+def _as_altair(spec: Any) -> Any:
+    """Build the chart piece by piece. `from_dict` validates it, which takes much longer."""
+    if not isinstance(spec, dict):
+        return spec
+    if "vconcat" in spec:
+        return alt.VConcatChart(**spec | {"vconcat": list(map(_as_altair, spec["vconcat"]))})
+    if "layer" in spec:
+        return alt.LayerChart(**spec | {"layer": list(map(_as_altair, spec["layer"]))})
+    channels = alt.FacetedEncoding()
+    for name, channel in spec["encoding"].items():
+        channels[name] = channel
+    return alt.Chart(spec["data"], mark=spec["mark"], encoding=channels)
 
 
 def render(spec: dict[str, Any], **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -35,7 +59,10 @@ def render(spec: dict[str, Any], **_options: Any) -> tuple[dict[str, Any], dict[
     title = spec.get("title", "")
     lines = title.get("text", "") if isinstance(title, dict) else title
     words = " ".join(lines) if isinstance(lines, list) else lines
-    data: dict[str, Any] = {MIME: spec, "text/plain": f"Chart: {words}" if words else "Chart"}
+    data: dict[str, Any] = {
+        MIME: _in_any_theme(spec),
+        "text/plain": f"Chart: {words}" if words else "Chart",
+    }
     metadata: dict[str, Any] = {MIME: {"embed_options": {"renderer": "svg", "actions": False}}}
     if not os.environ.get(NO_PICTURES):
         import vl_convert
@@ -44,6 +71,17 @@ def render(spec: dict[str, Any], **_options: Any) -> tuple[dict[str, Any], dict[
         data["image/png"] = base64.b64encode(png).decode()
         metadata["image/png"] = {"width": round(int.from_bytes(png[16:20]) / _SCALE)}
     return data, metadata
+
+
+def _in_any_theme(spec: dict[str, Any]) -> dict[str, Any]:
+    """JupyterLab colours a chart for the theme of the moment, and doesn't draw it again after a
+    switch. So text takes the page's colour, on the page's background, unless the chart chose.
+    """
+    config = dict(spec.get("config", {}))
+    for part, colors in _THEMED.items():
+        config[part] = dict.fromkeys(colors, INK) | config.get(part, {})
+    config["style"] = {name: {"fill": INK} for name in _TEXT_STYLES} | config.get("style", {})
+    return spec | {"config": {"background": "transparent"} | config}
 
 
 def _compressed(png: bytes) -> bytes:

@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.display import markup
-from episodic_analysis.display.grid import runs_shown, table_html, table_text
-from episodic_analysis.display.specs import titled
+from episodic_analysis.display.grid import runs_shown, short_id, table_html, table_text
+from episodic_analysis.display.shown_rows import ShownRows, shown_rows
+from episodic_analysis.display.specs import renamed, titled
 from episodic_analysis.display.words import plain
 
 _DISTINCT_ID = 8  # characters
@@ -50,11 +51,11 @@ class Report:
         """The Altair chart. With nothing to draw, it holds the headline alone."""
         from episodic_analysis.display import charts, renderer
 
-        drawn = self.draw() if self.draw else None
+        drawn = self._drawn()
         return renderer.ready(charts.message(self.headline) if drawn is None else drawn)
 
     def __repr__(self) -> str:
-        table = table_text(self._visible(), self._titles)
+        table = table_text(self._rows, self._titles)
         parts = [f"{self.title}\n{self._titled_headline()}", table, *self._note_text()]
         return "\n\n".join(filter(None, parts))
 
@@ -73,26 +74,39 @@ class Report:
         def both(text: str, html: str) -> dict[str, str]:
             return {"text/plain": text, "text/html": markup.output(html)}
 
-        headline, table = self._titled_headline(), self._visible()
+        headline, table = self._titled_headline(), self._rows
         lead = both(f"{self.title}\n{headline}", markup.lead(self.title, headline))
         outputs: list[tuple[str, Any]] = [("headline", lead)]
-        if self.draw and (drawn := self.draw()) is not None:
+        if (drawn := self._drawn()) is not None:
             from altair import Undefined
 
             from episodic_analysis.display.renderer import ready
 
-            if drawn.title == titled(self.headline)["title"]:  # the headline is just above
-                drawn.title = Undefined
-            outputs.append(("chart", ready(drawn)))
+            chart = ready(drawn)
+            if chart.title == titled(self.headline)["title"]:  # the headline is just above
+                chart.title = Undefined
+            outputs.append(("chart", chart))
         if text := table_text(table, self._titles):
             outputs.append(("table", both(text, table_html(table, self._titles))))
         outputs += [("notes", both(t, markup.notes(list(self.notes)))) for t in self._note_text()]
         return outputs
 
+    def _drawn(self) -> Any:
+        """The chart. Where its bars are runs, their labels have the titles."""
+        drawn = self.draw() if self.draw else None
+        if not isinstance(drawn, dict) or "run_id" not in self.table:
+            return drawn
+        names = {run_id: f"{short_id(run_id)}: {title}" for run_id, title in self._titles.items()}
+        return renamed(drawn, names)
+
+    @cached_property
+    def _rows(self) -> ShownRows:
+        return shown_rows(self._visible(), self.headline)
+
     @cached_property
     def _titles(self) -> Mapping[str, str]:
         """The titles of the runs in the rows that are shown."""
-        ids = runs_shown(self._visible())
+        ids = runs_shown(self._rows)
         return self.titles(ids) if self.titles and ids else {}
 
     def _titled_headline(self) -> str:

@@ -1,7 +1,7 @@
 """The pieces of Vega-Lite that every chart is made of.
 
-They are plain dictionaries, since Altair's own classes validate themselves as they are built,
-which takes longer than the analysis does.
+They are plain dictionaries, since importing Altair takes longer than most analyses do.
+`renderer.ready` makes an Altair chart of them, and the report page draws them itself.
 """
 
 import re
@@ -17,7 +17,7 @@ from episodic_analysis.display.words import plain
 Spec = dict[str, Any]
 
 WIDTH = 680
-# JupyterLab's dark theme recolours axes and titles, but not marks: these take the page's colour.
+# Text takes the page's colour, so it can be read in any theme.
 INK = "currentColor"
 TEXT: Spec = {"type": "text", "color": INK, "fontSize": 11}
 _CONFIG = {
@@ -40,19 +40,16 @@ _TITLE_WIDTH = 100
 _TIME_UNITS = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms"))
 
 
-def layer(rows: list[Spec], mark: Spec, encoding: Spec) -> Any:
-    import altair as alt
-
-    channels = alt.FacetedEncoding()
-    for name, channel in encoding.items():
-        channels[name] = channel
-    return alt.Chart({"values": rows}, mark=mark, encoding=channels)  # type: ignore[arg-type]
+def layer(rows: list[Spec], mark: Spec, encoding: Spec) -> Spec:
+    return {"data": {"values": rows}, "mark": mark, "encoding": encoding}
 
 
-def figure(layers: Sequence[Any], title: str, height: int, width: int = WIDTH) -> Any:
-    import altair as alt
+def panel(layers: Sequence[Spec], height: int, width: int = WIDTH) -> Spec:
+    return {"layer": list(layers), "width": width, "height": height}
 
-    return alt.LayerChart(layer=list(layers), width=width, height=height, **titled(title))
+
+def figure(layers: Sequence[Spec], title: str, height: int, width: int = WIDTH) -> Spec:
+    return panel(layers, height, width) | titled(title)
 
 
 def titled(title: str, **more: Any) -> Spec:
@@ -60,6 +57,17 @@ def titled(title: str, **more: Any) -> Spec:
     text = plain(title, 400).removesuffix(".")
     lines = textwrap.wrap(text, _TITLE_WIDTH, break_on_hyphens=False) or [""]
     return {"title": {"text": lines, **more}, "config": _CONFIG, "padding": 12}
+
+
+def renamed(chart: Spec, names: Mapping[str, str]) -> Spec:
+    """Give other `names` to the labels down a chart's side. This changes the chart."""
+    for drawn in chart.get("layer", ()):
+        y = drawn["encoding"].get("y", {})
+        if y.get("type") == "nominal":
+            y["scale"]["domain"] = [names.get(label, label) for label in y["scale"]["domain"]]
+            for row in drawn["data"]["values"]:
+                row[y["field"]] = names.get(row[y["field"]], row[y["field"]])
+    return chart
 
 
 def measure(column: str, title: str | None, numbers: Sequence[float]) -> Spec:

@@ -12,6 +12,7 @@ from episodic_analysis.text.masking import mask
 
 UNKNOWN = "\N{EN DASH}"
 
+_FILE_CHARS = 46
 _MASKED_BEYOND = 4096  # mask this far past the limit, so that a secret is never cut in two first
 
 
@@ -147,13 +148,19 @@ def plain(text: Any, limit: int | None = None) -> str:
 
 
 def file_name(path: str) -> str:
-    """A file without its folder, and without the middle of a long name.
+    """The end of a path: as many folders as fit, and a long name without its middle.
 
-    >>> file_name("logs/ef958aa1-0e93-49f0-bb71-150f63befcd1.jsonl")
-    'ef958aa1-0e9…0f63befcd1.jsonl'
+    >>> file_name("jobs/2026-05-01/fix-the-login__a7Xk/agent/trajectory.json")
+    'fix-the-login__a7Xk/agent/trajectory.json'
+    >>> file_name("logs/rollout-2026-04-11T14-22-07-019d7d08-46c9-7f73-affe-4e6ca9852d56.jsonl")
+    'rollout-2026-04-11T14-22-07…4e6ca9852d56.jsonl'
     """
-    name = plain(PurePath(path).name)
-    return name if len(name) <= 32 else f"{name[:12]}…{name[-16:]}"
+    *folders, name = PurePath(plain(path)).parts or [""]
+    if len(name) > _FILE_CHARS:
+        return f"{name[:27]}…{name[-18:]}"
+    while folders and len(longer := str(PurePath(folders.pop(), name))) <= _FILE_CHARS:
+        name = longer
+    return name
 
 
 def _stable(value: Any) -> float:

@@ -1,11 +1,13 @@
 """The few numbers at the top of a page. A number that the logs don't give is left out."""
 
 from collections import Counter
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd, when
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOTAL
+from episodic_analysis.selection.log_tables import in_span
 from episodic_analysis.selection.totals import Totals, totals
 
 
@@ -13,6 +15,8 @@ class Figure(NamedTuple):
     name: str
     value: str
     detail: str
+    is_lower_bound: bool = False
+    before: str = ""  # the value in the span before
 
 
 class Figures(NamedTuple):
@@ -20,18 +24,42 @@ class Figures(NamedTuple):
     tiles: list[Figure]
     problems: str
     misread: str
+    spans: tuple[str, str] | None  # the dates of the span, and of the one before
 
 
-def figures(log: Log) -> Figures:
-    total = totals(log)
+def figures(log: Log, baseline: Log | None) -> Figures:
+    """After `last`, the figures are those of the span, and `baseline` has the span before."""
+    total, tiles, spans = totals(log), _tiles(log), None
     days = dict.fromkeys(when(t, log.tz)[:10] for t in (total.started_at, total.ended_at) if t)
+    period = f"{' to '.join(days)} ({log.tz})" if days else ""
+    if log._span:
+        start, end = log._span
+        period = f"{when(start, log.tz)} to {when(end, log.tz)} ({log.tz})"
+        spans = _dates(start, end, log.tz), _dates(start - (end - start), start, log.tz)
+        earlier = {tile.name: tile for tile in _tiles(baseline)} if baseline else {}
+        absent = "not known" if baseline else "no runs"
+        tiles = [tile._replace(before=_before(earlier.get(tile.name), absent)) for tile in tiles]
     problems = log.problems.count().execute()
-    return Figures(
-        period=f"{' to '.join(days)} ({log.tz})" if days else "",
-        tiles=[*_run_tiles(total), *_cost_tiles(log, total), *_tool_tiles(log)],
-        problems=f"{plural(problems, 'problem')} in the input" if problems else "",
-        misread=_misread(log),
-    )
+    problems = f"{plural(problems, 'problem')} in the input" if problems else ""
+    return Figures(period, tiles, problems, _misread(log), spans)
+
+
+def _tiles(log: Log) -> list[Figure]:
+    total = totals(log)
+    return [*_run_tiles(total), *_cost_tiles(log, total), *_tool_tiles(log)]
+
+
+def _before(tile: Figure | None, absent: str) -> str:
+    if tile is None:
+        return absent
+    return f"at least {tile.value}" if tile.is_lower_bound else tile.value
+
+
+def _dates(start: datetime, end: datetime, tz: str) -> str:
+    """A short span needs the time of day too."""
+    style = slice(5, None) if end - start < timedelta(days=3) else slice(10)
+    second = timedelta(seconds=1)  # a span's end is a moment after its last instant
+    return f"{when(start + second, tz)[style]} to {when(end, tz)[style]}"
 
 
 def _misread(log: Log) -> str:
@@ -47,11 +75,11 @@ def _misread(log: Log) -> str:
 
 
 def _run_tiles(total: Totals) -> list[Figure]:
+    tickets = f"on {plural(total.tickets, 'ticket')}" if total.tickets else ""
     # Some logs record only failures, so a rate over a few known outcomes would mislead.
     if total.runs > 2 * total.judged:
         unknown = f"{count(total.runs - total.judged)} of unknown outcome"
-        return [Figure("Runs", count(total.runs), unknown)]
-    tickets = f"on {plural(total.tickets, 'ticket')}" if total.tickets else ""
+        return [Figure("Runs", count(total.runs), unknown if total.judged else tickets)]
     tiles = [Figure("Runs", count(total.runs), tickets)]
     if total.judged:
         detail = f"{count(total.succeeded)} of {plural(total.judged, 'run')}"
@@ -73,16 +101,14 @@ def _cost_tiles(log: Log, total: Totals) -> list[Figure]:
         detail = "partly at list prices"
     else:
         detail = "at list prices"
-    if log._span:
-        detail = f"spent since {when(log._span[0], log.tz)}, {detail}"
     if unpriced := total.unpriced_calls + total.tokenless_calls:
         detail += f"; {plural(unpriced, 'call')} with no price"
-    name = "Cost" if total.cost_complete else "Cost, at least"
-    return [Figure(name, usd(total.cost_usd), detail)]
+    return [Figure("Total cost", usd(total.cost_usd), detail, not total.cost_complete)]
 
 
 def _tool_tiles(log: Log) -> list[Figure]:
-    rows = log.tool_calls.group_by("outcome").count().to_pyarrow().to_pydict()
+    calls = in_span(log, log.tool_calls.select("run_id", "outcome", ts="started_at"))
+    rows = calls.group_by("outcome").count().to_pyarrow().to_pydict()
     outcomes = Counter(dict(zip(*rows.values(), strict=True)))
     if not outcomes:
         return []

@@ -5,15 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
+from episodic_analysis.analyses.run_counts import GIVE_OUTCOMES, NO_OUTCOMES
 from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
 from episodic_analysis.log import Log
 from episodic_analysis.report.figures import figures
-from episodic_analysis.report.outputs import Block, block, prose
+from episodic_analysis.report.findings import Finding
+from episodic_analysis.report.named_runs import NamedRuns
+from episodic_analysis.report.outputs import output_html, prose
+from episodic_analysis.study import Study
 from episodic_analysis.version import __version__
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
-_SUMMARY_LENGTH = 340
+_ASKS_FOR_OUTCOMES = re.compile(r"with_outcomes|--outcomes")
+_SUMMARY_LENGTH = 480
 
 
 class Cell(NamedTuple):
@@ -24,56 +31,107 @@ class Cell(NamedTuple):
     tags: Sequence[str]
 
 
+@dataclass(eq=False)
+class _Block:
+    """Prose, or a card that holds a finding or another output."""
+
+    html: str = ""
+    is_card: bool = False
+    finding: Finding | None = None
+    tags: Sequence[str] = ()
+    reading: str = ""  # how to read it
+
+
 @dataclass
 class _Section:
     heading: str
-    blocks: list[Block] = field(default_factory=list)
-
-    def of(self, kind: str) -> list[Block]:
-        return [block for block in self.blocks if block.kind == kind]
+    blocks: list[_Block] = field(default_factory=list)
+    empty: list[Finding] = field(default_factory=list)
 
     @property
-    def summary(self) -> list[Block]:
-        """The first finding, and the second too if they are short. Without any, the reason."""
-        first = self.of("finding")[:2] or self.of("nothing")[:1]
-        return first if sum(len(b.headline) for b in first) <= _SUMMARY_LENGTH else first[:1]
+    def answers(self) -> list[_Block]:
+        """For the summary: the first finding, and the next open ones while they are short."""
+        answers: list[_Block] = []
+        length = 0
+        for block in self.blocks:
+            if block.finding and "alarms" not in block.tags:
+                length += len(block.finding.report.headline)
+                if not answers or (length <= _SUMMARY_LENGTH and "folded" not in block.tags):
+                    answers.append(block)
+        return answers
 
 
-def page(cells: Sequence[Cell], log: Log | None, about: str) -> str:
-    """The whole page. It runs no script and loads nothing. `about` names the logs."""
-    title, sections, alarms = "", [_Section("")], []
-    for cell in _without_repeats(cells):
-        text, blocks = cell.markdown, sections[-1].blocks
-        if (heading := _HEADING.match(text)) and "reading" not in cell.tags:
-            text = text[heading.end() :]
-            if heading[1] == "#" and not title:
-                title = heading[2]
-            else:
-                sections.append(_Section(heading[2], blocks := []))
-        above = blocks[-1].kind if blocks and "reading" in cell.tags else None
-        if text.strip() and above != "nothing":
-            kind = "reading" if above in ("finding", "output") else "prose"
-            blocks.append(Block(kind, prose(text)))
-        shown = [found for output in cell.outputs if (found := block(output))]
-        alarms += [b for b in shown if b.kind == "finding" and "alarms" in cell.tags]
-        blocks += shown
+def page(
+    cells: Sequence[Cell], log: Log | None, study: Study | None, arguments: Sequence[str] = ()
+) -> str:
+    """The whole page. It runs no script and loads nothing.
+
+    `arguments` follow the run's id in each `episodic show` command.
+    """
+    title, sections = _sections(cells)
+    blocks = [block for section in sections for block in section.blocks]
+    empty = [finding for section in sections for finding in section.empty]
+    unjudged = [f for f in empty if _ASKS_FOR_OUTCOMES.search(f.report.headline)]
+    quiet = [finding for finding in empty if finding not in unjudged]
+    findings = [*(block.finding for block in blocks if block.finding), *quiet]
+    runs = NamedRuns(
+        log,
+        [run_id for finding in findings for run_id in finding.run_ids],
+        [sentence for finding in findings for sentence in finding.sentences],
+    )
     html = markup.render(
         "page.html",
         title=title or "Report",
-        about=about,
-        alarms=alarms,
-        figures=log and figures(log),
-        overview=log and block({"text/html": log._repr_html_()}),
+        about=study.about if study else "",
+        quotes=not study or study.text,
+        alarms=[block for block in blocks if block.finding and "alarms" in block.tags],
+        figures=log and figures(log, study.baseline if study else None),
         sections=[section for section in sections if section.blocks],
+        blocks=blocks,
+        outcomes_line=_outcomes_line(unjudged),
+        quiet=quiet,
+        notes_of=lambda finding: _notes(finding, skip_outcomes=bool(unjudged)),
+        runs=runs,
+        cards=runs.cards(arguments),
+        overview=log and Markup(output_html({"text/html": log._repr_html_()})),
         version=__version__,
     )
     return str(html)
 
 
+def _sections(cells: Sequence[Cell]) -> tuple[str, list[_Section]]:
+    title, sections = "", [_Section("")]
+    above: _Block | None = None  # the card that the last cell made
+    for cell in _without_repeats(cells):
+        text = cell.markdown
+        if "reading" in cell.tags:
+            if above:
+                above.reading = prose(text)
+            continue
+        if heading := _HEADING.match(text):
+            text = text[heading.end() :]
+            if heading[1] == "#" and not title:
+                title = heading[2]
+            else:
+                sections.append(_Section(heading[2]))
+        section, above = sections[-1], None
+        if text.strip():
+            section.blocks.append(_Block(prose(text)))
+        for output in cell.outputs:
+            if not isinstance(output, Report):
+                if html := output_html(output):
+                    section.blocks.append(above := _Block(html, is_card=True))
+            elif (finding := Finding(output)).is_empty:
+                section.empty.append(finding)
+            else:
+                above = _Block(is_card=True, finding=finding, tags=cell.tags)
+                section.blocks.append(above)
+    return title, sections
+
+
 def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:
-    """Drop a section's repeated headlines and notes, and prose about a cell with no output."""
+    """Drop a section's repeated headlines and notes."""
     seen: set[str] = set()
-    is_blank = False
     for cell in cells:
         seen = set() if _HEADING.match(cell.markdown) else seen
         outputs = []
@@ -83,6 +141,21 @@ def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:
             elif output.headline not in seen:
                 outputs.append(replace(output, notes=[n for n in output.notes if n not in seen]))
                 seen |= {output.headline, *output.notes}
-        if not (is_blank and "reading" in cell.tags):
-            yield cell._replace(outputs=outputs)
-        is_blank = not outputs and not cell.markdown
+        yield cell._replace(outputs=outputs)
+
+
+def _outcomes_line(unjudged: list[Finding]) -> str:
+    """Ask for outcomes once, for all the questions that need them."""
+    if not unjudged:
+        return ""
+    is_partly_known = not any(NO_OUTCOMES in finding.report.headline for finding in unjudged)
+    which = "most runs" if is_partly_known else "the runs"
+    return (
+        f"Whether {which} solved their task. To see why runs fail and which set-up to keep, "
+        f"{GIVE_OUTCOMES}."
+    )
+
+
+def _notes(finding: Finding, skip_outcomes: bool) -> list[str]:
+    notes = finding.report.notes
+    return [note for note in notes if not (skip_outcomes and _ASKS_FOR_OUTCOMES.search(note))]

@@ -1,8 +1,5 @@
 """A run as a picture: lanes of phases, calls and events, above its cumulative cost."""
 
-from typing import Any
-
-import altair as alt
 import pandas as pd
 
 from episodic_analysis.display.palette import BLUE, GREY, MARKS
@@ -13,6 +10,7 @@ from episodic_analysis.display.specs import (
     categories,
     layer,
     measure,
+    panel,
     titled,
     tooltips,
 )
@@ -35,7 +33,7 @@ _SHAPES = {
 _TOOLTIP = tooltips({"what": "what", "step": "steps", "detail": "detail"})
 
 
-def timeline(run: RunRows, title: str, subtitle: str) -> Any:
+def timeline(run: RunRows, title: str, subtitle: str) -> Spec:
     events = lanes.frame_of(run, "events", "step", "ts", "event", "phase", "agent", "duration_ms")
     clock = Clock.of(events["ts"], (events["event"] == "user_message").to_numpy())
     calls = lanes.calls_of(run, events, clock)
@@ -60,12 +58,12 @@ def timeline(run: RunRows, title: str, subtitle: str) -> Any:
     else:
         panels = [_lanes_panel(run, events, calls, clock, slot, x)]
     heading = titled(title, subtitle=subtitle, subtitleFontSize=11, subtitlePadding=5)
-    return alt.VConcatChart(vconcat=panels, spacing=10, **heading)
+    return {"vconcat": panels, "spacing": 10} | heading
 
 
 def _lanes_panel(
     run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float, x: Spec
-) -> Any:
+) -> Spec:
     spans = lanes.spans_of(calls, slot)
     marks = lanes.marks_of(run, events, calls, clock, slot)
     phases = lanes.phases_of(events, clock, slot)
@@ -98,10 +96,10 @@ def _lanes_panel(
     ]
     drawn = [layer(rows, mark, encoding) for rows, mark, encoding in layers if rows]
     drawn = drawn or [layer([], {"type": "tick"}, point)]
-    return alt.LayerChart(layer=drawn, width=WIDTH, height=_LANE_HEIGHT * len(order))
+    return panel(drawn, _LANE_HEIGHT * len(order))
 
 
-def _cost_panel(cost: list[Spec], x: Spec, title: str) -> Any:
+def _cost_panel(cost: list[Spec], x: Spec, title: str) -> Spec:
     y = measure("cost_usd", title, [row["cost_usd"] for row in cost])
     y |= {"scale": {"nice": False, "zero": True}, "stack": None}
     y["axis"]["tickCount"] = 3
@@ -109,7 +107,7 @@ def _cost_panel(cost: list[Spec], x: Spec, title: str) -> Any:
     stepped = {"interpolate": "step-after", "color": BLUE}
     area = layer(cost, {"type": "area", "opacity": 0.15} | stepped, encoding)
     line = layer(cost, {"type": "line", "strokeWidth": 1.5} | stepped, encoding)
-    return alt.LayerChart(layer=[area, line], width=WIDTH, height=80)
+    return panel([area, line], 80)
 
 
 def _legend(marks: list[Spec]) -> Spec:

@@ -3,6 +3,7 @@ import json
 import zlib
 from datetime import date
 from decimal import Decimal
+from functools import partial
 
 import altair as alt
 import numpy as np
@@ -22,7 +23,8 @@ COSTS = pd.DataFrame({"phase": ["refine", "execute"], "cost_usd": [1.0, 3.0]})
 
 def bars(frame=COSTS, **options):
     named = {"label": "phase", "value": "cost_usd", "title": "Title", "axis": "cost"}
-    return charts.bars(frame, **named | options)
+    drawn = charts.bars(frame, **named | options)
+    return drawn and renderer.ready(drawn)
 
 
 def rows(chart, layer=0):
@@ -68,15 +70,40 @@ def test_a_table_shows_its_first_rows_and_counts_the_rest():
     lines = table_text(table).splitlines()
     assert lines[:2] == ["tool   p50", "t0    1.5s"]
     assert lines[-2:] == ["t14   1.5s", "25 more rows"]
-    assert table_html(table).count("<tr>") == 16
+    shown, folded = table_html(table).split("<details")
+    assert (shown.count("<tr>"), folded.count("<tr>")) == (16, 26)
+
+
+def test_a_table_holds_the_row_that_its_headline_names():
+    table = pd.DataFrame({"tool": [f"t{n}" for n in range(40)], "calls": 1})
+    shown = repr(ea.Report("Tools", table, "It is t31 that fails."))
+    assert shown.splitlines()[-3:] == ["t14       1", "t31       1", "24 more rows"]
+
+
+def test_a_table_of_days_shows_the_newest_and_the_one_in_its_headline():
+    table = pd.DataFrame({"day": pd.date_range("2026-01-01", periods=30), "cost_usd": 1.0})
+    lines = repr(ea.Report("Cost", table, "The most went on 2026-01-03.")).splitlines()
+    assert [line[5:10] for line in (*lines[4:6], lines[-2])] == ["01-03", "01-16", "01-30"]
+
+
+def test_files_of_one_name_can_be_told_apart():
+    table = pd.DataFrame({"file": [f"{trial}/{'x' * 50}/log.jsonl" for trial in "ab"]})
+    assert all(f">{file}<" in table_html(table) for file in table["file"])
+
+
+def test_bars_that_are_runs_have_their_titles():
+    table = pd.DataFrame({"run_id": ["r1", "r2"], "cost_usd": [2.0, 1.0]})
+    draw = partial(charts.bars, table, label="run_id", value="cost_usd", title="", axis="")
+    report = ea.Report("Cost", table, "", draw=draw, titles=lambda _: {"r1": "Fix the login"})
+    assert [row["run_id"] for row in rows(report.chart(), 1)] == ["r1: Fix the login", "r2"]
 
 
 def test_a_random_id_and_a_path_are_shortened_but_kept_in_a_tooltip():
     ids = ["ef958aa1-0e93-49f0-bb71-150f63befcd1", "019d7d08-46c9-7f73-affe-4e6ca9852d56"]
-    html = table_html(pd.DataFrame({"run_id": ids, "file": "a/b.jsonl"}))
+    html = table_html(pd.DataFrame({"run_id": ids, "file": f"{'a' * 50}/b.jsonl"}))
     assert f'title="{ids[0]}">ef958aa1-0e93<' in html
     assert f">{ids[1]}<" in html  # runs that start together share its start
-    assert 'title="a/b.jsonl">b.jsonl<' in html
+    assert 'a/b.jsonl">b.jsonl<' in html
 
 
 def test_rows_may_differ_in_unit():
@@ -134,6 +161,7 @@ def test_a_phase_has_its_colour_whatever_else_is_drawn():
 def test_a_few_whole_numbers_have_no_ticks_between_them():
     frame = COSTS.assign(k=[1, 2])
     chart = charts.over_time(frame, time="k", value="cost_usd", line=True, title="", axis="")
+    chart = renderer.ready(chart)
     svg = vl_convert.vegalite_to_svg(chart.to_dict())
     assert (">2<" in svg, ">1.5<" in svg) == (True, False)
 
@@ -147,6 +175,7 @@ def test_days_stack_and_read_as_in_their_own_zone():
     day = pd.Timestamp("2026-02-28", tz="Pacific/Auckland")
     frame = COSTS.assign(day=day)
     chart = charts.over_time(frame, time="day", value="cost_usd", color="phase", title="", axis="")
+    chart = renderer.ready(chart)
     assert [(row["phase"], row["cost_usd"]) for row in rows(chart)] == [
         ("refine", 1),
         ("execute", 3),
@@ -203,6 +232,7 @@ def test_a_picture_is_compressed_without_changing_a_pixel(monkeypatch):
 
     monkeypatch.delenv(renderer.NO_PICTURES, raising=False)
     chart = charts.bars(COSTS, label="phase", value="cost_usd", title="Cost", axis="cost")
+    chart = renderer.ready(chart)
     data, _ = renderer.render(chart.to_dict())
     packed = base64.b64decode(data["image/png"])
     loose = vl_convert.vegalite_to_png(data[renderer.MIME], scale=1.5)

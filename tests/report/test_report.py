@@ -1,4 +1,4 @@
-"""`episodic report`: what its page says, and how it shows in a browser."""
+"""`episodic report`: what its page says."""
 
 import html
 import json
@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 from episodic_analysis.cli import main
 from episodic_analysis.display.words import usd
-from tests.browser import HOSTILE, needs_chromium, visit_file
 from tests.formats.test_mapping import HOME_GROWN
 from tests.logs import write
 
@@ -32,20 +31,24 @@ def words(markup):
 
 
 def tiles(page):
-    return dict(re.findall(r'"label">([^<]+)</div><div class="value">([^<]+)', page))
+    found = re.findall(r'"label">([^<]+)</div><div class="value">(.*?)</div>', page)
+    return {name: words(value) for name, value in found}
+
+
+def card(page, title):
+    found = rf'<summary><div class="label">{title}</div>.*?(?=<details class="card"|</section>)'
+    return re.search(found, page, re.S)[0]
 
 
 def rows_under(page, title):
-    """The cells of the first table on a card with this title."""
-    card = re.search(rf'<div class="label">{title}</div><h3>.*?</article>', page, re.S)[0]
-    found = re.findall(r"<tr>(.*?)</tr>", card, re.S)[1:]
+    """The cells of the table on a card with this title, those that are folded included."""
+    found = re.findall(r"<tr(?! class)[^>]*>(<td.*?)</tr>", card(page, title), re.S)
     return [[words(cell) for cell in re.findall(r"<td.*?</td>", row, re.S)] for row in found]
 
 
 def assert_nothing_is_empty(page):
-    assert "<tbody></tbody>" not in page
-    for chart in re.findall(r"<svg.*?</svg>", page, re.S):
-        assert re.search(r"<(path|line) [^>]*><title>", chart)
+    assert not re.search(r"<tbody>\s*</tbody>", page)
+    assert '<g class="marks"></g>' not in page
     for section in re.findall(r"</h2>(.*?)</section>", page, re.S):
         assert words(section)
     assert not re.search(r"\b(nan|NaN|NaT|undefined%)\b|<NA>", words(page))
@@ -62,13 +65,6 @@ def notebook(path, *cells):
     return path
 
 
-@pytest.fixture(scope="module")
-def sample_page(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sample")
-    report(folder)
-    return folder / "r.html"
-
-
 def test_the_sample_has_alarms_then_findings_and_no_code(sample_page):
     page = sample_page.read_text()
     top = words(page[: page.index("<main>")])
@@ -78,7 +74,7 @@ def test_the_sample_has_alarms_then_findings_and_no_code(sample_page):
     assert tiles(page) == {
         "Runs": "280",
         "Succeeded": "75%",
-        "Cost": "$104.28",
+        "Total cost": "$104.28",
         "Tool calls": "2,637",
     }
     assert not re.search(r"import |LOGS|ea\.Study", words(page))
@@ -102,8 +98,10 @@ def test_last_reports_on_one_span_against_the_one_before(tmp_path):
 def test_what_the_logs_lack_takes_one_line(tmp_path):
     page = report(tmp_path, write(tmp_path / "log.jsonl", {"event": "tool_call", "tool": "grep"}))
     assert tiles(page) == {"Runs": "1", "Tool calls": "1"}
-    assert '<p class="nothing"><b>Phase health.</b> These logs have no phases.' in page
+    assert "<b>Phase health.</b> These logs have no phases." in page
     assert page.count("How to read this") == page.count("<h3>")
+    assert page.count("outcomes file") == 1
+    assert "<h2>Why do runs fail?" not in page
     assert_nothing_is_empty(page)
 
 
@@ -137,49 +135,14 @@ def test_a_notebook_of_ones_own(tmp_path):
     assert "import" not in words(page)
 
 
-@needs_chromium
-def test_charts_show_with_no_network(sample_page):
-    with visit_file(sample_page) as tab:
-        boxes = tab.page.eval_on_selector_all(
-            ".chart svg",
-            "all => all.map(svg => Math.max(...[...svg.querySelectorAll('.role-mark')]"
-            ".map(marks => marks.getBoundingClientRect().width)))",
-        )
-        assert len(boxes) >= 12
-        assert min(boxes) > 0
-        assert tab.page.locator(".chart text", has_text="search_code").first.is_visible()
-        assert tab.page.locator(".chart title", has_text="example run id").count()
-        assert (tab.blocked, tab.errors) == ([], [])
-
-
-@needs_chromium
-def test_log_text_stays_text(tmp_path):
-    failure = {"error": f"{HOSTILE} {SECRET}", "duration_ms": 5, "phase": HOSTILE}
-    records = [
-        {"event": "tool_call", "run_id": HOSTILE + run, "ticket": HOSTILE, "tool": tool, **failure}
-        for run in "ab"
-        for tool in (HOSTILE, "grep")
-    ]
-    page = report(tmp_path, write(tmp_path / "<img src=x>.jsonl", *records))
-    assert SECRET not in page
-    # Without its policy, which is a second guard, to show that the first holds.
-    (tmp_path / "r.html").write_text(re.sub(r"<meta http-equiv.*", "", page))
-    with visit_file(tmp_path / "r.html") as tab:
-        assert not tab.ran_log_text()
-        assert tab.page.locator("script, img").count() == 0
-        assert tab.page.locator("td", has_text=HOSTILE).first.is_visible()
-        assert tab.page.locator(".chart text", has_text="script>window.ran").first.is_visible()
-
-
 def test_the_katas(corpus, tmp_path):
     katas = corpus / "claude-code/katas"
     page = report(tmp_path, katas, "--outcomes", f"{katas}-outcomes.csv")
-    top = words(page[: page.index("<main>")])
     assert tiles(page) == {
         **{"Runs": "78", "Succeeded": "69%"},
-        **{"Cost, at least": "$58.83", "Tool calls": "1,314"},
+        **{"Total cost": "at least $58.83", "Tool calls": "1,314"},
     }
-    assert re.search(r"56% \(\$32\.72\).{0,20} re-sending the starting context", top)
+    assert re.search(r"56% \(\$32\.72\).{0,20} re-sending the starting context", words(page))
     commands = [row[1] for row in rows_under(page, "Tool performance") if row[0] == "Bash"]
     assert {"pnpm test", "pnpm install", "tsc"} <= set(commands)
     assert (
@@ -212,10 +175,12 @@ def test_real_logs_give_their_totals(corpus, tmp_path, name):
     if format := HOME_GROWN.get(name.removeprefix("home-grown/")):
         options = ["--format", write(tmp_path / "format.toml", as_toml(format))]
     page = report(tmp_path, corpus / name, *options)
-    shown = {name.removesuffix(", at least"): value for name, value in tiles(page).items()}
-    for key, tile in {"runs": "Runs", "tool_calls": "Tool calls", "cost_usd": "Cost"}.items():
+    shown = {name: value.removeprefix("at least ") for name, value in tiles(page).items()}
+    for key, tile in {"runs": "Runs", "tool_calls": "Tool calls", "cost_usd": "Total cost"}.items():
         if key in expected:
-            assert shown[tile] == (usd(expected[key]) if tile == "Cost" else f"{expected[key]:,}")
+            assert shown[tile] == (
+                usd(expected[key]) if key == "cost_usd" else f"{expected[key]:,}"
+            )
     assert "<svg" in page
     assert_nothing_is_empty(page)
 

@@ -9,9 +9,9 @@ import pandas as pd
 from episodic_analysis.analyses.frames import TIMES, Row, largest_first, top
 from episodic_analysis.analyses.grouping import BARS, group_name, listed, with_names
 from episodic_analysis.display import charts
-from episodic_analysis.display.cells import cell
+from episodic_analysis.display.cells import cell, unit_of
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import count, plural
+from episodic_analysis.display.words import count, plural, usd
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Measure:
     axis: str
     whole: str | None = None  # what the sum over all rows is called, if the rows add up
     new: str = "is new"
-    unchanged: str = "nothing is new and nothing grew"
+    unchanged: str = "nothing is new and nothing grew per run"
     beside: Sequence[str] = ()  # more columns of the baseline to keep
     name: Callable[[Row, Sequence[str]], str] = group_name
 
@@ -72,7 +72,11 @@ def against(
     if not runs_before:
         return replace(report, notes=["The baseline has no runs to compare with.", *report.notes])
 
-    findings = [*_risen(table, keys, measure), *_total_change(table[now], earlier[was], measure)]
+    findings = _risen(table, keys, measure)
+    if spending := _spending(table, before, earlier[was], measure):
+        findings[:1] = ["; ".join([spending, *(f for f in findings[:1] if f != measure.unchanged)])]
+    else:
+        findings += _total_change(table[now], earlier[was], measure)
     sentence = f"Against the baseline, {findings[0]}." if findings else ""
     notes = [f"Also against the baseline: {'; '.join(findings[1:])}."] if findings[1:] else []
     notes.append(
@@ -93,6 +97,23 @@ def against(
 
 def _per_run(amounts: "pd.Series[Any]", runs: int) -> "pd.Series[float]":
     return amounts.astype(float) / (runs or float("nan"))
+
+
+def _spending(
+    table: pd.DataFrame, before: pd.DataFrame, per_run: "pd.Series[float]", measure: Measure
+) -> str:
+    """More runs raise the bill though each costs the same, so give the total and the per run."""
+    if unit_of(measure.column) != "usd":
+        return ""
+    sums = before["cost_usd"], table["cost_usd"], per_run, table[measure.quotient]
+    if any(costs.isna().all() for costs in sums):
+        return ""
+    was, now, was_each, now_each = (usd(costs.sum()) for costs in sums)
+    total = f"stayed at {now}" if was == now else f"went from {was} to {now}"
+    each = f"stayed at {now_each}" if was_each == now_each else f"from {was_each} to {now_each}"
+    if was == now and was_each != now_each:
+        each = f"went {each}"
+    return f"the total {total} and the cost per run {each}"
 
 
 def _total_change(

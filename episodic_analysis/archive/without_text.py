@@ -1,0 +1,51 @@
+"""A log with no more text than an archive gives without its key."""
+
+from dataclasses import replace
+from functools import cache
+
+import ibis
+import pyarrow as pa
+
+from episodic_analysis.archive.storage.signatures import hashed_signature
+from episodic_analysis.log import Log
+
+_PROSE = ("message", "reason", "target", "extra", "snapshot")
+_SENTENCE = r"\s.{12}|.{12}\s|.{81}"  # a label like this is prose, and no name
+
+
+def without_text(log: Log) -> Log:
+    """The whole log. An error is known by its type, its HTTP status and a hash."""
+
+    @cache
+    def table(name: str) -> ibis.Table:
+        rows = log.origin.table(name)
+        if name == "problems":
+            return rows.mutate(message=rows.code.replace("_", " "))
+        gone = {column: ibis.null("string") for column in _PROSE if column in rows.columns}
+        for label in log.labels:
+            if name == "runs" and rows[label].type().is_string():
+                gone[label] = rows[label].re_search(_SENTENCE).ifelse(None, rows[label])
+        if name == "events":
+            gone["signature"] = ibis.null("string")
+        rows = rows.mutate(gone) if gone else rows
+        return _with_hashed_signatures(rows) if name == "errors" else rows
+
+    origin = replace(
+        log.origin,
+        table=table,
+        shortcut=None,
+        texts=lambda events: [{} for _ in events],
+        titles=lambda runs: [None] * len(runs),
+        why_no_text="Text is left out.",
+    )
+    return replace(Log.of(origin), judged=log.judged)
+
+
+def _with_hashed_signatures(errors: ibis.Table) -> ibis.Table:
+    signatures = errors.select("signature").drop_null().distinct().to_pyarrow()["signature"]
+    hashes = [hashed_signature(signature, None, None) for signature in signatures.to_pylist()]
+    pairs = ibis.memtable(pa.table({"whole": signatures, "hashed": pa.array(hashes, pa.string())}))
+    both = errors.left_join(pairs, errors.signature == pairs.whole)
+    is_sentence = both.error_type.re_search(_SENTENCE)
+    error_type = is_sentence.ifelse(None, both.error_type)
+    return both.mutate(signature=both.hashed, error_type=error_type).select(errors.columns)

@@ -1,0 +1,62 @@
+"""Choose the rows of a table that a display shows at once, and those that it folds away."""
+
+import re
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import pandas as pd
+
+from episodic_analysis.display.cells import cell
+
+ROWS = 15
+_SPARE = 3  # so few more rows are shown rather than folded
+_FOLDED = 60
+_NAMED = 3
+
+
+class ShownRows(NamedTuple):
+    top: pd.DataFrame
+    folded: pd.DataFrame
+    left_out: int  # rows that are neither
+    named: list[int]  # where in `top` the rows that the headline names are
+
+
+def shown_rows(table: pd.DataFrame, headline: str = "", rows: int = ROWS) -> ShownRows:
+    """The first `rows`, or the newest if they are dates, and the rows that `headline` names.
+
+    >>> tools = pd.DataFrame({"tool": list("abcdefgh"), "calls": 1})
+    >>> list(shown_rows(tools, "Tool g fails most.", rows=2).top.tool)
+    ['a', 'b', 'g']
+    """
+    is_dated = len(table.columns) > 0 and table.columns[0] in ("day", "week")
+    order = range(len(table))[::-1] if is_dated else range(len(table))
+    if len(table) <= rows + min(_SPARE, rows // 5):
+        rows = len(table)
+    named = _named(table, headline)
+    top = sorted({*order[:rows], *named})
+    folded = sorted(islice((place for place in order if place not in top), _FOLDED))
+    left_out = len(table) - len(top) - len(folded)
+    return ShownRows(table.iloc[top], table.iloc[folded], left_out, list(map(top.index, named)))
+
+
+def _named(table: pd.DataFrame, headline: str) -> list[int]:
+    """The first few rows whose names, the columns before the first number, are in `headline`."""
+    columns = [name for name in table.columns if name != "rank"]
+    keys = list(takewhile(lambda name: not pd.api.types.is_numeric_dtype(table[name]), columns))
+    if not headline or not columns:
+        return []
+    is_named, has_name = pd.Series(True, table.index), pd.Series(False, table.index)
+    for key in keys[:2] or columns[:1]:
+        values = table[key].dropna()
+        if len(values) and pd.api.types.is_list_like(values.iloc[0]):
+            continue
+        said = [value for value in values.unique() if _is_in(headline, str(key), value)]
+        is_named &= table[key].isin(said) | table[key].isna()
+        has_name |= table[key].notna()
+    return [int(place) for place in (is_named & has_name).to_numpy().nonzero()[0][:_NAMED]]
+
+
+def _is_in(headline: str, column: str, value: object) -> bool:
+    text = value if isinstance(value, str) else cell(column, value)
+    whole = rf"(?<![\w-]){re.escape(text)}(?![\w-])"
+    return bool(text) and text in headline and re.search(whole, headline) is not None

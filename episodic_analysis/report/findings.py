@@ -1,0 +1,73 @@
+"""A `Report` as the page shows it: a few rows, one picture of them, and few runs to open."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from markupsafe import Markup
+
+from episodic_analysis.display.chart_rows import field_name
+from episodic_analysis.display.grid import EXAMPLE, runs_shown, table_html
+from episodic_analysis.display.report import Report
+from episodic_analysis.display.shown_rows import ShownRows, shown_rows
+from episodic_analysis.report.named_runs import NamedRuns
+from episodic_analysis.report.outputs import chart
+
+_ROWS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    report: Report
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """A single row without a name means that the logs lack this grouping."""
+        table = self.report._visible()
+        is_nameless = len(table) == 1 and table.iloc[0, :1].isna().all()
+        return table.empty or (is_nameless and self._drawn is None)
+
+    @cached_property
+    def rows(self) -> ShownRows:
+        """Each run that is named gets its story on the page, so only the main rows name one."""
+        rows = shown_rows(self.report._visible(), self.report.headline, _ROWS)
+        top, folded, left_out, named = rows
+        if EXAMPLE in top:
+            is_main = [place in (0, *named) for place in range(len(top))]
+            top = top.assign(**{EXAMPLE: top[EXAMPLE].where(is_main)})
+        if "run_id" in folded and self.report.table["run_id"].is_unique:  # each row is a run
+            folded, left_out = folded.head(0), left_out + len(folded)
+        return ShownRows(top, folded.drop(columns="run_id", errors="ignore"), left_out, named)
+
+    @property
+    def run_ids(self) -> list[str]:
+        return [] if self.is_empty else runs_shown(self.rows)
+
+    @property
+    def sentences(self) -> list[str]:
+        return [self.report.headline, *(() if self.is_empty else self.report.notes)]
+
+    def html(self, runs: NamedRuns) -> Markup:
+        """Bars of a column that the table has are drawn in the table, and not a second time."""
+        drawn, top = self._drawn, self.rows.top
+        value = _bar_field(drawn)
+        bars = next((name for name in top if field_name(str(name)) == value), None)
+        is_single = len(top) == 1 and value is not None  # a single bar compares nothing
+        titles = runs.titles if runs.links else self.report._titles
+        table = Markup(table_html(self.rows, titles, runs.links, None if is_single else bars))
+        if drawn is None or bars or is_single:
+            return table
+        return chart(drawn, titled=False) + table
+
+    @cached_property
+    def _drawn(self) -> Any:
+        return self.report.draw() if self.report.draw and len(self.report.table) else None
+
+
+def _bar_field(drawn: Any) -> str | None:
+    """What the horizontal bars measure, if this is one of our charts of them."""
+    if not isinstance(drawn, dict) or "layer" not in drawn:
+        return None
+    mark, encoding = drawn["layer"][0]["mark"], drawn["layer"][0]["encoding"]
+    is_bars = mark["type"] == "bar" and encoding["y"]["type"] == "nominal"
+    return encoding["x"]["field"] if is_bars and "x2" not in encoding else None

@@ -1,0 +1,118 @@
+"""The runs that a page names. Each links to its story and timeline, further down the page."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from episodic_analysis.display.grid import short_id
+from episodic_analysis.display.words import plain, usd, when
+from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.log import Log
+from episodic_analysis.report.chart import chart_html
+from episodic_analysis.run.run import Run
+from episodic_analysis.run.timeline import timeline
+from episodic_analysis.selection.titles import first_line, titles_of
+
+_DISTINCT_ID = 8  # characters. A shorter id could be any word or number, unless it follows "run".
+_WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")
+_MESSAGES_SHOWN = 6
+
+
+class RunCard(NamedTuple):
+    anchor: str
+    id: str
+    title: str
+    facts: list[str]
+    command: str
+    messages: list[tuple[int, str]]  # the step and first line of some that the person typed
+    message_count: int
+    story: Markup
+    timeline: Markup
+
+
+class NamedRuns:
+    """Of the runs in these table cells and sentences, those that `log` was loaded with."""
+
+    def __init__(self, log: Log | None, ids: Iterable[str], sentences: Iterable[str]) -> None:
+        self._runs: dict[str, Run] = {}
+        self.titles: dict[str, str] = {}
+        if log:
+            in_words = (_run_id(found) for text in sentences for found in _WORD.finditer(text))
+            wanted = list(dict.fromkeys(filter(None, [*ids, *in_words])))
+            self._runs = _runs_among(log, wanted)
+            self.titles = titles_of(log, self._runs) if self._runs else {}
+        self.links = {run_id: f"#run-{n}" for n, run_id in enumerate(self._runs, 1)}
+
+    def linked(self, sentence: str) -> Markup:
+        """The sentence, with each run's id replaced by a link that has its title."""
+        pieces, end = [], 0
+        for found in _WORD.finditer(sentence):
+            if (run_id := _run_id(found)) in self.links:
+                name = short_id(run_id)
+                text = f"“{self.titles[run_id]}” ({name})" if run_id in self.titles else name
+                link = Markup('<a href="{}">{}</a>').format(self.links[run_id], text)
+                pieces += [sentence[end : found.start("word")], link]
+                end = found.end()
+        return Markup("").join([*pieces, sentence[end:]])
+
+    def cards(self, arguments: Sequence[str]) -> list[RunCard]:
+        """`arguments` are what `episodic show` needs to find the logs, quoted for a shell."""
+        return [self._card(run, arguments) for run in self._runs.values()]
+
+    def _card(self, run: Run, arguments: Sequence[str]) -> RunCard:
+        about, name = run.about, plain(run.id, 200)
+        facts = [plain(about[label], 60) for label in ("project", "git_branch") if about.get(label)]
+        if about["started_at"]:
+            facts.append(when(about["started_at"], run.log.tz)[:10])
+        if about["status"] != "unknown":
+            facts.append(about["status"])
+        if about["cost_usd"] is not None:
+            facts.append(f"{'' if about['cost_complete'] else 'at least '}{usd(about['cost_usd'])}")
+        quoted = shlex.quote(short_id(name))
+        return RunCard(
+            self.links[run.id].removeprefix("#"),
+            short_id(name),
+            self.titles.get(run.id, ""),
+            facts,
+            " ".join(["episodic show", quoted, *arguments]),
+            *_messages(run),
+            Markup(run._repr_html_()),
+            chart_html(timeline(run, "", "")),
+        )
+
+
+def _run_id(found: re.Match[str]) -> str:
+    """The word, if it could be a run's id."""
+    word = found["word"]
+    is_distinct = len(word) >= _DISTINCT_ID and not word.isalpha()
+    return word if found["lead"] or is_distinct else ""
+
+
+def _runs_among(log: Log, ids: list[str]) -> dict[str, Run]:
+    """Read them with one query. An alarm or a comparison can name a run outside the selection."""
+    whole = Log(log.origin, log._all_runs, log._all_runs, log.judged, None, log._tickets_given)
+    rows = whole.runs.filter(whole.runs.run_id.isin(ids)).to_pyarrow()
+    places = {run_id: place for place, run_id in enumerate(rows["run_id"].to_pylist())}
+    found = [run_id for run_id in ids if run_id in places]
+    return {run_id: Run(whole, run_id, {"runs": rows.slice(places[run_id], 1)}) for run_id in found}
+
+
+def _messages(run: Run) -> tuple[list[tuple[int, str]], int]:
+    """A few of the person's messages from start to end, since a long session changes subject."""
+    events = run.rows("events")
+    kinds = events.select(["event", "agent", "automatic"]).to_pandas()
+    is_typed = (kinds.event == "user_message") & kinds.agent.isna() & kinds.automatic.ne(True)
+    typed = events.filter(is_typed.to_numpy(bool))
+    if len(typed) < 2:  # the title has it
+        return [], len(typed)
+    shown = min(len(typed), _MESSAGES_SHOWN)
+    rows = typed.take([n * len(typed) // shown for n in range(shown)]).to_pylist()
+    try:
+        texts = run.log.origin.texts(rows)
+    except EpisodicError:  # the story says that the text has gone
+        return [], len(typed)
+    lines = [first_line(text["prompt"]) if text.get("prompt") else "" for text in texts]
+    return [(row["step"], line) for row, line in zip(rows, lines, strict=True) if line], len(typed)

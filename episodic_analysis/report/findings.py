@@ -37,7 +37,9 @@ class Finding:
             top = top.assign(**{EXAMPLE: top[EXAMPLE].where(is_main)})
         if "run_id" in folded and self.report.table["run_id"].is_unique:  # each row is a run
             folded, left_out = folded.head(0), left_out + len(folded)
-        return ShownRows(top, folded.drop(columns="run_id", errors="ignore"), left_out, named)
+        if "run_id" in folded:
+            folded = folded.drop(columns=["run_id", "step"], errors="ignore")
+        return ShownRows(top, folded, left_out, named)
 
     @property
     def run_ids(self) -> list[str]:

@@ -38,12 +38,15 @@ class NamedRuns:
 
     def __init__(self, log: Log | None, ids: Iterable[str], sentences: Iterable[str]) -> None:
         self._runs: dict[str, Run] = {}
-        self.titles: dict[str, str] = {}
+        self.titles: dict[str, str] = {}  # a run without a title goes by its ticket
         if log:
             in_words = (_run_id(found) for text in sentences for found in _WORD.finditer(text))
             wanted = list(dict.fromkeys(filter(None, [*ids, *in_words])))
             self._runs = _runs_among(log, wanted)
-            self.titles = titles_of(log, self._runs) if self._runs else {}
+        if log and self._runs:
+            tickets = {run_id: run.about["ticket"] for run_id, run in self._runs.items()}
+            self.titles = {run_id: plain(name, 80) for run_id, name in tickets.items() if name}
+            self.titles |= titles_of(log, self._runs)
         self.links = {run_id: f"#run-{n}" for n, run_id in enumerate(self._runs, 1)}
 
     def linked(self, sentence: str) -> Markup:

@@ -4,6 +4,7 @@ Marks that would fall on the same few pixels (a `slot`) are merged, which bounds
 `start` and `end` are positions on the `Clock`. `what`, `steps` and `detail` make up the tooltip.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from episodic_analysis.display.palette import BLUE, GREY, colors
 from episodic_analysis.display.specs import Spec
-from episodic_analysis.display.words import UNKNOWN, count, duration, plain, plural, usd
+from episodic_analysis.display.words import UNKNOWN, compact, count, duration, plain, plural, usd
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.clock import Clock
 from episodic_analysis.run.findings import name_of
@@ -197,6 +198,23 @@ def cost_of(run: RunRows, clock: Clock, slot: float, end: float) -> list[Spec]:
         {"start": at, "cost_usd": cost, "what": what, "steps": str(step), "detail": usd(cost)}
         for at, step, cost in points
     ]
+
+
+def context_of(run: RunRows, clock: Clock, slot: float) -> list[Spec]:
+    """The size of the main agent's requests. Each slot keeps its largest and its last."""
+    calls = run.rows("llm_calls").select(["step", "agent", "context_tokens"]).to_pydict()
+    slots = defaultdict(list)
+    for step, agent, tokens in zip(*calls.values(), strict=True):
+        if agent is None and tokens:
+            at = float(clock.at[step - 1])
+            slots[at // slot].append((at, step, tokens))
+    kept = {p for own in slots.values() for p in (max(own, key=lambda p: p[2]), max(own))}
+    what = "tokens in context"
+    points = [
+        {"start": at, "context_tokens": n, "what": what, "steps": str(step), "detail": compact(n)}
+        for at, step, n in sorted(kept)
+    ]
+    return points if len(points) > 1 else []
 
 
 def _tuples(frame: pd.DataFrame) -> list[Any]:

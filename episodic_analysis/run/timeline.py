@@ -1,8 +1,8 @@
-"""A run as a picture: lanes of phases, calls and events, above its cumulative cost."""
+"""A run as a picture: lanes of phases, calls and events, above its context and its cost."""
 
 import pandas as pd
 
-from episodic_analysis.display.palette import BLUE, GREY, MARKS
+from episodic_analysis.display.palette import BLUE, GREY, MARKS, SKY
 from episodic_analysis.display.specs import (
     TEXT,
     WIDTH,
@@ -49,14 +49,16 @@ def timeline(run: RunRows, title: str, subtitle: str) -> Spec:
         x = measure("steps", "step", [round(end)])
     x |= {"field": "start", "scale": {"domain": [start, end], "nice": False, "zero": False}}
 
-    if cost := lanes.cost_of(run, clock, slot, end):
-        unlabelled = x | {"title": None, "axis": x["axis"] | {"labels": False, "ticks": False}}
-        panels = [
-            _lanes_panel(run, events, calls, clock, slot, unlabelled),
-            _cost_panel(cost, x, "cost so far" if run.about["cost_complete"] else "known cost"),
-        ]
-    else:
-        panels = [_lanes_panel(run, events, calls, clock, slot, x)]
+    spent = "cost so far" if run.about["cost_complete"] else "known cost"
+    curves = [
+        (lanes.context_of(run, clock, slot), "context_tokens", "tokens in context", SKY),
+        (lanes.cost_of(run, clock, slot, end), "cost_usd", spent, BLUE),
+    ]
+    curves = [curve for curve in curves if curve[0]]
+    unlabelled = x | {"title": None, "axis": x["axis"] | {"labels": False, "ticks": False}}
+    axes = [*[unlabelled] * len(curves), x]  # only the lowest panel has labels
+    panels = [_lanes_panel(run, events, calls, clock, slot, axes[0])]
+    panels += [_curve_panel(axis, *curve) for axis, curve in zip(axes[1:], curves, strict=True)]
     heading = titled(title, subtitle=subtitle, subtitleFontSize=11, subtitlePadding=5)
     return {"vconcat": panels, "spacing": 10} | heading
 
@@ -99,14 +101,14 @@ def _lanes_panel(
     return panel(drawn, _LANE_HEIGHT * len(order))
 
 
-def _cost_panel(cost: list[Spec], x: Spec, title: str) -> Spec:
-    y = measure("cost_usd", title, [row["cost_usd"] for row in cost])
+def _curve_panel(x: Spec, rows: list[Spec], column: str, title: str, color: str) -> Spec:
+    y = measure(column, title, [row[column] for row in rows])
     y |= {"scale": {"nice": False, "zero": True}, "stack": None}
     y["axis"]["tickCount"] = 3
     encoding = {"x": x, "y": y, "tooltip": _TOOLTIP}
-    stepped = {"interpolate": "step-after", "color": BLUE}
-    area = layer(cost, {"type": "area", "opacity": 0.15} | stepped, encoding)
-    line = layer(cost, {"type": "line", "strokeWidth": 1.5} | stepped, encoding)
+    stepped = {"interpolate": "step-after", "color": color}
+    area = layer(rows, {"type": "area", "opacity": 0.15} | stepped, encoding)
+    line = layer(rows, {"type": "line", "strokeWidth": 1.5} | stepped, encoding)
     return panel([area, line], 80)
 
 

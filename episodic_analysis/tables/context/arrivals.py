@@ -80,6 +80,8 @@ def _results(timeline: Timeline, calls: Rows, rows: np.ndarray) -> tuple[np.ndar
     """
     to_response = or_zero(calls.numbers("response_step") - calls.numbers("step"))
     arrived, chars = rows + to_response.astype(int), calls.numbers("text_chars")
+    # A result such as a document or a tool's definition takes tokens, but has no text.
+    chars = np.where((chars == 0) & calls.is_true("empty", False), np.nan, chars)
     if "parent_call_id" not in calls:
         return arrived, chars
     inner = np.flatnonzero(calls.has("parent_call_id"))

@@ -24,7 +24,12 @@ class Conversations:
         rows = charges.numbers("row").astype(int)
         at = at[order_by(timeline.lane[rows[at]])]
         lane = timeline.lane[rows[at]]
-        is_aside = _are_asides(lane, charges.codes("model")[at], size[at])
+        compactions = np.flatnonzero(timeline.is_("compaction"))
+        compacted = np.searchsorted(
+            np.sort(self._key(timeline, compactions)), self._key(timeline, rows[at])
+        )
+        period = np.cumsum(changes(lane, compacted, timeline.attempt[rows[at]]))
+        is_aside = _are_asides(period, charges.codes("model")[at], size[at])
         order = order_by(lane, is_aside)
         self.charges, self.lane, self.is_aside = at[order], lane[order], is_aside[order]
         self.rows, self.size = rows[self.charges], size[self.charges]
@@ -34,7 +39,6 @@ class Conversations:
         is_first |= changes(timeline.attempt[self.rows]) & (self.growth < 0)
         # The starting context is the first request's size, until a request is smaller than that.
         self.starting = pd.Series(self.size).groupby(np.cumsum(is_first)).cummin().to_numpy()
-        compactions = np.flatnonzero(timeline.is_("compaction"))
         self._keys = self._key(timeline, self.rows)
         request = self.next_request(timeline, compactions)
         self.compaction = np.full(len(at), -1)  # the row of the one just before the request
@@ -58,15 +62,16 @@ class Conversations:
         return keys
 
 
-def _are_asides(lane: np.ndarray, model: np.ndarray, size: np.ndarray) -> np.ndarray:
+def _are_asides(period: np.ndarray, model: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Find small requests, such as for a title, after which the conversation goes on as it was.
 
-    An aside is one request, or several in a row to another model.
+    An aside is one request, or several in a row to another model. It lies inside one `period`:
+    an agent's requests with no compaction or new phase between them.
     """
     is_aside = np.zeros(len(size), bool)
-    for stretches in (Groups(np.ones(len(size), bool)), Groups(changes(lane, model))):
+    for stretches in (Groups(np.ones(len(size), bool)), Groups(changes(period, model))):
         before, after = stretches.starts - 1, stretches.ends
-        is_inside = pick(lane, before, -1) == pick(lane, after, -2)
+        is_inside = pick(period, before, -1) == pick(period, after, -2)
         is_small = stretches.reduce(np.maximum, size) < pick(size, before) / 2
         goes_on = pick(size, after) >= pick(size, before)
         is_aside |= (is_inside & is_small & goes_on)[stretches.ids]

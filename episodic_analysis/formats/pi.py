@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -32,6 +32,25 @@ class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
     id: str | None = None
     name: str | None = None
     arguments: Any = None
+
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+
+
+class _Cost(msgspec.Struct, gc=False):
+    total: Annotated[float, msgspec.Meta(ge=0, le=10**12)]
+
+
+class _PlainUsage(msgspec.Struct, gc=False, rename="camel", forbid_unknown_fields=True):
+    """The usual shape, which gives what `read_usage` would in a fraction of the time."""
+
+    input: _Count
+    cache_read: _Count
+    cache_write: _Count
+    output: _Count
+    cost: _Cost
+    reasoning: _Count = 0
+    total_tokens: _Count = 0
 
 
 class _Message(msgspec.Struct, gc=False, rename="camel"):
@@ -194,9 +213,16 @@ class _SessionReader:
 
 def _read_usage(usage: Any) -> dict[str, Any]:
     """Return nothing where all counts are 0, which is how Pi writes that it got none."""
-    if usage and isinstance(cost := usage.get("cost"), dict):
-        usage["cost"] = cost.get("total")  # its parts take as long to read as all the counts
-    fields = read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+    try:
+        plain = msgspec.convert(usage, _PlainUsage)
+    except msgspec.ValidationError:
+        plain = None
+    counts = (plain.input, plain.cache_read, plain.cache_write, plain.output) if plain else ()
+    if plain and plain.total_tokens <= sum(counts) and plain.reasoning <= plain.output:
+        fields: dict[str, Any] = dict(zip(TOKENS, counts, strict=True))
+        fields["cost_usd"] = plain.cost.total or None
+    else:
+        fields = read_usage(usage, cache_in_input=False, reasoning_in_output=True)
     return fields if any(map(fields.get, TOKENS)) else {}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from episodic_analysis.formats.openai_shapes import tool_call
 from episodic_analysis.readers.records import Source
-from episodic_analysis.recording.tools.results import is_empty, reports_error
+from episodic_analysis.recording.tools.results import is_empty, is_error_text, reports_error
 from episodic_analysis.schema import Event, Identity
 from episodic_analysis.text.json_text import decode_json, encode_json, encode_labels
 from episodic_analysis.text.places import project
@@ -97,6 +97,8 @@ class Session:
         event = Event("tool_response", call_id=call_id, is_error=is_error, text_chars=len(text))
         if is_error:
             event.message = _error_in(text) or None
+        elif text[:1].isalnum():  # it is neither blank nor JSON
+            event.empty, event.reports_error = False, is_error_text(text)
         else:
             event.empty, event.reports_error = is_empty(text), reports_error(text)
         event.result = text if self.source.text else None

@@ -48,3 +48,14 @@ def test_requests_outside_the_conversation_are_paid_for(tmp_path):
     found = rows(log.spend, "agent_type", "output_tokens", "cost_usd")
     assert found[2:] == [("cache_warm", 5, 1), ("compaction", 5, 1)]
     assert rows(log.runs, "cost_complete", "turns", "ending") == [(True, 2, "finished")]
+
+
+def test_usage_beyond_the_usual_shape_is_not_lost(tmp_path):
+    replies = [
+        pi_reply(2, [], cacheWrite=0),
+        pi_reply(3, [], cacheWrite=1000, cacheWrite1h=1000),
+        pi_reply(4, [], cacheWrite=0, totalTokens=999),
+    ]
+    found = rows(log_of(tmp_path, pi_header(), *replies).spend, "cost_usd", "cost_gap")
+    assert [cost for cost, _ in found] == pytest.approx([0.000155, 0.002155, 0.000155])
+    assert [gap is None for _, gap in found] == [True, True, False]

@@ -392,3 +392,16 @@ def test_the_skeleton_describes_a_result_without_quoting_it(recorder, result, ex
     (line,) = lines(recorder, "tool_call")
     assert {k: line[k] for k in ("text_chars", "empty", "reports_error") if k in line} == expected
     assert line["target"] == "https://example.com/a"
+
+
+def test_searches_and_tiers_in_a_reply_are_priced(recorder):
+    usage = {"input_tokens": 10_000, "output_tokens": 1000}
+    with recorder.run("r1") as episode:
+        for more in (
+            {},
+            {"server_tool_use": {"web_search_requests": 3}},
+            {"service_tier": "batch"},
+        ):
+            episode.model(dict)(model="claude-sonnet-4-5", usage=usage | more)
+    costs = ea.load(recorder.folder).llm_calls.order_by("step").cost_usd.to_list()
+    assert costs == pytest.approx([0.045, 0.045 + 3 * 0.01, 0.045 / 2])

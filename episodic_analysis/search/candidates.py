@@ -18,7 +18,7 @@ from episodic_analysis.readers.records import Reader, source_of
 from episodic_analysis.recording.layout import DETAIL_FOLDER, DETAIL_SUFFIX, file_stem
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.search.query import Query
-from episodic_analysis.search.scanning import byte_pattern, matching_lines
+from episodic_analysis.search.scanning import matching_lines
 
 
 class Candidate(NamedTuple):
@@ -44,7 +44,7 @@ def candidates(
 ) -> Iterator[Candidate]:
     """Search `files`, each given with its runs' ids. Add to `gaps` why any can't be read."""
     blocks = _blocks(states, files, gaps)
-    matches = matching_lines(byte_pattern(query.phrases), blocks)
+    matches = matching_lines(query.phrases, blocks)
     for name, pieces in groupby(matches, key=lambda match: match[0].name):
         state = states[name]
         format = traits_of(state.format)

@@ -19,6 +19,7 @@ _SECONDS = 2  # for one text
 _BEFORE, _SNIPPET = 24, 150  # characters
 _MAX_PATTERN = 2_000
 _MEDIA = ("image", "image_url", "input_image", "document", "input_audio", "base64")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!0022|005[cC])[0-9a-fA-F]{4})+")
 # The `regex` library gives a meaning to these, where `re` reads them as plain characters.
 _EXTENDED = re.compile(r"\[:|\{[^{}]*[deis]")
@@ -106,6 +107,8 @@ def _readable(value: Any) -> Any:
         return None
     if value.get("type") == "text" and isinstance(value.get("text"), str):
         return [[_readable(value["text"])]]
+    if value.get("role") in _ROLES and "content" in value:  # a reader may have made these keys
+        return [[_readable(value["content"])], _readable(value.get("tool_calls"))]
     return {printable(str(key)): _readable(item) for key, item in value.items()}
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.search.query import Query, shown_text
-from episodic_analysis.search.scanning import byte_pattern, matching_lines
+from episodic_analysis.search.scanning import matching_lines
 from tests import claude_logs as claude
 from tests.examples import EXAMPLES
 from tests.logs import log_of, rows, write
@@ -74,7 +74,7 @@ def test_a_secret_can_be_neither_found_nor_probed(log):
 
 # Letters with three cases, with two lengths, beyond 16 bits; JSON's own signs; hidden characters.
 _PIECES = [
-    *"aAbks\u212a\u017f\u00e9\u00c9\u03c3\u03a3\u03c2\u4e2d\U00010400\U00010428",
+    *"aAbksi\u0130\u0131\u212a\u017f\u00e9\u00c9\u03c3\u03a3\u03c2\u4e2d\U00010400\U00010428",
     *' \n"\\/:[]-\b\x7f\x9b\u202e',
     *("\x1b[1m", "\x1b]0;title\x07", "u0041", " PASSWORD=ab1 "),
 ]
@@ -108,12 +108,12 @@ def test_the_scan_never_misses_a_line_that_matches(value, dump, twice, as_regex,
     line = (json.dumps(dump(value)) if twice else dump(value)).encode() + b"\n"
     if query.snippet(value):
         assert query.may_match(value)
-        assert list(matching_lines(byte_pattern(query.phrases), [(0, Block(line, [1], None))]))
+        assert list(matching_lines(query.phrases, [(0, Block(line, [1], None))]))
 
 
 def test_the_scan_leaves_out_other_lines():
     block = Block(b'"flak"\n"FLAKY"\n"flaxy"\n', [1, 2, 3], None)
-    [(_, kept)] = matching_lines(byte_pattern(["flaky"]), [(0, block)])
+    [(_, kept)] = matching_lines(["flaky"], [(0, block)])
     assert kept.numbers == [2]
 
 

@@ -23,10 +23,11 @@ from episodic_analysis.analyses.run_counts import (
     why_empty,
 )
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
+from episodic_analysis.analyses.savings.savings_plan import savings_plan
 from episodic_analysis.archive.without_text import without_text
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import count, listing, plain, plural, when
+from episodic_analysis.display.words import count, listing, plain, plural, usd, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.loading import SAMPLE_AS_OF, PathLike, load
 from episodic_analysis.log import Log, active_between
@@ -129,6 +130,25 @@ class Study:
             headline = f"No alarm in the last {self.last}; {earlier} had cleared by then."
             return Report(found.title, table.head(0), headline)
         return found
+
+    def savings(self) -> Report:
+        """`savings_plan`, with its three best changes in the headline, and how to make each.
+
+        A cheaper model comes last, since the headline's figure keeps the same models.
+        """
+        plan = savings_plan(self.log)
+        is_model = plan.table["kind"] == "model"
+        same = plan.table[~is_model]
+        others = [
+            f"{change[0].lower()}{change[1:]} ({usd(saves)})"
+            for change, saves in zip(same["change"][1:3], same["saves_usd"][1:3], strict=True)
+        ]
+        return replace(
+            plan,
+            table=pd.concat([same, plan.table[is_model]], ignore_index=True),
+            headline=f"{plan.headline} Next: {'; '.join(others)}." if others else plan.headline,
+            shown=[*plan.shown, "how"],
+        )
 
     def costs_by(self, *names: str) -> list[Report]:
         """`cost_breakdown` by each of these `names` that tells the runs' costs apart.

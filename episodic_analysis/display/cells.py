@@ -60,4 +60,4 @@ def cell(column: str, value: Any, limit: int = 160) -> str:
     if column in ("file", "target") and "://" not in str(value):  # a path's end tells it apart
         path = words.plain(value, 1000)
         return path if len(path) <= limit else f"…{path[1 - limit :]}"
-    return words.plain(value, limit)
+    return words.plain(value, None if column == "how" else limit)  # a setting is to be pasted

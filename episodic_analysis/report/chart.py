@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from episodic_analysis.display import markup
 from episodic_analysis.display.specs import Spec
@@ -167,8 +167,9 @@ def _color(mark: Spec, encoding: Spec, row: Spec) -> str:
 
 
 def _tag(name: str, content: str, **attributes: Any) -> Markup:
-    given = [
-        (key.replace("_", "-"), value) for key, value in attributes.items() if value is not None
-    ]
-    listed = Markup("").join(Markup(' {}="{}"').format(*pair) for pair in given)
-    return Markup("<{0}{1}>{2}</{0}>").format(name, listed, content)
+    listed = "".join(
+        f' {key.replace("_", "-")}="{escape(value) if isinstance(value, str) else value}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{listed}>{escape(content)}</{name}>")

@@ -20,7 +20,7 @@ from episodic_analysis.version import __version__
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
 _ASKS_FOR_OUTCOMES = re.compile(r"with_outcomes|--outcomes")
-_SUMMARY_LENGTH = 480
+_SUMMARY_LENGTH = 560
 
 
 class Cell(NamedTuple):

@@ -152,6 +152,8 @@ def marks_of(
 
 def phases_of(events: pd.DataFrame, clock: Clock, slot: float) -> list[Spec]:
     main = events[events["agent"].isna() & events["phase"].notna()]
+    if main.empty:
+        return []
     at = pd.Series(clock.at[main["step"].to_numpy(int) - 1], main.index)
     begins = (main["phase"] != main["phase"].shift()) | (main["event"] == "phase_start")
     if begins.sum() > SLOTS:  # too many to tell apart: each slot shows its first

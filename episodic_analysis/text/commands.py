@@ -70,6 +70,9 @@ _ASSIGNMENT = re.compile(r"""\w+\+?=(?:"?\$\((.*))?""", re.DOTALL)
 _NAME = re.compile(r"(?!(?:\D*+\d){5}|[A-Z\d]{12})[A-Za-z_][\w.+:-]{0,39}", re.ASCII)
 _SUBCOMMAND = re.compile(r"[a-z][a-z:_-]{0,23}(?:\d[a-z:_-]{0,12})?")
 _VERSIONED = re.compile(r"(python|pip)[\d.]+")
+_CHECKS = _set("grep egrep rg ag diff")  # they only display, but often exit with 1
+_AND = " + "
+_MAX_CHAINED = 3
 _MAX_DEPTH = 4
 _MAX_CACHED_CHARACTERS = 500
 
@@ -93,6 +96,8 @@ def describe(tool: str, args: Any) -> tuple[str | None, bool | None]:
 
     >>> describe("Bash", {"command": "cd app && CI=1 npx vitest run 2>&1 | tail -5"})
     ('vitest run', True)
+    >>> describe("Bash", {"command": "git fetch && git rebase origin/main"})
+    ('git fetch + git rebase', False)
     >>> describe("Skill", {"skill": "test-list"})
     ('test-list', None)
     >>> describe("Read", {"file_path": "a.py"})
@@ -115,16 +120,32 @@ def describe(tool: str, args: Any) -> tuple[str | None, bool | None]:
 
 
 def _script(script: str, depth: int) -> _Found:
-    best, pipes_fail = _NOTHING, False
+    """Name the script by its best statement. If more work follows a program, name that too.
+
+    The exit status may be that of any of them, so a failure must not be put on the first.
+    """
+    best, pipes_fail, is_fed = _NOTHING, False, False
+    later: list[str] = []
     for statement in statements(script) if depth < _MAX_DEPTH else ():
         if statement.words[0] == "set" and "pipefail" in statement.words:
             pipes_fail = "+o" not in statement.words
         rank, name, piped = _statement(statement, depth)
         if rank > best[0]:
             best = rank, name, piped and not pipes_fail
-        if rank is _Rank.PROGRAM:
-            break
-    return best
+        elif best[0] is _Rank.PROGRAM and name and not is_fed and _can_fail(rank, name):
+            later += name.split(_AND)
+            best = best[0], best[1], best[2] or (piped and not pipes_fail)
+        is_fed = statement.piped
+    if not later:
+        return best
+    names = list(dict.fromkeys([*str(best[1]).split(_AND), *later]))
+    if len(names) > _MAX_CHAINED:
+        names[_MAX_CHAINED - 1 :] = ["more"]
+    return best[0], _AND.join(names), best[2]
+
+
+def _can_fail(rank: _Rank, name: str) -> bool:
+    return rank is _Rank.PROGRAM or name in _CHECKS
 
 
 _cached_script = lru_cache(maxsize=4096)(_script)

@@ -136,14 +136,29 @@ def test_tools(tool, args, described):
 PIECES = [*"'\"`\\|&;(){}<>$#= \n", "<<", "$(", "bash -c ", "env ", "npm run ", "ls", "a/b", "do "]
 
 
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("git fetch && git rebase origin/main", "git fetch + git rebase"),
+        ("cd app && make; go test ./... | xargs echo; ls", "make + go test"),
+        ("go test ./a && go test ./b && echo done", "go test"),
+        ("go build && grep -c x log", "go build + grep"),
+        ("git add . && git commit && git pull && git push", "git add + git commit + more"),
+    ],
+)
+def test_a_chain_is_named_by_all_that_may_have_failed(script, name):
+    assert bash(script)[0] == name
+
+
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_a_short_name_or_none(script):
     name = bash(script)[0] or ""
-    assert len(name.split()) <= 3
+    assert len(name.split(" + ")) <= 3
+    assert all(len(part.split()) <= 3 for part in name.split(" + "))
     assert not set(name) & set("/'\"$=")
 
 
 @pytest.mark.parametrize("piece", ["$(", '"', "(", "<<a ", "a=$(", "npm run ", "env ", "bash -c "])
 def test_endless_nesting_is_no_error(piece):
-    assert bash("make test; " + piece * 20_000)[0] == "make test"
+    assert bash("make test; " + piece * 20_000)[0].startswith("make test")
     assert len(bash(piece * 20_000)[0] or "") < 20

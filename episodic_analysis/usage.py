@@ -22,7 +22,7 @@ SUMMED_GAP = "only a sum of requests was logged"
 
 _MAX_COUNT = 10**12
 _MAX_DEPTH = 4
-_MODES = ("service_tier", "speed", "region")
+_MODES = ("service_tier", "speed", "inference_geo")
 _STANDARD = frozenset(("", "standard", "default", "auto", "on_demand", "global", "not_available"))
 _SEPARATE_ITERATIONS = ("compaction", "advisor_message")
 _INCLUDED_ITERATIONS = ("message", None)
@@ -72,7 +72,7 @@ _FIELD_OF_PART = (
     ("searches", "web_searches"),
     ("service_tier", "service_tier"),
     ("speed", "speed"),
-    ("region", "region"),
+    ("inference_geo", "inference_geo"),
 )
 
 

@@ -47,7 +47,7 @@ _SPELLINGS = {
     "cost": "cost_usd cost total_cost cost.total cost.total_cost",
     "service_tier": "service_tier service_tier.type traffic_type",
     "speed": "speed",
-    "region": "inference_geo",
+    "inference_geo": "inference_geo",
     # LangChain gives the tier as the name of a count.
     "priority": "input_token_details.priority",
     "flex": "input_token_details.flex",

@@ -185,7 +185,7 @@ def test_what_changes_the_price():
         "web_searches": 2,
         "service_tier": "batch",
         "speed": "fast",
-        "region": "us",
+        "inference_geo": "us",
     }
     assert read_usage({"service_tier": "default", "inference_geo": "not_available"}) == {}
 

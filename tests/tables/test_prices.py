@@ -44,8 +44,9 @@ def test_tiers_agree_with_calc_price(tmp_path, model, fields, context):
 @pytest.mark.parametrize(
     ("model", "fields", "cost", "gap"),
     [
-        ("claude-opus-4-6", {"region": "us"}, 0.55, None),
-        ("claude-opus-4-6", {"region": "moon"}, 0.5, "no price for region moon"),
+        ("claude-opus-4-6", {"inference_geo": "us"}, 0.55, None),
+        ("claude-opus-4-6", {"region": "us-east-1"}, 0.5, None),  # where the agent is deployed
+        ("claude-opus-4-6", {"inference_geo": "moon"}, 0.5, "no price for region moon"),
         ("claude-opus-4-6", {"speed": "fast"}, 0.5, "no price for claude-opus-4-6 fast"),
         ("claude-opus-4-6", {"speed": "fast", "cost_usd": 3}, 3, None),
         # The standard price would be too high, so it is no lower bound.

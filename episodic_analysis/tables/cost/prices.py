@@ -33,7 +33,7 @@ class _Kind(NamedTuple):
     provider: str | None
     service_tier: str | None
     speed: str | None
-    region: str | None
+    inference_geo: str | None
 
 
 @dataclass
@@ -94,9 +94,9 @@ def rates_of(requests: Rows, time: np.ndarray, context: np.ndarray, prices: Pric
         priced_as.append(listing.id if listing else None)
         if listing is None:
             continue
-        surcharge = _region_surcharge(listing.id, one.region)
+        surcharge = _region_surcharge(listing.id, one.inference_geo)
         if surcharge is None:
-            add_gap(f"no price for region {one.region}", rows)
+            add_gap(f"no price for region {one.inference_geo}", rows)
         for at, quote in _by_period(listing, one, rows, time):
             if quote.gap:
                 add_gap(quote.gap, at)

@@ -11,7 +11,7 @@ from episodic_analysis.schema import TOKENS
 _MAX_DEPTH = 100
 # Text is read from the log on demand, so a request points at the span that has it.
 _TEXT_PLACE = ("file", "line", "part")
-_PRICE_FIELDS = ("model", "provider", "service_tier", "speed", "region")
+_PRICE_FIELDS = ("model", "provider", "service_tier", "speed", "inference_geo")
 _FAILURE = ("is_error", "outcome", "error_type", "message", "signature", "http_status")
 
 

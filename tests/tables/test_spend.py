@@ -248,3 +248,9 @@ def test_a_total_without_a_cost_is_priced_once(tmp_path, call, input_tokens, cos
     log = log_of(tmp_path, about | {"event": "llm_call"} | call, about | total)
     found = rows(log.runs, "cost_usd", "cost_gap", "unpriced_calls")
     assert found == [(pytest.approx(cost), gap, 0)]
+
+
+def test_a_run_whose_main_agent_is_missing_has_an_incomplete_cost(tmp_path):
+    child = {"event": "llm_call", "run_id": "child", "parent_run_id": "parent", "cost_usd": 1}
+    found = rows(log_of(tmp_path, child).runs, "cost_usd", "cost_complete", "cost_gap")
+    assert found == [(1, False, "the main agent's log is missing")]

@@ -62,7 +62,19 @@ def name_gaps(charges: Charges, covered: np.ndarray, lower_bound: np.ndarray) ->
         logged = entries.has("cost_gap") & ~closed
         gaps = choose(logged, entries["cost_gap"], gaps)
         is_open |= logged & charges.timeline.is_(*TOTAL)[charges.rows]  # a total's own doubt stays
-    return gaps.take(pa.array(np.arange(size), mask=~is_open))
+    gaps = gaps.take(pa.array(np.arange(size), mask=~is_open))
+    is_orphan = _lacks_main_agent(charges.timeline)[charges.run] & changes(charges.run)
+    if is_orphan.any():
+        return choose(is_orphan, named({"the main agent's log is missing": is_orphan}), gaps)
+    return gaps
+
+
+def _lacks_main_agent(timeline: Timeline) -> np.ndarray:
+    """Find the runs of which only subagents are left. A warm-up never had a main agent."""
+    runs = timeline.runs
+    had_one = timeline.is_("tool_call") | timeline.events.has("parent_run_id")
+    found: np.ndarray = (runs.count(timeline.main) == 0) & (runs.count(had_one) > 0)
+    return found
 
 
 def missing_output_usd(charges: Charges, incomplete: np.ndarray) -> np.ndarray:

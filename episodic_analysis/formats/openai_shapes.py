@@ -16,8 +16,21 @@ HOSTED_ITEMS = ("web_search_call", "image_generation_call")
 MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")  # the model's output that has no role
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
+# Each provider's reasons for a reply that did not end normally, as an `abnormal_stop`.
+ABNORMAL_STOPS = {
+    "length": "cut_off",
+    "max_tokens": "cut_off",
+    "max_output_tokens": "cut_off",
+    "model_context_window_exceeded": "cut_off",
+    "content_filter": "refused",
+    "content-filter": "refused",
+    "refusal": "refused",
+    "safety": "refused",
+    "error": "broken",
+}
+
 _IMAGE_PARTS = ("input_image", "image_url", "image")
-_IMAGE_CHARS = 4_000  # text that takes about as many tokens as a full-size image
+IMAGE_CHARS = 4_000  # text that takes about as many tokens as a full-size image
 
 
 def text_of(content: Any) -> str:
@@ -33,7 +46,7 @@ def image_chars(content: Any) -> int:
     if not isinstance(content, list):
         return 0
     kinds = [part.get("type") for part in content if isinstance(part, dict)]
-    return _IMAGE_CHARS * sum(kind in _IMAGE_PARTS for kind in kinds)
+    return IMAGE_CHARS * sum(kind in _IMAGE_PARTS for kind in kinds)
 
 
 def argument_chars(*candidates: Any) -> int:

@@ -500,3 +500,20 @@ def test_real_traces(corpus, name):
     found |= {"input_tokens_with_cache": sum(inputs), "output_tokens": output}
     assert {key: found[key] for key in expected} == expected
     assert rows(log.problems, "message") == []
+
+
+def test_sizes_quiet_faults_and_cut_off_replies(tmp_path):
+    cut_off = {
+        "gen_ai.response.finish_reasons": {"arrayValue": {"values": [{"stringValue": "length"}]}}
+    }
+    results = ["[]", '{"error": "no such order"}', "x" * 72]
+    calls = [span(n, 1, tool() | {"gen_ai.tool.call.result": r}) for n, r in enumerate(results, 3)]
+    first = usage(1000) | {"gen_ai.usage.output_tokens": 50}
+    log = log_of(tmp_path, export(span(2, 1, first), *calls, span(6, 1, usage(1150) | cut_off)))
+    assert rows(log.tool_calls, "empty", "reports_error") == [
+        (True, None),
+        (False, True),
+        (False, None),
+    ]
+    assert rows(log.llm_calls, "abnormal_stop") == [None, "cut_off"]
+    assert rows(log.context.filter(log.context.content == "tool result"), "tokens") == [2, 26, 72]

@@ -14,6 +14,7 @@ from episodic_analysis.formats.chat.messages import (
 )
 from episodic_analysis.formats.chat.results import block_response
 from episodic_analysis.formats.openai_shapes import (
+    ABNORMAL_STOPS,
     CALL_ITEMS,
     HOSTED_ITEMS,
     argument_chars,
@@ -31,15 +32,6 @@ from episodic_analysis.usage import extra_requests, read_reply, read_usage
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _UNREAD_CALL_BLOCKS = ("tool-call", "tool_call")
 _UNREAD_CALL_KEYS = {"functionCall", "function_call", "toolUse"}
-_ABNORMAL_STOPS = {
-    "length": "cut_off",
-    "max_tokens": "cut_off",
-    "max_output_tokens": "cut_off",
-    "model_context_window_exceeded": "cut_off",
-    "content_filter": "refused",
-    "refusal": "refused",
-    "error": "broken",
-}
 _MIN_RESPONSE_ID = 16  # shorter ids, such as "msg_1", are counters that recur in other runs
 
 
@@ -89,7 +81,7 @@ def _abnormal_stop(message: Message) -> str | None:
     details = message.response_metadata or message.incomplete_details
     if isinstance(details, dict) and not reason:
         reason = details.get("stop_reason") or details.get("finish_reason") or details.get("reason")
-    return _ABNORMAL_STOPS.get(reason) if isinstance(reason, str) else None
+    return ABNORMAL_STOPS.get(reason) if isinstance(reason, str) else None
 
 
 def _add_output_chars(request: Event, chars: int) -> None:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from episodic_analysis.formats.claude_code.lines import Line, Message
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS as IMAGE_CHARS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS, Event, Identity
 from episodic_analysis.text.json_text import encode_labels
@@ -13,7 +14,6 @@ from episodic_analysis.usage import read_usage
 
 # Plain integers are much faster than enum members to turn into a column.
 LOG, RUN = int(Identity.LOG), int(Identity.RUN)
-IMAGE_CHARS = 4_000  # text of about the 1,600 tokens that a full-size image takes
 _INTERRUPTION = "[Request interrupted by user]"  # "... for tool use]" only repeats a refusal
 # Messages that Claude Code writes in the user's place.
 _AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")

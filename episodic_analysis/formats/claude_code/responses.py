@@ -11,16 +11,12 @@ from episodic_analysis.formats.claude_code.events import LOG, RUN, api_error, te
 from episodic_analysis.formats.claude_code.lines import Line, Message
 from episodic_analysis.formats.claude_code.plain_usage import read_plain_usage
 from episodic_analysis.formats.claude_code.tools import tool_call
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.usage import extra_requests, read_usage
 
 _Fields = dict[str, Any]
-_ABNORMAL_STOPS = {
-    "max_tokens": "cut_off",
-    "model_context_window_exceeded": "cut_off",
-    "refusal": "refused",
-}
 
 
 def response_events(
@@ -44,7 +40,7 @@ def response_events(
     if message.stop_reason is None:
         call.output_chars = visible_chars + reasoning_chars
     else:
-        call.abnormal_stop = _ABNORMAL_STOPS.get(message.stop_reason)
+        call.abnormal_stop = ABNORMAL_STOPS.get(message.stop_reason)
     if message.diagnostics and message.diagnostics.cache_miss_reason:
         call.cache_miss_reason = message.diagnostics.cache_miss_reason.type
     events = [call]

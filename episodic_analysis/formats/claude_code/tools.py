@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
-from episodic_analysis.formats.claude_code.events import IMAGE_CHARS, LOG
+from episodic_analysis.formats.claude_code.events import LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.tools.results import reports_error
 from episodic_analysis.schema import Event

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS
 from episodic_analysis.formats.otlp import messages
 from episodic_analysis.formats.otlp.spans import Attributes, Span
 from episodic_analysis.schema import TOKENS, Event
@@ -30,6 +31,10 @@ _SERVICE_TIER = (
     *("anthropic.response.service_tier", "openai.request.service_tier"),
     "gen_ai.openai.request.service_tier",
 )
+_FINISH_REASON = (
+    *("gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason"),
+    *("ai.response.finishReason", "llm.finish_reason"),
+)
 _LANGFUSE_USAGE = "langfuse.observation.usage_details"
 _CLAUDE_CODE_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens")
 _COMPACTION = "anthropic.usage.compaction."
@@ -56,6 +61,7 @@ def request_of(attributes: Attributes, span: Span, failed: bool) -> Event | None
         event.output_tokens = 0
     if kind in _AGENT_KINDS and sum(counts[:3]) > _SMALLEST_LONG_CONTEXT:
         event.cost_gap = SUMMED_GAP
+    event.abnormal_stop = _abnormal_stop(attributes)
     event.has_text = messages.has_prompt(attributes, span) or messages.has_reply(attributes)
     if attributes.source.text:
         event.prompt = messages.prompt_of(attributes, span)
@@ -75,6 +81,13 @@ def extra_request_of(attributes: Attributes, request: Event) -> Event | None:
     event.uid = request.uid and f"{request.uid}:compaction"
     event.response_id = request.response_id and f"{request.response_id}:0"
     return event
+
+
+def _abnormal_stop(attributes: Attributes) -> str | None:
+    reason = attributes.get(*_FINISH_REASON)
+    if isinstance(reason, list):  # one for each choice
+        reason = next(iter(reason), None)
+    return ABNORMAL_STOPS.get(reason.lower()) if isinstance(reason, str) else None
 
 
 def _usage(attributes: Attributes, span: Span, keys: list[str]) -> dict[str, Any]:

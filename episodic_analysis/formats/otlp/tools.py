@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import text_of, tool_call
+from episodic_analysis.formats.openai_shapes import argument_chars, text_of, tool_call
 from episodic_analysis.formats.otlp.messages import events_named
 from episodic_analysis.formats.otlp.requests import KIND
 from episodic_analysis.formats.otlp.spans import Attributes, Span
+from episodic_analysis.recording.tools.results import is_empty, reports_error
 from episodic_analysis.schema import Event
 from episodic_analysis.text.commands import describe
 from episodic_analysis.text.json_text import decode_json
@@ -50,9 +51,17 @@ def tool_call_of(attributes: Attributes, span: Span) -> Event | None:
         event.is_error, event.message = True, text_of(report.get("content")) or None
     if result is None:
         event.truncated = True
+    else:
+        _describe_result(event, result)
     if attributes.source.text:
         event.result = result
     return event
+
+
+def _describe_result(event: Event, result: Any) -> None:
+    event.text_chars = argument_chars(result)
+    if not event.is_error:
+        event.empty, event.reports_error = is_empty(result), reports_error(result) or None
 
 
 def _error_report(result: Any) -> dict[str, Any] | None:

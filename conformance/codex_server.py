@@ -59,7 +59,7 @@ class CodexServer(Server):
         self.outcomes += reply.outcomes
         response: Json = {"id": f"resp_{len(self.requests)}"}
         if not reply.hangs:
-            response["usage"] = self._charge(response["id"], request, reply.input_tokens)
+            response["usage"] = self._charge(response["id"], request, reply)
         return Response(self._stream(response, reply))
 
     def __exit__(self, *exception: object) -> None:
@@ -72,13 +72,13 @@ class CodexServer(Server):
             return Reply([{"type": "compaction", "encrypted_content": "A summary."}])
         return say("A summary.")
 
-    def _charge(self, response_id: str, request: Json, uncached: int) -> Json:
+    def _charge(self, response_id: str, request: Json, reply: Reply) -> Json:
         """Bill a request. Its counts differ from every other's, so that no errors cancel out."""
         model, number = request["model"], len(self.requests)
         prices = PRICES[model, request.get("service_tier")]
         read, output = 300 * number, 40 + number
         write = 70 * number if prices[2] else 0
-        counts = (uncached + number, read, write, output)
+        counts = (reply.input_tokens + number, read, write, output)
         cost = sum(count * price for count, price in zip(counts, prices, strict=True)) / 1e6
         self.charges.append(Charge(response_id, model, *counts, cost, request))
         return {

@@ -14,7 +14,7 @@ from episodic_analysis.analyses.grouping import (
     with_names,
 )
 from episodic_analysis.display import charts
-from episodic_analysis.display.grid import ROWS
+from episodic_analysis.display.shown_rows import ROWS
 from episodic_analysis.display.words import compact, listing, percent, plural, usd
 
 # A thing stays in the context while these change.

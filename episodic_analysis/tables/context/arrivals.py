@@ -38,6 +38,9 @@ def arrivals(
     prompts = np.flatnonzero(timeline.is_("user_message"))
     result_rows, result_chars = _results(timeline, calls, call_rows)
     attached = logged.numbers("attached_chars")
+    # What was attached at the start is attached again after a compaction, but is counted there.
+    at_start = or_zero(attached)[Groups(requests.is_new).latest(requests.is_new)]
+    attached = np.where(requests.begins, attached - at_start, attached)
     begins, compacted = np.flatnonzero(requests.begins), np.flatnonzero(requests.compaction >= 0)
     later, has_attached = np.flatnonzero(~requests.begins), np.flatnonzero(attached > 0)
     summaries = requests.compaction[compacted]

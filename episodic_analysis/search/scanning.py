@@ -21,7 +21,7 @@ from episodic_analysis.readers.lines import Block
 
 Key = TypeVar("Key")
 _THREADS = min(os.cpu_count() or 1, 8)
-_BATCH_BYTES, _PIECE_BYTES = 2**23, 2**18
+_BATCH_BYTES, _PIECE_BYTES = 2**24, 2**20
 _MAX_CHARS = 24  # of a phrase; more would hardly narrow the scan
 _LAST_CASED = 0x1E943
 

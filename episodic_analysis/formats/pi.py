@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from episodic_analysis.formats.claude_code.events import IMAGE_CHARS
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS
 from episodic_analysis.formats.session import (
     MISSING_USAGE,
     Session,
@@ -20,7 +20,6 @@ from episodic_analysis.usage import read_usage
 
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})$")
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
-_ABNORMAL_STOPS = {"length": "cut_off", "error": "broken"}
 
 
 class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
@@ -165,7 +164,7 @@ class _SessionReader:
         else:
             reply = Event("planning", cost_gap=MISSING_USAGE if blocks else None)
         reply.model, reply.provider = message.response_model or message.model, message.provider
-        reply.abnormal_stop = _ABNORMAL_STOPS.get(stop)
+        reply.abnormal_stop = ABNORMAL_STOPS.get(stop)
         session.add_reply(key, reply, text, reasoning)
         for number, block in enumerate(calls):
             call = session.add_call(f"{key}:{number}", block.name, block.id, block.arguments, reply)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.claude_code.events import IMAGE_CHARS
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS
 from episodic_analysis.formats.opencode import store
 from episodic_analysis.formats.opencode.records import Info, Part, Place, Record, from_version_2
 from episodic_analysis.formats.opencode.tools import add_tool
@@ -17,7 +17,6 @@ from episodic_analysis.usage import read_usage
 
 _PLACEHOLDER_TITLE = re.compile(r"(?:New|Child) session - \d{4}-")
 _REASONING_APART_FROM = [1, 3, 16]  # earlier versions count reasoning inside the output
-_ABNORMAL_STOPS = {"length": "cut_off", "content-filter": "refused", "error": "broken"}
 
 
 def _recognises(record: dict[str, Any]) -> bool:
@@ -122,7 +121,7 @@ class _SessionReader:
             reply = Event("planning", cost_gap=MISSING_USAGE)
         if reply is not None:
             reply.model, reply.provider = info.model, info.provider
-            reply.abnormal_stop = _ABNORMAL_STOPS.get(finish.reason or "")
+            reply.abnormal_stop = ABNORMAL_STOPS.get(finish.reason or "")
             # A message is completed only when its tools are.
             session.move_to_ms(created if tools else info.time.completed or created)
             content = args_hash([text, reasoning, [tool.call_id for tool in tools]])

@@ -17,6 +17,10 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.version import __version__
 
 
+class _SearchError(click.ClickException):
+    exit_code = TROUBLE  # 1 means that nothing matched
+
+
 class _Commands(click.Group):
     """Turns an error that the user can fix into a message and exit status 1 (2 for `search`)."""
 
@@ -24,15 +28,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except EpisodicError as error:
-            failure = click.ClickException(safe(str(error)))
+            message = str(error)
         except OSError as error:
             if error.errno == errno.EPIPE:  # as after `| head`, which click ends quietly
                 raise
             where = f"{error.filename}: " if error.filename else ""
-            failure = click.ClickException(safe(f"{where}{error.strerror or error}"))
-        if ctx.invoked_subcommand == "search":
-            failure.exit_code = TROUBLE
-        raise failure
+            message = f"{where}{error.strerror or error}"
+        failure = _SearchError if ctx.invoked_subcommand == "search" else click.ClickException
+        raise failure(safe(message))
 
 
 @click.group(

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 import ibis
@@ -40,7 +40,7 @@ _FOUND_IN = {
     "cwd": "spend",
     "agent_type": "llm_calls",
 }
-_Rows = str | os.PathLike[str] | pd.DataFrame | ibis.Table | list[dict[str, Any]]
+_Rows: TypeAlias = str | os.PathLike[str] | pd.DataFrame | ibis.Table | list[dict[str, Any]]
 _BAD_EXPRESSION = (IbisError, ValidationError, AttributeError, TypeError, ValueError)
 
 

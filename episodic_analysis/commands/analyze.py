@@ -48,13 +48,20 @@ def analyze(
     study = options.study(paths, **given)
     if labels:
         study.history = study.history.with_labels(labels)
+        problems = study.history.problems
+        if unmatched := problems.count(where=problems.code == "unmatched_label").execute():
+            click.echo(f"Rows of the labels that match no run: {unmatched:,}.", err=True)
     report = _report(name, study, keys)
     if as_json:
         output.print_json(report)
     elif as_csv:
         output.print_csv(report)
     else:
+        from episodic_analysis.display.grid import ROWS
+
         say(str(report))
+        if len(report.table) > ROWS + 3:
+            say("\nAdd --csv or --json for all rows and columns.")
 
 
 def _report(name: str, study: "Study", keys: list[str]) -> "Report":

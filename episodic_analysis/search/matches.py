@@ -78,7 +78,8 @@ class Search:
     def _of_candidates(self, batch: list[Candidate]) -> Iterator[tuple[Row, Row]]:
         unread = {(found.file, found.line) for found in batch if found.text is None}
         whole = {file for file, line in unread if line is None}
-        by_place, by_uid, to_read = {}, {}, []
+        by_place, to_read = {}, []
+        by_uid: dict[tuple[str, Any], Row] = {}
         for row in self._events_of(batch, whole):
             by_place[row["file"], row["line"], row["part"]] = row
             by_uid.setdefault((row["file"], (row["event"], row["uid"])), row)

@@ -57,10 +57,10 @@ def analyze(
     elif as_csv:
         output.print_csv(report)
     else:
-        from episodic_analysis.display.grid import ROWS
+        from episodic_analysis.display.shown_rows import shown_rows
 
         say(str(report))
-        if len(report.table) > ROWS + 3:
+        if len(shown_rows(report.table).folded):
             say("\nAdd --csv or --json for all rows and columns.")
 
 

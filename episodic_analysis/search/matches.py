@@ -17,7 +17,9 @@ Row = dict[str, Any]
 FIELDS = ("prompt", "reply", "reasoning", "args", "result", "output", "stack", "message")
 _PLACE = ("run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid")
 _EVENTS_AT_ONCE = 5_000
-_CANDIDATES_AT_ONCE = 1_500
+# In about bytes of memory. The text of a line or a file that is still to be read is not known.
+_FIRST_BATCH, _LARGEST_BATCH = 2**22, 2**26
+_LINE_SIZE, _FILE_SIZE = 2**10, 2**17
 
 
 class Match(NamedTuple):
@@ -152,12 +154,16 @@ def _is_in(column: Any, values: Iterable[Any]) -> Any:
 
 
 def _in_batches(found: Iterator[Candidate]) -> Iterator[list[Candidate]]:
-    batch, size = [], 0
+    """Each batch costs a query, so they grow. The first is small, since it may be enough."""
+    batch, size, most = [], 0, _FIRST_BATCH
     for candidate in found:
         batch.append(candidate)
-        size += 1 if candidate.line or candidate.text else _CANDIDATES_AT_ONCE // 50
-        if size >= _CANDIDATES_AT_ONCE:
+        if candidate.text:
+            size += _LINE_SIZE + len(str(candidate.text))
+        else:
+            size += _LINE_SIZE if candidate.line else _FILE_SIZE
+        if size >= most:
             yield batch
-            batch, size = [], 0
+            batch, size, most = [], 0, min(2 * most, _LARGEST_BATCH)
     if batch:
         yield batch

@@ -7,8 +7,8 @@ from itertools import chain, groupby, islice
 
 import pandas as pd
 
-from episodic_analysis.display.grid import ROWS
 from episodic_analysis.display.report import Report
+from episodic_analysis.display.shown_rows import ROWS
 from episodic_analysis.display.words import count, plain, plural
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.registry import formats_where

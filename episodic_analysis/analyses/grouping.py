@@ -94,8 +94,11 @@ def described(row: Row, keys: Sequence[str]) -> str:
             parts.append(
                 {"day": "on", "week": "in", "phase": "in", "run_id": "in"}.get(key, "with")
             )
+        if key in ("agent", "agent_type") and row[key] == "main":
+            parts.append("the main agent")
+            continue
         if not is_unknown(row[key]):
-            parts.append(key.removesuffix("_id"))
+            parts.append(key.removesuffix("_id").replace("agent_type", "agent type"))
         parts.append(group_name(row, [key]))
     return " ".join(parts)
 

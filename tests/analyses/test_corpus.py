@@ -46,6 +46,18 @@ def test_every_analysis_answers_and_agrees_with_the_known_totals(corpus, expecte
     found |= {"total_ms": tools.total_ms.sum()}
     known = {name: x for name, x in expected.get(folder, {}).items() if name in found}
     assert {name: found[name] for name in known} == pytest.approx(known, rel=0, abs=5e-5)
+    for by in ("content", "tool", "command", "target"):
+        spent = ea.cost_breakdown(log, by=by).table["cost_usd"].sum()
+        assert spent == pytest.approx(found["cost_usd"]), by
+
+
+def test_what_filled_a_teams_context(corpus):
+    log = ea.load(corpus / "claude-code/team")
+    tools = ea.cost_breakdown(log, by="tool").table.set_index("tool")["cost_usd"]
+    assert (tools["Read"], tools["Bash"]) == pytest.approx((50, 40), rel=0.05)
+    file = ea.cost_breakdown(log, by="target").table.iloc[0]
+    assert file["target"].endswith("/smarthttp.go")
+    assert file["cost_usd"] == pytest.approx(6, rel=0.1)
 
 
 def test_over_half_of_the_katas_cost_is_the_starting_context(katas, expected):

@@ -38,6 +38,8 @@ QUESTIONS = {
     "tool_performance by week": lambda log: ea.tool_performance(log, by=["week", "prompt_version"]),
     "cost_breakdown": ea.cost_breakdown,
     "cost_breakdown by part": lambda log: ea.cost_breakdown(log, by=["day", "part"]),
+    "cost_breakdown by target": lambda log: ea.cost_breakdown(log, by=["tool", "target"]),
+    "cost_breakdown in a span": lambda log: ea.cost_breakdown(log.last("165h"), by="content"),
     "cost_ceilings": ea.cost_ceilings,
     "policy_flags": ea.policy_flags,
     "recurring_errors": ea.recurring_errors,

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from episodic_analysis.formats.claude_code.lines import Line, Message
-from episodic_analysis.formats.openai_shapes import IMAGE_CHARS as IMAGE_CHARS
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS, Event, Identity
 from episodic_analysis.text.json_text import encode_labels

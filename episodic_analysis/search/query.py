@@ -18,7 +18,8 @@ from episodic_analysis.text.masking import MASK, mask_value
 _SECONDS = 2  # for one text
 _BEFORE, _SNIPPET = 24, 150  # characters
 _MAX_PATTERN = 2_000
-_MEDIA = ("image", "image_url", "input_image", "document", "input_audio", "base64")
+_MEDIA_KEYS = ("data", "base64", "image", "image_url", "url")
+_BASE64 = re.compile(r"(?:data:[^,]{0,100},)?[A-Za-z0-9+/=]{100,}")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!0022|005[cC])[0-9a-fA-F]{4})+")
 # The `regex` library gives a meaning to these, where `re` reads them as plain characters.
@@ -103,13 +104,19 @@ def _readable(value: Any) -> Any:
         return [_readable(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if value.get("type") in _MEDIA:
-        return None
-    if value.get("type") == "text" and isinstance(value.get("text"), str):
-        return [[_readable(value["text"])]]
-    if value.get("role") in _ROLES and "content" in value:  # a reader may have made these keys
-        return [[_readable(value["content"])], _readable(value.get("tool_calls"))]
-    return {printable(str(key)): _readable(item) for key, item in value.items()}
+    fields = {
+        printable(str(key)): _readable(item)
+        for key, item in value.items()
+        if not (key in _MEDIA_KEYS and isinstance(item, str) and _BASE64.fullmatch(item))
+    }
+    # These names only wrap the text, and a reader may have added them.
+    if fields.get("type") == "text" and "text" in fields:
+        del fields["type"]
+        return [[fields.pop("text")], fields]
+    if fields.get("role") in _ROLES and "content" in fields:
+        del fields["role"]
+        return [[fields.pop("content")], fields]
+    return fields
 
 
 def _unescaped(found: re.Match[str]) -> str:

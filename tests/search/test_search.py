@@ -159,10 +159,11 @@ def test_every_format_equals_a_brute_force_search(tmp_path):
 
 def test_json_text_numbers_and_argument_lists_read_naturally_and_images_do_not(tmp_path):
     call = {"event": "tool_response", "run_id": "r", "tool": "t"}
-    image = {"type": "image", "source": {"data": "AAflakyAA"}}
+    image = {"type": "image", "name": "logo", "source": {"data": "AAflakyAA" * 20}}
     results = [json.dumps({"city": "München"}), {"argv": ["git", "push"], "n": 4711}, [image]]
     log = log_of(tmp_path, *(call | {"result": result} for result in results))
-    for text, lines in {"münchen": [1], "git push": [2], "n: 4711": [2], "flaky": []}.items():
+    expected = {"münchen": [1], "git push": [2], "n: 4711": [2], "logo": [3], "flaky": []}
+    for text, lines in expected.items():
         assert list(log.search(text).table.line) == lines
 
 

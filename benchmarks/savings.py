@@ -1,6 +1,6 @@
 """The savings analyses against known answers: `python benchmarks/savings.py [PART ...]`.
 
-The parts are misses, caps, fleets and tails. All data is simulated, from fixed seeds.
+The parts are plan, misses, caps, fleets and tails. All data is simulated, from fixed seeds.
 """
 
 import os
@@ -13,11 +13,12 @@ from pathlib import Path
 import conversations
 import numpy as np
 import pandas as pd
+import reruns
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.failures.unusual_runs import measured
 from episodic_analysis.simulation.fleet import simulate
-from episodic_analysis.simulation.settings import STORIES, Fleet
+from episodic_analysis.simulation.settings import STORIES, Fleet, Tuning
 
 SEED = int(os.environ.get("EPISODIC_BENCH_SEED", 73_000))
 TAILS = {
@@ -27,12 +28,38 @@ TAILS = {
     "Pareto, shape 5": lambda random, n: random.pareto(5, n) + 1,
     "Pareto, shape 1.2": lambda random, n: random.pareto(1.2, n) + 1,
 }
+TUNINGS = {
+    "long runs": Tuning(),
+    "many pauses": Tuning(pause_rate=0.15),
+    "often full": Tuning(extra_reads=40, compact_at=100_000, pause_rate=0.01),
+    "an hour's cache": Tuning(extra_reads=10, cache_life_ms=3_600_000, pause_rate=0.005),
+}
 
 
 def simulated(folder, fleet):
     path = Path(tempfile.mkdtemp(dir=folder))
     planted = simulate(path, fleet)
     return ea.load(path, as_of=fleet.end, cache=False), planted
+
+
+def plan(folder):
+    """Each row of a fleet's plan, and the headline, against the same fleet with that change."""
+    rows = []
+    for number, (name, tuning) in enumerate(TUNINGS.items()):
+        for reads_again in (0, 0.15):
+            agent = replace(tuning, reads_again=reads_again)
+            fleet = Fleet(runs=50, seed=SEED + number, stories=frozenset(), tuning=agent)
+            log = reruns.simulated(folder, fleet)
+            for kind, setting in reruns.planned(log).items():
+                rows.append((name, reads_again, kind, *reruns.rerun(folder, fleet, log, setting)))
+    names = ["fleet", "reads_again", "kind", "low", "likely", "high", "saved"]
+    table = pd.DataFrame(rows, columns=names)
+    table["within"] = table.saved.between(table.low - 1e-6, table.high + 1e-6)
+    table["error"] = abs(table.saved / table.likely - 1)
+    print(table.round(2).to_string(index=False))
+    measures = {"reruns": "size", "within": "sum"}
+    by_kind = table.groupby("kind")
+    print(by_kind.within.agg(**measures).join(by_kind.error.agg(["median", "max"])).round(2))
 
 
 def misses(folder):
@@ -111,7 +138,7 @@ def tails(folder, number=100):
 
 
 if __name__ == "__main__":
-    for part in (misses, caps, fleets, tails):
+    for part in (plan, misses, caps, fleets, tails):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 print(f"== {part.__name__}")

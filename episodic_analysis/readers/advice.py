@@ -1,5 +1,6 @@
 """How to make each change of the savings plan, in the program that wrote a log."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -22,6 +23,7 @@ class Advice:
         "Cut each tool result at {tokens:,} tokens (about {chars:,} characters), and tell the"
         " model how to ask for the rest."
     )
+    usual_result_limit: float = math.inf  # what the program already cuts every result to
     trim_start: str = "Take {tokens:,} tokens out of the system prompt and the tool definitions."
     cap: str = "Stop a run once it has spent ${usd:g}."
     model: str = 'Send "model": "{model}".'

@@ -10,6 +10,7 @@ from episodic_analysis.recording.recorder import Recorder
 from episodic_analysis.simulation.agent import Agent
 from episodic_analysis.simulation.session import OPUS, SONNET, Clock, Session, Stop
 from episodic_analysis.simulation.settings import Fleet, Planted, Story
+from episodic_analysis.simulation.tuned import TunedSession
 
 _PROJECTS = {"BILL": "applyDiscount", "SHOP": "priceBasket", "SHIP": "quoteFreight"}
 _BUDGETS = {"refine": 0.5, "execute": 0.75}
@@ -70,7 +71,7 @@ def _run(
     flawed = random.random() < 0.12 * difficulty + (0.26 if changed else 0)
     on_opus = random.random() < 0.15
     with recorder.run(run_id, ticket, prompt_version="v42" if changed else "v41") as episode:
-        session = Session(
+        session = (TunedSession if fleet.tuning else Session)(
             episode,
             fleet,
             random,
@@ -81,7 +82,8 @@ def _run(
             flaky=not story and ticket not in _STUCK,
         )
         flawed = fails if story else flawed
-        agent = Agent(session, ticket, function, story, _STUCK.get(ticket), flawed, int(changed))
+        reads = random.randint(0, fleet.tuning.extra_reads) if fleet.tuning else int(changed)
+        agent = Agent(session, ticket, function, story, _STUCK.get(ticket), flawed, reads)
         try:
             episode.set_outcome(output=agent.solve())
         except Stop:

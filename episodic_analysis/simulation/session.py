@@ -13,6 +13,7 @@ SONNET, OPUS, HAIKU = "claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5"
 USD_PER_INPUT_TOKEN = {SONNET: 3e-6, OPUS: 5e-6, HAIKU: 1e-6}
 _RELATIVE_PRICES = {
     "input_tokens": 1, "cache_read_tokens": 0.1, "cache_write_tokens": 1.25, "output_tokens": 5,
+    "cache_write_1h_tokens": 0.75,  # beyond the price of any write
 }  # fmt: skip
 
 
@@ -93,13 +94,18 @@ class Session:
                 raise Stop
             self.clock.now += 8
         self._lose_cache()
-        context, output = self.prefix + self._history, self.around(380, 0.7)
-        tokens = {
+        self._request(reasoning, reply, self.around(380, 0.7))
+
+    def _input_tokens(self) -> dict[str, int]:
+        return {
             "input_tokens": self.random.randint(3, 9),
             "cache_read_tokens": self._cached,
-            "cache_write_tokens": context - self._cached,
-            "output_tokens": output,
+            "cache_write_tokens": self.prefix + self._history - self._cached,
         }
+
+    def _request(self, reasoning: str, reply: Any, output: int) -> None:
+        context = self.prefix + self._history
+        tokens: dict[str, Any] = self._input_tokens() | {"output_tokens": output}
         self._cached, self._history, self.turn = context, self._history + output, self.turn + 1
         duration_ms = self.around(900 + 16 * output, 0.2)
         self.clock.now += duration_ms / 1000
@@ -141,13 +147,16 @@ class Session:
             elif fails:
                 outcome |= {"is_error": True, "error_type": "AssertionError", "message": fails}
             self.clock.now += duration_ms / 1000
-            self._history += 60 if broke else tokens or self.around(kind.median_tokens, 0.8)
+            self._add_result(60 if broke else tokens or self.around(kind.median_tokens, 0.8))
             step = self.episode.tool_call(
                 tool, args, duration_ms=duration_ms, attempt=attempt, **outcome
             )
             if not broke:
                 return step
         raise Stop
+
+    def _add_result(self, tokens: int) -> None:
+        self._history += tokens
 
     def _stop_over(self, cap_usd: float | None, spend_usd: float) -> None:
         if cap_usd is not None and spend_usd > cap_usd:

@@ -12,6 +12,25 @@ STORIES: frozenset[Story] = frozenset(get_args(Story)) - {"long_success"}  # tho
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Long runs with pauses, and settings for the context. Sizes are in tokens.
+
+    No setting changes a run's luck, so two fleets that differ in one do the same work.
+    """
+
+    extra_reads: int = 25  # at most, in a run
+    pause_rate: float = 0.03  # of turns; a pause takes from 6 to 90 minutes
+    compact_at: float = 180_000
+    restart_over: float | None = None  # summarise before a pause that outlasts the cache
+    cache_life_ms: float = 300_000
+    result_limit: int | None = None
+    start_cut: int = 0
+    # The share of what a summary drops that the agent reads again, and of shortened results whose
+    # rest it asks for.
+    reads_again: float = 0
+
+
+@dataclass(frozen=True)
 class Fleet:
     """The defaults give the bundled sample. With `stories=frozenset()` nothing is planted.
 
@@ -31,6 +50,7 @@ class Fleet:
     cap_usd: float | None = None
     cap_phase: str | None = None
     file_per: Literal["day", "run"] = "day"
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)

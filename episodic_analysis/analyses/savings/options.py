@@ -11,6 +11,7 @@ from episodic_analysis.analyses.savings.charges import Charges
 from episodic_analysis.analyses.savings.requests import LONG_LIFE_MS, SHORT_LIFE_MS, Requests
 from episodic_analysis.display.words import count, usd
 from episodic_analysis.formats.registry import traits_of
+from episodic_analysis.readers.advice import Advice
 
 FEW_RUNS = 20  # to choose a cap by
 ROUND_NUMBERS = (1, 1.5, 2, 3, 4, 5, 7.5)
@@ -52,9 +53,15 @@ def _context_sizes(requests: Requests, largest: float) -> list[int]:
     return [size for size in _CONTEXT_SIZES if 2 * after_summary <= size < largest]
 
 
+def _advice(requests: Requests) -> list[Advice]:
+    """That of each program whose requests are replayed."""
+    runs = requests.run[requests.conversations.starts]
+    sources = requests.charges.runs["source"].take(runs).unique().to_pylist()
+    return [traits_of(source).advice for source in sources]
+
+
 def _compactions(requests: Requests) -> Iterator[Option]:
-    sources = requests.charges.runs["source"].take(np.unique(requests.run)).unique().to_pylist()
-    lowest = max(traits_of(source).advice.min_compaction_tokens for source in sources)
+    lowest = max(advice.min_compaction_tokens for advice in _advice(requests))
     for size in _context_sizes(requests, requests.size.max()):
         if size >= lowest:
             yield Option(
@@ -101,9 +108,11 @@ def _lifetimes(requests: Requests) -> Iterator[Option]:
 
 def _result_limits(requests: Requests) -> Iterator[Option]:
     tokens = requests.results[1]
-    for limit in _RESULT_SIZES:
+    usual = min(advice.usual_result_limit for advice in _advice(requests))
+    limits = [limit for limit in _RESULT_SIZES if limit < usual]
+    for limit in limits:
         cut = int((tokens > limit).sum())
-        if cut and (limit == _RESULT_SIZES[0] or cut <= _MAX_RESULTS_CUT * len(tokens)):
+        if cut and (limit == limits[0] or cut <= _MAX_RESULTS_CUT * len(tokens)):
             yield Option(
                 {"result_limit": limit},
                 f"Limit tool results to {count(limit)} tokens",

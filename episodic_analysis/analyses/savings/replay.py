@@ -82,13 +82,16 @@ def _request_costs(requests: Requests, changes: Changes, assume: Assumptions) ->
 
     fresh_usd, read_usd, write_usd, hour_usd, output_usd = _rates(requests, changes, size, assume)
     write_usd = write_usd + cache.hour_share * (hour_usd - write_usd)
-    send_usd = fresh_usd + requests.write_share * (write_usd - fresh_usd)
-    cost: np.ndarray = read * read_usd + (size - read) * send_usd + requests.output * output_usd
-    cost += requests.fees
 
+    def input_usd(at: np.ndarray | slice, size: np.ndarray, read: np.ndarray) -> np.ndarray:
+        fresh = np.minimum(size - read, requests.max_unwritten[at])
+        usd = read * read_usd[at] + fresh * fresh_usd[at] + (size - read - fresh) * write_usd[at]
+        return np.asarray(usd)
+
+    cost: np.ndarray = input_usd(slice(None), size, read) + requests.output * output_usd
+    cost += requests.fees
     at, summary_read = cuts.at, _read_for_summaries(cuts, start, cache, changes)
-    cost[at] += summary_read * read_usd[at] + (cuts.before - summary_read) * send_usd[at]
-    cost[at] += summary * output_usd[at]
+    cost[at] += input_usd(at, cuts.before, summary_read) + summary * output_usd[at]
     extra_calls[at] += cuts.read_again / _TOKENS_PER_READ
     cost += extra_calls * (size * read_usd + _OUTPUT_PER_CALL * output_usd)
     if changes.compact_at is None and (changes.result_limit or changes.start_cut):

@@ -75,8 +75,8 @@ class Requests:
         )
         # Some providers also cache the reply, and a fork reads its parent's history.
         self.other_read = read - self.start_hit * self.start - self.history_hit * resent
-        # A request that wrote nothing would have written as the last one to do so did.
-        self.write_share = or_zero(groups.fill(ratio(written, self.size - read)))
+        # A request that writes to the cache would write whatever more it had to send.
+        self.max_unwritten = np.where(written > 0, self.size - read - written, np.inf)
         self.hour_share = np.minimum(or_zero(groups.fill(ratio(for_an_hour, written))), 1)
         self.was_long_lived = np.roll(self.hour_share > 0, 1)
         writes = (groups.count(written > 0) > 0)[groups.ids]

@@ -25,6 +25,10 @@ _SHOWN = ["change", "saves_usd", "low_usd", "high_usd", "runs", "example_run_id"
 _COLUMNS = [*_SHOWN[:5], "how", "risk", "kind", "saves_share", "example_run_id"]
 _NEARLY_BEST = 0.8
 _MIN_PROGRAM_SHARE = 0.1  # of a change's saving, for that program's setting to be given
+_METHOD = (
+    "Savings overlap, so don't add them. The ranges pay for summaries and for reading things again."
+    " A log can't show the effect on quality: make a change on some runs, and use compare."
+)
 
 
 @shows_titles
@@ -53,7 +57,7 @@ def savings_plan(log: Log) -> Report:
     table = largest_first(table, ["saves_usd"], ["change"])
     table["saves_share"] = table.saves_usd / spend_usd
     headline = _headline(requests, table, chosen, spend_usd)
-    notes = [f"{row.change}. How: {row.how} Risk: {row.risk}" for row in _sentences(table)]
+    notes = [f"{row.change}. Risk: {row.risk} How: {row.how}" for row in table.itertuples()]
     draw = partial(
         charts.bars,
         table,
@@ -64,12 +68,6 @@ def savings_plan(log: Log) -> Report:
         tooltip=("low_usd", "high_usd", "runs", "example_run_id"),
     )
     return Report(_TITLE, table, headline, [*notes, _METHOD, *_limits(log, requests)], draw, _SHOWN)
-
-
-_METHOD = (
-    "Savings overlap, so don't add them. The ranges pay for summaries and for reading things again."
-    " A log can't show the effect on quality: make a change on some runs, and use compare."
-)
 
 
 def saving(requests: Requests, changes: Changes, likely: float) -> tuple[float, float]:
@@ -116,15 +114,7 @@ def _how(charges: Charges, option: Option, saved: np.ndarray) -> str:
         )
     if len(texts) == 1:
         return str(*texts.values())
-    return " ".join(f"For {program}: {_sentence(text)}" for program, text in texts.items())
-
-
-def _sentence(text: str) -> str:
-    return text if text.endswith(".") else f"{text} ."
-
-
-def _sentences(table: pd.DataFrame) -> Any:
-    return table.assign(how=table.how.map(_sentence)).itertuples()
+    return " | ".join(f"For {program}: {text}" for program, text in texts.items())
 
 
 def _headline(

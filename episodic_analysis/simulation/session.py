@@ -11,6 +11,7 @@ from episodic_analysis.simulation.settings import Fleet, Planted
 
 SONNET, OPUS, HAIKU = "claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5"
 USD_PER_INPUT_TOKEN = {SONNET: 3e-6, OPUS: 5e-6, HAIKU: 1e-6}
+_CHARS_PER_TOKEN = 3
 _RELATIVE_PRICES = {
     "input_tokens": 1, "cache_read_tokens": 0.1, "cache_write_tokens": 1.25, "output_tokens": 5,
     "cache_write_1h_tokens": 0.75,  # beyond the price of any write
@@ -147,7 +148,8 @@ class Session:
             elif fails:
                 outcome |= {"is_error": True, "error_type": "AssertionError", "message": fails}
             self.clock.now += duration_ms / 1000
-            self._add_result(60 if broke else tokens or self.around(kind.median_tokens, 0.8))
+            size = self._add_result(60 if broke else tokens or self.around(kind.median_tokens, 0.8))
+            outcome["text_chars"] = size * _CHARS_PER_TOKEN  # `result` stands for a longer text
             step = self.episode.tool_call(
                 tool, args, duration_ms=duration_ms, attempt=attempt, **outcome
             )
@@ -155,8 +157,10 @@ class Session:
                 return step
         raise Stop
 
-    def _add_result(self, tokens: int) -> None:
+    def _add_result(self, tokens: int) -> int:
+        """Return how many of the tokens the model is sent."""
         self._history += tokens
+        return tokens
 
     def _stop_over(self, cap_usd: float | None, spend_usd: float) -> None:
         if cap_usd is not None and spend_usd > cap_usd:

@@ -28,11 +28,11 @@ class TunedSession(Session):
             tokens["cache_write_1h_tokens"] = tokens["cache_write_tokens"]
         return tokens
 
-    def _add_result(self, tokens: int) -> None:
+    def _add_result(self, tokens: int) -> int:
         shown = min(tokens, self._tuning.result_limit or tokens)
-        self._history += shown
         if shown < tokens and self._own_luck.random() < self._tuning.reads_again:
             self._unread.append(tokens - shown)
+        return super()._add_result(shown)
 
     def _lose_cache(self) -> None:
         tuning, pauses = self._tuning, self.random.random() < self._tuning.pause_rate

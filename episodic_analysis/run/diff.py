@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from episodic_analysis.display import words
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.replay.matching import contrast, key_of
+from episodic_analysis.run import divergence
 from episodic_analysis.run.outline import Step, outline
 from episodic_analysis.run.pairing import paired
 from episodic_analysis.selection.run_rows import RunRows
@@ -38,23 +39,29 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class _Diff(Report):
+    start: int = 0  # the first row to show
+
     def _visible(self) -> pd.DataFrame:
         """Only the steps that differ."""
-        return super()._visible()[self.table["change"] != "same"]
+        return super()._visible()[self.table["change"] != "same"].loc[self.start :]
 
 
-def diff(run: RunRows, other: RunRows) -> Report:
+def diff(run: RunRows, other: RunRows | None = None) -> Report:
     """Where did two runs diverge, and what did it cost?
 
     A row is a step of either run, or one of each: `change` is same, changed, removed (only in
     this run) or added (only in the other). `differs_in` names what changed, and `this` and `other`
-    show it. A step's time and cost include the model request that led to it.
+    show it. A step's time and cost include the model request that led to it. Without `other`,
+    an unsuccessful run is compared with a passing run of its ticket, and its divergence leads.
 
     >>> run = ea.sample().run("BILL-482")
     >>> set(run.diff(run).table.change)
     {'same'}
     """
+    if other is None:
+        return _against_passing(run)
     if not isinstance(other, type(run)):
         raise EpisodicError(f"diff takes another run, as in run.diff(log.run({other!r})).")
     notes: list[str] = []
@@ -95,6 +102,32 @@ def diff(run: RunRows, other: RunRows) -> Report:
         notes.insert(1, f"Their calls first differ at {_place(calls.iloc[0])}.")
     shown = list(_COLUMNS)[:9]
     return _Diff(title, table, headline, notes, lambda: _chart(table, first), shown)
+
+
+def _against_passing(run: RunRows) -> Report:
+    found = divergence.comparison_of(run)
+    if found is None:
+        raise EpisodicError(
+            "With no argument, diff compares a failed run with a passing run of its ticket, but "
+            f"{divergence.why_not_compared(run)}. Name the other run, as in run.diff(log.run(...))."
+        )
+    report = diff(run, divergence.passing_run(run, found))
+    if found["step"] is None:
+        note = "None of its actions sets this run apart from the passing runs of its ticket."
+        return replace(report, notes=[note, *report.notes])
+    headline = f"At step {found['step']}, this run {divergence.describe(run, found)}."
+    # Rows before the divergence are mostly other words and look-ups, and could push it out of view.
+    own = report.table.index[report.table["step"].eq(found["step"]).fillna(False)]
+    other = report.table.index[
+        report.table["other_step"].eq(found["other_step"] or 0).fillna(False)
+    ]
+    start = min([*own, *other], default=0)
+    notes = [report.headline, *report.notes]
+    if start:
+        notes.append("The rows shown start at the divergence. The earlier ones are in .table.")
+    return _Diff(
+        report.title, report.table, headline, notes, report.draw, report.shown, start=start
+    )
 
 
 def _outline(run: RunRows, name: str, notes: list[str]) -> list[Step]:

@@ -1,14 +1,18 @@
 """The findings about one run: its flags, errors and other trouble, and its last reply."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.display.words import compact, count, listing, plain, usd
+from episodic_analysis.run import divergence
 from episodic_analysis.run.steps import texts_of
+from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
 from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.stops import in_context, stops
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
 
 Row = dict[str, Any]
@@ -36,18 +40,35 @@ class Finding(NamedTuple):
 
 
 def findings(run: RunRows, ending: Finding | None) -> list[Finding]:
-    """The ending, then flags, then all other trouble in step order, then the last reply."""
+    """The ending, then flags, then all other trouble in step order, then the last reply.
+
+    A divergence comes first if it says more than the ending does.
+    """
     others = pc.field("step") != (ending.step if ending else 0)
     trouble = [
         *_failures(_distinct_errors(run, ending).filter(others)),
-        *_refusals(run.rows("tool_calls")),
+        *_stops(run),
+        *_quiet_faults(run),
         *_loops(run.rows("tool_calls")),
         *_other_trouble(run, others),
         *_compactions(run),
     ]
+    first = [ending] if ending else []
+    if (found := divergence.comparison_of(run)) and found["step"] is not None:
+        diverged = Finding.at(
+            _event(run, found["step"]), "divergence", divergence.describe(run, found)
+        )
+        if divergence.leads(run, found):
+            first.insert(0, diverged)
+        else:
+            trouble.append(diverged)
     trouble.sort(key=lambda finding: finding.step)
-    found = [*_flags(run), *trouble, *_reply(run)]
-    return [ending, *found] if ending else found
+    return [*first, *_flags(run), *trouble, *_reply(run)]
+
+
+def _event(run: RunRows, step: int) -> Row:
+    row: Row = run.rows("events").slice(step - 1, 1).select(_PLACE).to_pylist()[0]
+    return row
 
 
 def events_of(run: RunRows, *kinds: str) -> pa.Table:
@@ -137,10 +158,38 @@ def _failures(errors: pa.Table) -> Iterator[Finding]:
             yield Finding.at(error, "error", f"{text}, not recovered", error["message"])
 
 
-def _refusals(calls: pa.Table) -> Iterator[Finding]:
-    refused = calls.filter(pc.field("outcome") == "refused")
+def _stops(run: RunRows) -> Iterator[Finding]:
+    """Each stop by a person, with what they said. Refusals without words are grouped by tool."""
+    refused = run.rows("tool_calls").filter(pc.field("outcome") == "refused")
+    if len(refused) or pc.any(run.rows("events")["interrupted"]).as_py():
+        log = replace(run.log, runs=run.log.runs.filter(run.log.runs.run_id == run.id))
+        for stop in pa.Table.from_pandas(in_context(log, stops(log))).to_pylist():
+            if stop["kind"] == "refused":
+                if not stop["said"]:
+                    continue
+                kind, sentence = "refusal", f"{name_of(stop)} was refused"
+                refused = refused.filter(pc.field("step") != stop["step"])
+            else:
+                kind, sentence = "interruption", "a person interrupted"
+                sentence += f" after a call to {name_of(stop)}" if stop["tool"] else ""
+            yield Finding.at(_event(run, stop["step"]), kind, sentence, stop["said"])
     for call, again in _first_of_each(refused, ["tool", "command"]):
         yield Finding.at(call, "refusal", f"{name_of(call)} was refused{again}")
+
+
+def _quiet_faults(run: RunRows) -> Iterator[Finding]:
+    """In an unsuccessful run, the faults that are not already findings as errors or loops."""
+    if run.about["status"] not in ("failed", "abandoned"):
+        return
+    faults = quiet_faults(run.log.origin, run.id)
+    # Many commands print nothing when they work.
+    is_normal = (faults.fault == "empty") & (faults.command.notnull() | faults.recovered)
+    shown = faults.filter(faults.fault != "loop", ~faults.failed, ~is_normal)
+    rows = shown.order_by("step").to_pyarrow()
+    for found, again in _first_of_each(rows, ["fault", "tool", "command"]):
+        yield Finding.at(
+            found, "quiet_fault", FAULTS[found["fault"]].format(name_of(found)) + again
+        )
 
 
 def _loops(calls: pa.Table) -> Iterator[Finding]:

@@ -107,20 +107,21 @@ class ToolUse:
 
     def _with_evidence(self, one: ToolAssociation, tried: int) -> ToolAssociation:
         runs = self._compared(one)
-        one = one._replace(evidence=f"in {_shares(runs)}")
+        one = one._replace(evidence=f"in {shares(runs)}")
         ticket = pd.factorize(runs["ticket"].fillna(runs["run_id"]))[0]
         if holds_across_tickets(runs["has"].to_numpy(), runs["failed"].to_numpy(), ticket, tried):
             return one
         failures = runs["ticket"][runs["failed"] & runs["has"]].value_counts()
         repeated = runs[runs["ticket"].isin(failures.index[failures > 1])]
         tickets = {
-            str(name): f"{one.doing} in {_shares(own)} of this ticket"
+            str(name): f"{one.doing} in {shares(own)} of this ticket"
             for name, own in repeated.groupby("ticket")
         }
         return one._replace(tickets=tickets)
 
 
-def _shares(runs: pd.DataFrame) -> str:
+def shares(runs: pd.DataFrame) -> str:
+    """In words, how many of the runs that `failed`, and of the others, `has` marks."""
     failed, passed = runs["has"][runs["failed"]], runs["has"][~runs["failed"]]
     return (
         f"{count(failed.sum())} of {plural(len(failed), 'failure')} and "

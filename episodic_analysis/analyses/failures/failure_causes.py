@@ -7,6 +7,8 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.failures.associations import ToolAssociation, ToolUse
 from episodic_analysis.analyses.failures.faults import CEILING, UNEXPLAINED, faults
+from episodic_analysis.analyses.failures.interruptions import how_often
+from episodic_analysis.analyses.failures.origins import DIVERGENCE, QUIET_FAULT, with_origins
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import MANY
 from episodic_analysis.analyses.run_counts import (
@@ -19,11 +21,13 @@ from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, listing, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.stops import stops
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import Totals, totals
 
 _KEYS = ["phase", "cause"]
 _SHOWN = [*_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id"]
+_SHOWN += ["example_step"]
 _ENDINGS = {
     "api_error": "ended in an API error",
     "error": "ended on an error",
@@ -36,16 +40,18 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     """Why do runs fail?
 
     One row a `phase` and `cause`, the most common first. Each failed or abandoned run has exactly
-    one, so the `share` column adds up to 1. `kind` is ceiling, api_error, error, cut_off,
-    association, ticket or unexplained. `evidence` is one message, or an association's counts.
-    `file` and `line` lead to the earliest such run, `example_run_id`.
+    one, so the `share` column adds up to 1. `kind` is quiet_fault, divergence, ceiling, api_error,
+    error, cut_off, association, ticket or unexplained. `evidence` is one message, or the counts
+    that set failures apart. `example_run_id` is the earliest such run, and `example_step`, `file`
+    and `line` are where it went wrong.
 
     >>> ea.failure_causes(ea.sample().where(ticket="SHOP-77")).table[["phase", "cause", "runs"]]
         phase         cause  runs
     0  refine  cost ceiling     4
     """
     require_logs(log, baseline)
-    runs, failures, found = totals(log), faults(log), list[ToolAssociation]()
+    runs, found = totals(log), list[ToolAssociation]()
+    failures, origin_notes = with_origins(log, faults(log))
     if (failures["kind"] == UNEXPLAINED).any() and runs.judged > len(failures):
         used = ToolUse(log, failures)
         found = used.associations()
@@ -53,11 +59,15 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     table = _causes(failures, log.tz)
     endings = _endings(log) if runs.runs > runs.judged else []
     headline = _headline(log, table, runs, endings)
+    notes = [*origin_notes, *_notes(table, runs, found, endings)]
+    if runs.runs - runs.judged > runs.judged and len(stopped := stops(log)):
+        lead = f"People stopped the agent in {plural(stopped['run_id'].nunique(), 'run')}"
+        headline += f" {lead}, with {how_often(stopped)}: see interruptions for where and why."
     report = Report(
         "Failure causes",
         table,
         headline,
-        _notes(table, runs, found, endings),
+        notes,
         lambda: charts.bars(
             table.head(MANY),
             label="cause",
@@ -65,7 +75,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
             color="phase" if table["phase"].notna().any() else None,
             title=headline,
             axis="unsuccessful runs",
-            tooltip=["cost_usd", "evidence", "example_run_id"],
+            tooltip=["cost_usd", "evidence", "example_run_id", "example_step"],
             other=len(table) <= MANY,
         ),
         _SHOWN,
@@ -73,7 +83,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     if baseline is None:
         return report
     # Use the same associations on both sides, or a smaller baseline would make them look new.
-    before = faults(baseline)
+    before = with_origins(baseline, faults(baseline)).failures
     if found and (before["kind"] == UNEXPLAINED).any():
         before = ToolUse(baseline, before).explain(found)
     measure = Measure("runs", "run_share", "of runs", "runs that failed", "failures", name=_name)
@@ -90,9 +100,11 @@ def _causes(failures: pd.DataFrame, tz: str) -> pd.DataFrame:
         unpriced_calls=causes["unpriced_calls"].transform("sum"),
         first_seen_at=in_order["started_at"].dt.tz_convert(tz),
         example_run_id=in_order["run_id"],
+        example_step=in_order["step"].astype("Int64"),
+        ticket=in_order["ticket"].where(causes["ticket"].transform("nunique", dropna=False) == 1),
     ).drop_duplicates(_KEYS)
     table["share"] = table["runs"] / len(failures)
-    table = table[[*_SHOWN, "kind", "unpriced_calls", "file", "line"]]
+    table = table[[*_SHOWN, "kind", "ticket", "unpriced_calls", "file", "line"]]
     return largest_first(table, ["runs", "cost_usd"], _KEYS)
 
 
@@ -144,12 +156,15 @@ def _headline(log: Log, table: pd.DataFrame, runs: Totals, endings: list[Row]) -
     if first["kind"] == "association":
         where = "" if is_unknown(first["phase"]) else f" in {first['phase']}"
         return f"{text}; failure{where} is {first['cause']} ({first['evidence']})."
+    only = ""
+    if first["kind"] == DIVERGENCE and first["runs"] > 1 and not is_unknown(first["ticket"]):
+        only = f", all of ticket {plain(first['ticket'], 60)}"
     if len(table) == 1:
-        return f"{text}; {_name(first)} is the cause."
+        return f"{text}{only}; {_name(first)} is the cause."
     lead = "the most common known cause" if mostly_unexplained else "the most common cause"
     if (explained["runs"] == first["runs"]).sum() > 1:
         lead = "one cause"
-    return f"{text}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}."
+    return f"{text}; {lead} is {_name(first)}, with {plural(first['runs'], 'run')}{only}."
 
 
 def _how_many_failed(failed: int, runs: Totals) -> str:
@@ -182,6 +197,11 @@ def _notes(
             "An association is not a cause: it may mark a harder task or another set-up, or "
             "follow from giving up. A run with several counts under the strongest.",
         ]
+    if table["kind"].isin([DIVERGENCE, QUIET_FAULT]).any():
+        notes.append(
+            "A run counts under the earliest step that sets it apart from passing runs, not under "
+            "what followed. Read it with log.run(example_run_id).transcript(around=example_step)."
+        )
     if (table["kind"] == "ticket").any():
         notes.append(
             "Where failures share a tool only because they repeat a ticket, the ticket is named. "

@@ -12,6 +12,7 @@ from episodic_analysis.display.words import count, listing, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.stops import in_context, stops
 from episodic_analysis.selection.titles import shows_titles
+from episodic_analysis.selection.totals import totals
 
 _SHOWN = ["run_id", "step", "kind", "tool", "command", "said", "cost_usd"]
 _NO_CALL = "no tool call yet"
@@ -55,7 +56,7 @@ def how_often(found: pd.DataFrame) -> str:
 
 
 def _headline(log: Log, table: pd.DataFrame) -> str:
-    runs = plural(log.runs.count().execute(), "run")
+    runs = plural(max(totals(log).runs, table["run_id"].nunique()), "run")
     text = f"People stopped the agent in {count(table['run_id'].nunique())} of {runs}"
     text += f", with {how_often(table)}"
     if spent := table["cost_usd"].sum():

@@ -209,9 +209,9 @@ def passing(tickets):
 
 
 def test_an_association_that_rests_on_one_ticket_names_the_ticket(tmp_path):
-    log = log_of_runs(tmp_path, *passing(10), *trials("T", [False] * 12 + [True] * 12, "label"))
+    log = log_of_runs(tmp_path, *passing(10), *trials("T", [False] * 12 + [True] * 12, "find"))
     report = ea.failure_causes(log)
-    evidence = "using label in 12 of 12 failures and 0 of 12 successes of this ticket"
+    evidence = "using find in 12 of 12 failures and 0 of 12 successes of this ticket"
     assert values(report, "kind", "cause", "evidence") == [("ticket", "ticket T", evidence)]
     assert report.headline == "12 of 74 runs failed (16%); 12 are of ticket T."
 
@@ -224,6 +224,6 @@ def test_repeats_of_two_hard_tickets_are_no_association(tmp_path):
 
 @pytest.mark.parametrize("outcomes", [[False] * 2, [False] * 3 + [True] * 3])
 def test_an_association_across_tickets_stands(tmp_path, outcomes):
-    failing = [one for n in range(6) for one in trials(f"T{n}", outcomes, "label")]
+    failing = [one for n in range(6) for one in trials(f"T{n}", outcomes, "find")]
     report = ea.failure_causes(log_of_runs(tmp_path, *passing(8), *failing))
-    assert values(report, "cause") == ["associated with using label"]
+    assert values(report, "cause") == ["associated with using find"]

@@ -2,8 +2,7 @@
 
 import pytest
 
-from episodic_analysis.analyses.failures.interruptions import interruptions
-from episodic_analysis.loading import load
+import episodic_analysis as ea
 from tests.logs import log_of
 from tests.ticket_runs import call, drawn, llm, log_of_runs, run, shell, values
 
@@ -33,7 +32,7 @@ def log(tmp_path):
 
 
 def test_a_stop_has_the_work_before_it_and_the_words_after_it(log):
-    report = interruptions(log)
+    report = ea.interruptions(log)
     assert values(report, "step", "kind", "command", "said", "cost_usd", "line") == [
         (12, "interrupted", None, None, 16, 12),
         (9, "refused", "git push", None, 4, 9),
@@ -47,19 +46,19 @@ def test_a_stop_has_the_work_before_it_and_the_words_after_it(log):
 
 
 def test_runs_without_a_stop_give_the_usual_columns(log):
-    table = interruptions(log.where(run_id="b")).table
+    table = ea.interruptions(log.where(run_id="b")).table
     assert table.empty
-    assert list(table) == list(interruptions(log).table)
+    assert list(table) == list(ea.interruptions(log).table)
 
 
 def test_stops_are_still_listed_when_their_file_has_gone(log, tmp_path):
     (tmp_path / "log.jsonl").unlink()
-    assert values(interruptions(log), "said") == [None] * 3
+    assert values(ea.interruptions(log), "said") == [None] * 3
 
 
 def test_an_unknown_cost_is_not_zero(tmp_path):
     log = log_of_runs(tmp_path, run("a", says("Go."), llm(model="mine", interrupted=True)))
-    report = interruptions(log)
+    report = ea.interruptions(log)
     assert values(report, "cost_usd") == [None]
     assert "The cost before 1 stop is unknown." in report.notes
 
@@ -92,7 +91,7 @@ def test_a_refusal_counts_once_and_only_if_a_person_made_it(tmp_path):
         "[Request interrupted by user]",
         "I mean the branch.",
     )
-    report = interruptions(log_of(tmp_path, *lines))
+    report = ea.interruptions(log_of(tmp_path, *lines))
     assert sorted(values(report, "step", "kind", "said")) == [
         (3, "refused", "use pnpm"),
         (9, "refused", "Wrong folder."),
@@ -102,5 +101,5 @@ def test_a_refusal_counts_once_and_only_if_a_person_made_it(tmp_path):
 
 
 def test_real_sessions(corpus):
-    table = interruptions(load(corpus / "claude-code/team")).table
+    table = ea.interruptions(ea.load(corpus / "claude-code/team")).table
     assert table.kind.value_counts().to_dict() == {"refused": 29, "interrupted": 8}

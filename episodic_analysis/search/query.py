@@ -110,6 +110,8 @@ def _readable(value: Any) -> Any:
         if not (key in _MEDIA_KEYS and isinstance(item, str) and _BASE64.fullmatch(item))
     }
     # These names only wrap the text, and a reader may have added them.
+    if list(fields) == ["cmd"]:
+        return fields["cmd"]
     if fields.get("type") == "text" and "text" in fields:
         del fields["type"]
         return [[fields.pop("text")], fields]

@@ -1,4 +1,4 @@
-"""One run: its story, its steps and its timeline."""
+"""One run: its story, its transcript, its steps and its timeline."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,10 +10,10 @@ from episodic_analysis.run.findings import Finding
 from episodic_analysis.run.steps import steps
 from episodic_analysis.run.story import Story
 from episodic_analysis.selection.run_rows import RunRows
-from episodic_analysis.selection.titles import titles_of
 
 if TYPE_CHECKING:
     from episodic_analysis.replay.replay import Replay
+    from episodic_analysis.run.transcript.transcript import Transcript
 
 
 class Run(RunRows):
@@ -25,10 +25,10 @@ class Run(RunRows):
     1    38  trigger
     """
 
-    @cached_property
+    @property
     def title(self) -> str | None:
         """The logged title, else the first line that a person typed. Secrets are masked."""
-        return titles_of(self.log, [self.id]).get(self.id)
+        return self._story.title
 
     @property
     def headline(self) -> str:
@@ -40,6 +40,19 @@ class Run(RunRows):
         """One row per finding: what ended the run, its flags, then earlier trouble."""
         found = pd.DataFrame(self._story.findings, columns=list(Finding._fields))
         return found.astype(dict.fromkeys(("step", "turn", "line"), "Int64"))
+
+    def transcript(self, around: int | None = None) -> "Transcript":
+        """The run as a conversation, with each request's cost. Secrets are masked.
+
+        It displays as HTML, `str()` gives plain text, and `.save(path)` writes one page.
+        `around` opens one step, with the twenty before and after it, and reads no other text.
+
+        >>> "expected 77.00" in str(ea.sample().where(status="failed").run("BILL-482").transcript())
+        True
+        """
+        from episodic_analysis.run.transcript.transcript import Transcript
+
+        return Transcript(self, self._story, around)
 
     def steps(self, around: int | None = None) -> pd.DataFrame:
         """One row per step, with its text where that was recorded. Secrets are masked.

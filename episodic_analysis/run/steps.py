@@ -8,38 +8,50 @@ import pyarrow as pa
 
 from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.run.wording import gist, one_line, readable
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.controls import printable
 from episodic_analysis.text.masking import mask_value
 
+# The columns of `events` that say where an event's text is.
+PLACE = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid"]
 _NEIGHBOURS = 5
-_ROWS_AT_ONCE = 50_000  # as Python objects, a row of events takes 2 kB
-_COLUMNS = ["step", "ts", "phase", "turn", "agent", "event", "tool", "command", "model"]
-_COLUMNS += ["duration_ms", "cost_usd", "cost_gap", "outcome", "is_error", "message"]
-_COLUMNS += ["flag", "reason"]
-_ALWAYS = {"step", "ts", "phase", "turn", "event", "tool", "args", "result", "reasoning"}
+_MAX_DEPTH = 100
+_ROWS_AT_ONCE = 50_000  # as Python objects, rows take much more memory
+_COLUMNS = ["step", "event", "tool", "outcome", "duration_ms", "cost_usd", "ts", "phase", "turn"]
+_COLUMNS += ["agent", "command", "model", "cost_gap", "is_error", "message", "flag", "reason"]
+_ALWAYS = {"step", "event", "tool", "summary", "ts", "phase", "turn", "args", "result", "reasoning"}
 
 
 def steps(run: RunRows, around: int | None) -> pd.DataFrame:
     """Columns outside `_ALWAYS` are there only if some step has a value."""
-    events = run.rows("events")
-    if around is not None:
-        if not pd.api.types.is_integer(around) or not 1 <= around <= len(events):
-            raise EpisodicError(f"This run has steps 1 to {len(events)}, and no step {around!r}.")
-        events = events[max(around - 1 - _NEIGHBOURS, 0) : around + _NEIGHBOURS]
+    first, last = window(run, around, _NEIGHBOURS)
+    events = run.rows("events")[first - 1 : last]
     table = _without_text(run, events)
     starts = range(0, len(events), _ROWS_AT_ONCE)
     texts = [text for i in starts for text in texts_of(run, events.slice(i, _ROWS_AT_ONCE))]
     for name in (*TEXT_FIELDS, "note"):
         table[name] = pd.Series([text.get(name) for text in texts], dtype=object)
-    order = [*_COLUMNS, *TEXT_FIELDS, "note", "file", "line"]
+    logged = table["message"].combine_first(table["reason"]).astype(object).fillna("")
+    table["summary"] = [_summary(text) or other for text, other in zip(texts, logged, strict=True)]
+    order = [*_COLUMNS[:3], "summary", *_COLUMNS[3:], *TEXT_FIELDS, "note", "file", "line"]
     return table[[name for name in order if name in _ALWAYS or table[name].notna().any()]]
+
+
+def window(run: RunRows, around: int | None, neighbours: int) -> tuple[int, int]:
+    """The first and the last step to show."""
+    size = len(run.rows("events"))
+    if around is None:
+        return 1, size
+    if not pd.api.types.is_integer(around) or not 1 <= around <= size:
+        raise EpisodicError(f"This run has steps 1 to {size}, and no step {around!r}.")
+    return max(int(around) - neighbours, 1), min(int(around) + neighbours, size)
 
 
 def texts_of(run: RunRows, events: pa.Table) -> list[dict[str, Any]]:
     """Each event's text fields, safe to show, or a `note` on why its file can't be read."""
-    rows = events.to_pylist()
+    rows = events.select(PLACE).to_pylist()
     by_file: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for row in rows:
         by_file[row["file"]].append(row)
@@ -51,6 +63,12 @@ def texts_of(run: RunRows, events: pa.Table) -> list[dict[str, Any]]:
             texts = [{"note": plain(error)}] * len(own)
         found |= {row["step"]: text for row, text in zip(own, texts, strict=True)}
     return [found[row["step"]] for row in rows]
+
+
+def _summary(text: dict[str, Any]) -> str:
+    """One line: what a call was about, else the start of what was said or returned."""
+    said = (text.get(name) for name in ("reply", "result", "output", "reasoning", "prompt"))
+    return one_line(gist(text.get("args")) or readable(next(filter(None, said), "")))
 
 
 def _without_text(run: RunRows, events: pa.Table) -> pd.DataFrame:
@@ -67,10 +85,11 @@ def _without_text(run: RunRows, events: pa.Table) -> pd.DataFrame:
         table["cost_gap"]
     )
 
-    outcomes = {}
-    for call in run.rows("tool_calls").select(["step", "response_step", "outcome"]).to_pylist():
-        outcomes[call["step"]] = outcomes[call["response_step"] or call["step"]] = call["outcome"]
-    table["outcome"] = step.map(outcomes)
+    calls = run.rows("tool_calls").select(["step", "response_step", "tool", "outcome"]).to_pandas()
+    answered = calls.assign(step=calls["response_step"]).dropna(subset="step")
+    of_step = pd.concat([calls, answered]).drop_duplicates("step").set_index("step")
+    table["outcome"] = step.map(of_step["outcome"].to_dict())
+    table["tool"] = step.map(of_step["tool"].to_dict()).combine_first(table["tool"])
 
     for field in selected.schema:
         if pa.types.is_string(field.type):
@@ -84,11 +103,13 @@ def _safe(value: Any) -> Any:
     return mask_value(_printable(value))
 
 
-def _printable(value: Any) -> Any:
+def _printable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         return printable(value)
+    if depth > _MAX_DEPTH:
+        return "[nested too deeply to show]"
     if isinstance(value, dict):
-        return {_printable(key): _printable(item) for key, item in value.items()}
+        return {_printable(key): _printable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_printable(item) for item in value]
+        return [_printable(item, depth + 1) for item in value]
     return value

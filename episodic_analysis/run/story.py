@@ -6,20 +6,36 @@ from itertools import groupby
 from textwrap import wrap
 from typing import NamedTuple
 
+import pyarrow.compute as pc
+
 from episodic_analysis.display import markup
 from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.palette import FIXED, GREY, MARKS
-from episodic_analysis.display.words import count, duration, file_name, plain, plural, usd, when
+from episodic_analysis.display.words import (
+    compact,
+    count,
+    duration,
+    file_name,
+    plain,
+    plural,
+    usd,
+    when,
+)
 from episodic_analysis.run.ending import ending_of
 from episodic_analysis.run.findings import Finding, Row, findings
 from episodic_analysis.selection.log_tables import LATEST_FIRST
 from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.titles import titles_of
 
 _SHOWN = 12
 _PHASES_SHOWN = 12
+_NOTABLE_SHARE, _NOTABLE_USD = 0.01, 0.1  # for one result
 # When there are too many findings, show the latest few of each kind, and these kinds first.
 _PER_KIND = 2
-_PRIORITY = ("ending", "reply", "flag", "trigger", "ceiling", "repeat", "error", "compaction")
+_PRIORITY = (
+    *("divergence", "ending", "reply", "flag", "trigger", "ceiling", "interruption"),
+    *("repeat", "error", "quiet_fault", "compaction"),
+)
 _PHASE_WORDS = {"succeeded": "ok", "failed": "FAILED", "unfinished": "unfinished", "unknown": ""}
 _VERBS = {"failed": "Failed", "abandoned": "Abandoned", "running": "Still running"}
 
@@ -40,6 +56,10 @@ class Story:
         return findings(self._run, self._ending)
 
     @cached_property
+    def title(self) -> str | None:
+        return titles_of(self._run.log, [self._run.id]).get(self._run.id)
+
+    @cached_property
     def headline(self) -> str:
         about = self._about
         if ending := self._ending:
@@ -57,11 +77,12 @@ class Story:
 
     @property
     def summary(self) -> str:
-        return " · ".join([self._name, self._status(), *self._totals()])
+        return " · ".join([self.name, self._status(), *self._totals()])
 
-    def text(self) -> str:
-        shown, notes = self._shown()
-        lines = [self.summary]
+    def text(self, pointer: bool = True) -> str:
+        """`pointer` adds a line that says how to open the transcript."""
+        shown = self.most_important()
+        lines = [self.summary, self.title or ""]
         lines.append(" > ".join(f"{p.name} {p.result}".strip() for p in self._phases()))
         lines += _wrapped(self._effect, "")
         steps = max((len(str(f.step)) for f in shown), default=0)
@@ -71,10 +92,10 @@ class Story:
             lines.append("  ".join(filter(None, [*cells, finding.finding, _source(finding)])))
             if finding.quote:
                 lines += _wrapped(f'"{finding.quote}"', " " * (steps + 7))
-        return "\n".join(filter(None, [*lines, *notes]))
+        return "\n".join(filter(None, [*lines, *self._notes(shown, pointer)]))
 
     def html(self) -> str:
-        shown, notes = self._shown()
+        shown = self.most_important()
         rows = [
             f._asdict()
             | {"place": _place(f), "source": _source(f), "color": MARKS.get(f.kind, GREY)}
@@ -82,16 +103,23 @@ class Story:
         ]
         story = markup.render(
             "story.html",
-            title=self._name,
-            headline=self.headline,
-            status=self._status(),
-            status_color=FIXED[self._about["status"]],
-            facts=[*self._totals(), *self._sizes()],
+            about=self.about(),
             phases=self._phases(),
             findings=rows,
-            notes=notes,
+            notes=self._notes(shown, pointer=True),
         )
         return markup.output(story)
+
+    def about(self) -> dict[str, object]:
+        """What the template `transcript_heading.html` shows."""
+        return {
+            "name": self.name,
+            "title": self.title,
+            "headline": self.headline,
+            "status": self._status(),
+            "color": FIXED[self._about["status"]],
+            "facts": [*self._totals(), *self._sizes()],
+        }
 
     @cached_property
     def _ending(self) -> Finding | None:
@@ -108,7 +136,7 @@ class Story:
         return ""
 
     @cached_property
-    def _name(self) -> str:
+    def name(self) -> str:
         name = f"run {plain(self._run.id, 80)}"
         if (ticket := self._about["ticket"]) is None:
             return name
@@ -156,8 +184,8 @@ class Story:
             phases[3 : 3 + extra] = [_Phase(f"{count(extra)} more")]
         return phases
 
-    def _shown(self) -> tuple[list[Finding], list[str]]:
-        """The findings that matter most, and the notes that go below them."""
+    def most_important(self) -> list[Finding]:
+        """The findings that a display has room for."""
         seen = Counter[str]()
         ranks = []
         for index, finding in reversed(list(enumerate(self.findings))):
@@ -165,18 +193,38 @@ class Story:
             priority = _PRIORITY.index(kind) if kind in _PRIORITY else len(_PRIORITY)
             ranks.append((max(seen[kind], _PER_KIND), priority, -index))
         kept = sorted(-rank[-1] for rank in sorted(ranks)[:_SHOWN])
-        shown, left = [self.findings[i] for i in kept], len(self.findings) - len(kept)
+        return [self.findings[i] for i in kept]
+
+    def _notes(self, shown: list[Finding], pointer: bool) -> list[str]:
         notes = []
-        if left:
+        if left := len(self.findings) - len(shown):
             notes.append(f"{count(left)} more in .findings")
         if not shown:
             notes.append("The log shows no errors, flags or other trouble.")
+        notes += _expensive_results(self._run)
         if gap := self._about["cost_gap"]:
             notes.append(f"The cost is incomplete: {plain(gap, 200)}.")
         file = plain(self._about["file"])
         if not any(_source(finding).startswith(f"{file}:") for finding in shown):
             notes.append(f"The run starts at {file}:{self._about['line']}")
-        return shown, notes
+        if pointer:
+            at_step = f", or at a step with .transcript(around={shown[0].step})" if shown else ""
+            notes.append(f"Read the run with .transcript(){at_step}")
+        return notes
+
+
+def _expensive_results(run: RunRows) -> list[str]:
+    """Name the results that cost most to carry in the context, if they are part of a real sum."""
+    least = max(_NOTABLE_SHARE * (run.about["cost_usd"] or 0), _NOTABLE_USD)
+    is_notable = (pc.field("content") == "tool result") & (pc.field("cost_usd") >= least)
+    results = run.rows("context").filter(is_notable).sort_by([("cost_usd", "descending")])
+    named = []
+    for row in results.slice(0, 3).to_pylist():
+        subject = row["command"] or (row["target"] and file_name(row["target"]))
+        call = plain(" ".join(filter(None, [row["tool"], subject])), 60)
+        carried = f"{compact(row['tokens'])} tokens in {plural(row['requests'], 'request')}"
+        named.append(f"{call} at step {row['step']} ({usd(row['cost_usd'])}: {carried})")
+    return [f"The most expensive results to carry: {'; '.join(named)}."] if named else []
 
 
 def _wrapped(text: str, indent: str) -> list[str]:

@@ -33,7 +33,7 @@ class Origin:
     shortcut: Callable[[str, str], pa.Table] | None = None
     # Given rows of `runs`, the title that the log gives each, or None. They are not masked.
     titles: Callable[[list[dict[str, Any]]], list[str | None]] = _no_titles
-    why_no_text: str = "The log holds no text for this run."
+    why_no_text: str = "The log holds no text for this run: it was not logged, or was not kept."
 
     def rows(self, name: str, run_id: str) -> pa.Table:
         """Read one run's rows of a table that has a `step` column."""

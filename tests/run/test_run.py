@@ -62,6 +62,7 @@ def test_the_display_says_why_a_pull_request_opened_as_a_draft(tmp_path):
         '        "total() has 12 consumers"',
         "step 3  validate, turn 14  nearest earlier tool call: edit_file"
         " (inferred: the log records no link)  log.jsonl:4",
+        "Read the run with .transcript(), or at a step with .transcript(around=4)",
     ]
     assert run.headline == " ".join(repr(run).splitlines()[2:4])
     assert "BILL-1 (1 of 2)" in repr(log.run("r0"))
@@ -230,6 +231,7 @@ def test_unknowns_are_not_shown_as_zero(tmp_path):
         "run r1 · outcome unknown",
         "The log shows no errors, flags or other trouble.",
         "The run starts at log.jsonl:1",
+        "Read the run with .transcript()",
     ]
     priced = event("llm_call", cost_usd=1)
     unpriced = event("llm_call", model="acme-1", input_tokens=5)

@@ -4,15 +4,18 @@ Marks that would fall on the same few pixels (a `slot`) are merged, which bounds
 `start` and `end` are positions on the `Clock`. `what`, `steps` and `detail` make up the tooltip.
 """
 
-from collections import defaultdict
-from typing import Any
+import math
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from episodic_analysis.display.palette import BLUE, GREY, colors
 from episodic_analysis.display.specs import Spec
-from episodic_analysis.display.words import UNKNOWN, compact, count, duration, plain, plural, usd
+from episodic_analysis.display.words import UNKNOWN, count, duration, plain, plural
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.clock import Clock
 from episodic_analysis.run.findings import name_of
@@ -34,193 +37,171 @@ LEGEND = {
 }
 
 
-def frame_of(run: RunRows, table: str, *columns: str) -> pd.DataFrame:
-    frame: pd.DataFrame = run.rows(table).select(columns).to_pandas()
-    return frame
+class Calls(NamedTuple):
+    """A run's calls to models and tools. Each array has one item a call."""
+
+    names: list[str]  # the lanes, from top to bottom
+    lane: np.ndarray  # a place in `names`
+    step: np.ndarray
+    ms: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
 
 
-def calls_of(run: RunRows, events: pd.DataFrame, clock: Clock) -> pd.DataFrame:
-    """One row per call to a model or a tool: its lane, and where it starts and ends."""
-    tools = frame_of(run, "tool_calls", "step", "tool", "command", "duration_ms", "response_step")
-    tools["lane"] = _lanes(tools)
-    models = events[events["event"] == "llm_call"]
-    models = models.assign(lane=np.where(models["agent"].isna(), MODEL, SUBAGENTS))
-    kept = ["step", "lane", "duration_ms"]
-    calls = pd.concat([models[kept], tools[[*kept, "response_step"]]], ignore_index=True)
-    busiest = tools["lane"].value_counts(sort=False).items()
-    order = [name for name, _ in sorted(busiest, key=lambda p: (p[0] == _OTHERS, -p[1], p[0]))]
-    calls["lane"] = pd.Categorical(calls["lane"], [MODEL, SUBAGENTS, *order])
-    at = clock.at[calls["step"].to_numpy(int) - 1]
+def calls_of(run: RunRows, clock: Clock) -> Calls:
+    events, tools = run.rows("events"), run.rows("tool_calls")
+    models = events.select(["step", "agent", "duration_ms"]).filter(is_event(events, "llm_call"))
+    names, tool_lanes = _tool_lanes(tools)
+    lane = np.concatenate([models["agent"].is_valid().to_numpy(), tool_lanes + 2]).astype(int)
+    step = np.concatenate([table["step"].to_numpy() for table in (models, tools)])
+    ms = np.concatenate([_numbers(table["duration_ms"]) for table in (models, tools)])
+    at, length = clock.at[step - 1], np.nan_to_num(ms)
     if not clock.timed:
-        return calls.assign(start=at - 0.4, end=at + 0.4)
-    length = calls["duration_ms"].astype(float).fillna(0).to_numpy()
+        return Calls([MODEL, SUBAGENTS, *names], lane, step, ms, at - 0.4, at + 0.4)
     if traits_of(run.about["source"]).timed_from_start:
         start, end = at, at + length
     else:  # a call that has its own duration was logged at its end
         start, end = np.maximum(at - length, -clock.at.max()), at
     # A call without a duration is drawn as a point, since its gap may be a wait for a person.
-    answered = calls["response_step"].notna() & calls["duration_ms"].notna()
-    response_at = clock.at[calls["response_step"].fillna(1).to_numpy(int) - 1]
-    return calls.assign(
-        start=np.where(answered, at, start),
-        end=np.where(answered, np.maximum(response_at, at), end),
-    )
+    response = np.concatenate([np.full(len(models), np.nan), _numbers(tools["response_step"])])
+    answered = ~np.isnan(response + ms)
+    response_at = clock.at[np.nan_to_num(response, nan=1).astype(int) - 1]
+    start, end = np.where(answered, (at, np.maximum(response_at, at)), (start, end))
+    return Calls([MODEL, SUBAGENTS, *names], lane, step, ms, start, end)
 
 
-def _lanes(tools: pd.DataFrame) -> np.ndarray:
+def is_event(events: pa.Table, *names: str) -> np.ndarray:
+    found: np.ndarray = pc.is_in(events["event"], pa.array(names)).to_numpy()
+    return found
+
+
+def _tool_lanes(tools: pa.Table) -> tuple[list[str], np.ndarray]:
     """The most used commands get a lane, then the most used tools. The rest share one."""
-    groups = tools[["tool", "command"]].fillna("").groupby(["tool", "command"])
-    kinds = groups.size().rename("calls").reset_index()
-    commands = kinds[(kinds["command"] != "") & (kinds["calls"] > 1)]
-    kinds.loc[~kinds.index.isin(commands["calls"].nlargest(_COMMAND_LANES).index), "command"] = ""
-    split = kinds["tool"].isin(kinds["tool"][kinds["command"] != ""])
-    kinds.loc[split & (kinds["command"] == ""), "command"] = "other"
-    names = pd.Series([name_of(kind) for kind in kinds.to_dict("records")], dtype=str)
-    names = names.replace({name: f"{name} (tool)" for name in _OWN_LANES})
-    totals = kinds["calls"].groupby(names).sum()
-    if len(totals) > _TOOL_LANES + 1:
-        names = names.where(names.isin(totals.nlargest(_TOOL_LANES).index), _OTHERS)
-    return names.to_numpy()[groups.ngroup().to_numpy()]
+    columns = (tools[name].cast(pa.string()).fill_null("") for name in ("tool", "command"))
+    kinds = list(zip(*(column.to_pylist() for column in columns), strict=True))
+    counts = Counter(dict(sorted(Counter(kinds).items())))
+    commands = [kind for kind, n in counts.most_common() if kind[1] and n > 1][:_COMMAND_LANES]
+    split = {tool for tool, _ in commands}
+    name_by_kind, totals = {}, Counter[str]()
+    for (tool, command), n in counts.items():
+        shown = command if (tool, command) in commands else "other" if tool in split else ""
+        name = name_of({"tool": tool, "command": shown})
+        name_by_kind[tool, command] = name = f"{name} (tool)" if name in _OWN_LANES else name
+        totals[name] += n
+    names = sorted(totals, key=lambda name: (-totals[name], name))
+    if len(names) > _TOOL_LANES + 1:
+        names[_TOOL_LANES:] = [_OTHERS]
+    places = {name: place for place, name in enumerate(names)}
+    lanes = {kind: places.get(name, _TOOL_LANES) for kind, name in name_by_kind.items()}
+    return names, np.array([lanes[kind] for kind in kinds], int)
 
 
-def spans_of(calls: pd.DataFrame, slot: float) -> list[Spec]:
-    merged = calls.groupby(["lane", calls["start"] // slot], observed=True).agg(
-        start=("start", "min"),
-        end=("end", "max"),
-        calls=("step", "size"),
-        first=("step", "min"),
-        last=("step", "max"),
-        timed=("duration_ms", "count"),
-        ms=("duration_ms", "sum"),
-    )
-    most = max(merged["calls"].max(), 1) if len(merged) else 1
-    spans = []
-    for (lane, _), row in zip(merged.index, _tuples(merged), strict=True):
-        detail = plural(row.calls, "call")
-        if row.timed == row.calls:
-            detail += f", {duration(row.ms)}"
+def spans_of(calls: Calls, slot: float) -> list[Spec]:
+    if not len(calls.step):
+        return []
+    slots = calls.start // slot
+    order = np.lexsort((slots, calls.lane))
+    is_first = (np.diff(slots[order]) != 0) | (np.diff(calls.lane[order]) != 0)
+    firsts = np.flatnonzero([True, *is_first])
+    sizes = np.diff(firsts, append=len(order))
+
+    def merged(how: np.ufunc, values: np.ndarray) -> list[Any]:
+        return list(how.reduceat(values[order], firsts).tolist())
+
+    most, spans = int(sizes.max()), []
+    for size, place, start, end, first, last, ms in zip(
+        sizes.tolist(),
+        merged(np.minimum, calls.lane),
+        merged(np.minimum, calls.start),
+        merged(np.maximum, calls.end),
+        merged(np.minimum, calls.step),
+        merged(np.maximum, calls.step),
+        merged(np.add, calls.ms),
+        strict=True,
+    ):
+        lane = calls.names[place]
         spans.append(
             {
                 "lane": lane,
-                "start": row.start,
-                "end": max(row.end, row.start + slot / 2),
+                "start": start,
+                "end": max(end, start + slot / 2),
                 "color": GREY if lane in (MODEL, SUBAGENTS) else BLUE,
-                "opacity": round(0.3 + 0.7 * (row.calls / most) ** 0.5, 2) if most > 4 else 0.9,
+                "opacity": round(0.3 + 0.7 * (size / most) ** 0.5, 2) if most > 4 else 0.9,
                 "what": lane,
-                "steps": _steps(row.first, row.last),
-                "detail": detail,
+                "steps": _steps(first, last),
+                "detail": plural(size, "call") + ("" if math.isnan(ms) else f", {duration(ms)}"),
             }
         )
     return spans
 
 
-def marks_of(
-    run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float
-) -> list[Spec]:
+def marks_of(run: RunRows, calls: Calls, clock: Clock, slot: float) -> list[Spec]:
     """Failed calls go in their tool's lane, and everything else in the lane of events."""
-    errors = frame_of(run, "errors", "step", "message", "recovered")
-    flags = frame_of(run, "flags", "step", "flag", "action")
-    others = events[events["event"].isin(_EVENT_KINDS) & events["agent"].isna()]
-    failures = np.where(errors["recovered"], "recovered", "error")
-    found = [
-        others[["step"]].assign(kind=others["event"].map(_EVENT_KINDS)),
-        flags[["step"]].assign(kind="flag", text=flags["flag"] + " " + flags["action"]),
-        errors[["step"]].assign(kind=failures, text=errors["message"]),
-    ]
-    marks = pd.concat(found).sort_values("step", kind="stable", ignore_index=True)
-    marks = marks.merge(calls[["step", "lane", "end"]], how="left")
-    marks["lane"] = marks["lane"].astype(object).fillna(EVENTS)
-    marks["start"] = clock.at[marks["step"].to_numpy(int) - 1]
-    marks["start"] = marks["end"].fillna(marks["start"]) if clock.timed else marks["start"]
-    groups = marks.groupby(["lane", "kind", marks["start"] // (2 * slot)])["step"]
-    marks = marks.assign(times=groups.transform("size"), last=groups.transform("max"))
-    firsts = marks[groups.cumcount() == 0]
-    serious_on_top = firsts["kind"].map({kind: -rank for rank, kind in enumerate(LEGEND)})
-    firsts = firsts.iloc[serious_on_top.argsort(kind="stable")]
+    events = run.rows("events").select(["step", "event", "agent"])
+    others = _rows(events.filter(is_event(events, *_EVENT_KINDS)), "step", "event", "agent")
+    flags = _rows(run.rows("flags"), "step", "flag", "action")
+    errors = _rows(run.rows("errors"), "step", "recovered", "message")
+    found = [(step, _EVENT_KINDS[event], None) for step, event, agent in others if agent is None]
+    found += [(step, "flag", f"{flag} {action}") for step, flag, action in flags]
+    found += [(step, "recovered" if is_over else "error", text) for step, is_over, text in errors]
+
+    call_at = dict(zip(calls.step.tolist(), range(len(calls.step)), strict=True))
+    groups = defaultdict(list)
+    for step, kind, text in sorted(found, key=lambda mark: mark[0]):
+        lane, at = EVENTS, clock.at[step - 1]
+        if (call := call_at.get(step)) is not None:
+            lane, at = calls.names[calls.lane[call]], calls.end[call] if clock.timed else at
+        groups[lane, kind, at // (2 * slot)].append((step, float(at), text))
+    serious_on_top = sorted(groups.items(), key=lambda group: -list(LEGEND).index(group[0][1]))
     return [
         {
-            "lane": row.lane,
-            "start": row.start,
-            "kind": LEGEND[row.kind],
-            "what": LEGEND[row.kind] + (f" ({count(row.times)} times)" if row.times > 1 else ""),
-            "steps": _steps(row.step, row.last),
-            "detail": plain(row.text, 120) if isinstance(row.text, str) else UNKNOWN,
+            "lane": lane,
+            "start": at,
+            "kind": LEGEND[kind],
+            "what": LEGEND[kind] + (f" ({count(1 + len(rest))} times)" if rest else ""),
+            "steps": _steps(step, rest[-1][0] if rest else step),
+            "detail": plain(text, 120) if text else UNKNOWN,
         }
-        for row in _tuples(firsts)
+        for (lane, kind, _), ((step, at, text), *rest) in serious_on_top
     ]
 
 
-def phases_of(events: pd.DataFrame, clock: Clock, slot: float) -> list[Spec]:
-    main = events[events["agent"].isna() & events["phase"].notna()]
-    if main.empty:
+def phases_of(run: RunRows, clock: Clock, slot: float) -> list[Spec]:
+    events = run.rows("events").select(["step", "ts", "event", "phase", "agent"])
+    main = events.filter(pc.and_(events["agent"].is_null(), events["phase"].is_valid()))
+    if not len(main):
         return []
-    at = pd.Series(clock.at[main["step"].to_numpy(int) - 1], main.index)
-    begins = (main["phase"] != main["phase"].shift()) | (main["event"] == "phase_start")
+    step, ts = main["step"].to_numpy(), main["ts"].to_numpy()
+    at, names = clock.at[step - 1], main["phase"].cast(pa.string()).to_numpy()
+    begins = np.append(True, names[1:] != names[:-1]) | is_event(main, "phase_start")
     if begins.sum() > SLOTS:  # too many to tell apart: each slot shows its first
-        begins = (at // slot).diff() != 0
-    stretches = main.assign(at=at).groupby(begins.cumsum())
-    found = stretches.agg(
-        name=("phase", "first"),
-        start=("at", "min"),
-        end=("at", "max"),
-        first=("step", "min"),
-        last=("step", "max"),
-        started_at=("ts", "min"),
-        ended_at=("ts", "max"),
-    )
-    found["ms"] = pd.to_timedelta(found["ended_at"] - found["started_at"]).dt.total_seconds() * 1000
-    palette, edge = colors(found["name"]), 0 if clock.timed else 0.5
-    return [
-        {
-            "lane": PHASE,
-            "start": row.start - edge,
-            "end": max(row.end + edge - slot / 4, row.start + slot / 2),
-            "color": palette[row.name],
-            "what": plain(row.name, 40),
-            "steps": _steps(row.first, row.last),
-            "detail": duration(row.ms) if clock.timed else UNKNOWN,
-        }
-        for row in _tuples(found)
-    ]
+        begins = np.append(True, np.diff(at // slot) != 0)
+    firsts = np.flatnonzero(begins)
+    palette, edge, phases = colors(names[firsts]), 0 if clock.timed else 0.5, []
+    for first, stop in pairwise([*firsts, len(main)]):
+        start, end = float(at[first:stop].min()), float(at[first:stop].max())
+        length = np.fmax.reduce(ts[first:stop]) - np.fmin.reduce(ts[first:stop])
+        phases.append(
+            {
+                "lane": PHASE,
+                "start": start - edge,
+                "end": max(end + edge - slot / 4, start + slot / 2),
+                "color": palette[names[first]],
+                "what": plain(names[first], 40),
+                "steps": _steps(step[first], step[stop - 1]),
+                "detail": duration(length / np.timedelta64(1, "ms")) if clock.timed else UNKNOWN,
+            }
+        )
+    return phases
 
 
-def cost_of(run: RunRows, clock: Clock, slot: float, end: float) -> list[Spec]:
-    charges = frame_of(run, "spend", "step", "cost_usd").dropna()
-    if not charges["cost_usd"].any():
-        return []
-    charges = charges.assign(start=clock.at[charges["step"].to_numpy(int) - 1])
-    charges = charges.sort_values("start", kind="stable")
-    charges["cost_usd"] = charges["cost_usd"].cumsum()
-    lasts = charges.groupby(charges["start"] // slot).tail(1)
-    points = [(clock.at.min(), 1, 0.0)]
-    points += [(row.start, row.step, row.cost_usd) for row in _tuples(lasts)]
-    points.append((end, *points[-1][1:]))
-    what = "cost so far"
-    return [
-        {"start": at, "cost_usd": cost, "what": what, "steps": str(step), "detail": usd(cost)}
-        for at, step, cost in points
-    ]
+def _rows(table: pa.Table, *columns: str) -> list[tuple[Any, ...]]:
+    return list(zip(*table.select(columns).to_pydict().values(), strict=True))
 
 
-def context_of(run: RunRows, clock: Clock, slot: float) -> list[Spec]:
-    """The size of the main agent's requests. Each slot keeps its largest and its last."""
-    calls = run.rows("llm_calls").select(["step", "agent", "context_tokens"]).to_pydict()
-    slots = defaultdict(list)
-    for step, agent, tokens in zip(*calls.values(), strict=True):
-        if agent is None and tokens:
-            at = float(clock.at[step - 1])
-            slots[at // slot].append((at, step, tokens))
-    kept = {p for own in slots.values() for p in (max(own, key=lambda p: p[2]), max(own))}
-    what = "tokens in context"
-    points = [
-        {"start": at, "context_tokens": n, "what": what, "steps": str(step), "detail": compact(n)}
-        for at, step, n in sorted(kept)
-    ]
-    return points if len(points) > 1 else []
-
-
-def _tuples(frame: pd.DataFrame) -> list[Any]:
-    return list(frame.itertuples())
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+    numbers: np.ndarray = column.cast(pa.float64()).to_numpy()
+    return numbers
 
 
 def _steps(first: int, last: int) -> str:

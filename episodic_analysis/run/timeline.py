@@ -1,7 +1,5 @@
 """A run as a picture: lanes of phases, calls and events, above its context and its cost."""
 
-import pandas as pd
-
 from episodic_analysis.display.palette import BLUE, GREY, MARKS, SKY
 from episodic_analysis.display.specs import (
     TEXT,
@@ -17,7 +15,8 @@ from episodic_analysis.display.specs import (
 from episodic_analysis.display.words import UNKNOWN, duration
 from episodic_analysis.run import lanes
 from episodic_analysis.run.clock import Clock
-from episodic_analysis.run.lanes import EVENTS, LEGEND, MODEL, PHASE, SLOTS, SUBAGENTS
+from episodic_analysis.run.curves import context_of, cost_of
+from episodic_analysis.run.lanes import EVENTS, LEGEND, PHASE, SLOTS
 from episodic_analysis.selection.run_rows import RunRows
 
 _LANE_HEIGHT = 22
@@ -34,12 +33,11 @@ _TOOLTIP = tooltips({"what": "what", "step": "steps", "detail": "detail"})
 
 
 def timeline(run: RunRows, title: str, subtitle: str) -> Spec:
-    events = lanes.frame_of(run, "events", "step", "ts", "event", "phase", "agent", "duration_ms")
-    clock = Clock.of(events["ts"], (events["event"] == "user_message").to_numpy())
-    calls = lanes.calls_of(run, events, clock)
+    events = run.rows("events")
+    clock = Clock.of(events["ts"].to_pandas(), lanes.is_event(events, "user_message"))
+    calls = lanes.calls_of(run, clock)
     start, end = (0, clock.at.max()) if clock.timed else (0.5, clock.at.max() + 0.5)
-    if len(calls):
-        start, end = min(start, calls["start"].min()), max(end, calls["end"].max())
+    start, end = calls.start.min(initial=start), calls.end.max(initial=end)
     slot = (end - start) / SLOTS
 
     if clock.timed:
@@ -51,26 +49,26 @@ def timeline(run: RunRows, title: str, subtitle: str) -> Spec:
 
     spent = "cost so far" if run.about["cost_complete"] else "known cost"
     curves = [
-        (lanes.context_of(run, clock, slot), "context_tokens", "tokens in context", SKY),
-        (lanes.cost_of(run, clock, slot, end), "cost_usd", spent, BLUE),
+        (context_of(run, clock, slot), "context_tokens", "tokens in context", SKY),
+        (cost_of(run, clock, slot, end), "cost_usd", spent, BLUE),
     ]
     curves = [curve for curve in curves if curve[0]]
     unlabelled = x | {"title": None, "axis": x["axis"] | {"labels": False, "ticks": False}}
     axes = [*[unlabelled] * len(curves), x]  # only the lowest panel has labels
-    panels = [_lanes_panel(run, events, calls, clock, slot, axes[0])]
+    panels = [_lanes_panel(run, calls, clock, slot, axes[0])]
     panels += [_curve_panel(axis, *curve) for axis, curve in zip(axes[1:], curves, strict=True)]
     heading = titled(title, subtitle=subtitle, subtitleFontSize=11, subtitlePadding=5)
     return {"vconcat": panels, "spacing": 10} | heading
 
 
 def _lanes_panel(
-    run: RunRows, events: pd.DataFrame, calls: pd.DataFrame, clock: Clock, slot: float, x: Spec
+    run: RunRows, calls: lanes.Calls, clock: Clock, slot: float, x: Spec
 ) -> Spec:
     spans = lanes.spans_of(calls, slot)
-    marks = lanes.marks_of(run, events, calls, clock, slot)
-    phases = lanes.phases_of(events, clock, slot)
+    marks = lanes.marks_of(run, calls, clock, slot)
+    phases = lanes.phases_of(run, clock, slot)
     used = {row["lane"] for row in (*phases, *spans, *marks)}
-    order = [PHASE, MODEL, SUBAGENTS, *calls["lane"].cat.categories, EVENTS]
+    order = [PHASE, *calls.names, EVENTS]
     order = [lane for lane in dict.fromkeys(order) if lane in used] or [EVENTS]
     pauses = [
         {"start": at, "what": "pause", "steps": UNKNOWN, "detail": duration(ms)}

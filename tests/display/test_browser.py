@@ -20,8 +20,11 @@ CELLS = {
     "timeline": "log.run('r1').chart()",
     "report": "ea.tool_performance(log)",
     "chart": "ea.tool_performance(log).chart()",
+    "errors": "ea.recurring_errors(log)",
+    "steps": "log.run('r1').steps()",
 }
 WHITE = re.compile(r"\(255, 255, 255")
+BLACK = re.compile(r"\(0, 0, 0")
 CHARTS = ("timeline", "report", "chart")
 
 
@@ -34,6 +37,7 @@ def folder(tmp_path_factory):
         {"event": "run_start", "ticket": HOSTILE, "version": HOSTILE},
         {"event": "phase_start", "phase": "execute"},
         *[call] * 5,
+        *[{"event": "tool_call", "tool": "pay", "error": "Spent $121 of $100"}] * 6,
         {"event": "llm_call", "reply": "That took $1 and then $2.", "cost_usd": 1},
         {"event": "phase_end", "phase": "execute", "success": False},
         {"event": HOSTILE, HOSTILE: 1},
@@ -56,8 +60,10 @@ def assert_log_text_stayed_text(tab):
     for name in ("log", "run", "report"):
         expect(shown[name].locator(".ea").first).to_contain_text("</script><script>")
     expect(shown["report"].locator("td").first).to_have_text(HOSTILE)
+    for name in ("errors", "steps"):
+        expect(shown[name].locator("td", has_text=re.compile(r"Spent \$.+ of \$")).first).to_be_visible()
     expect(shown["run"].locator(".ea-quote").last).to_have_text("That took $1 and then $2.")
-    assert not tab.page.locator(".ea script, .ea img, .ea mjx-container").count()
+    assert not tab.page.locator(".ea script, .ea img, mjx-container").count()
     assert not tab.ran_log_text()
     assert tab.blocked == []
 
@@ -71,7 +77,7 @@ def test_a_cloned_notebook_shows_pictures_before_any_cell_has_run(folder, tmp_pa
         assert_log_text_stayed_text(tab)
 
 
-def test_a_trusted_notebook_shows_charts_with_tooltips_in_the_theme_s_colours(folder, tmp_path):
+def test_a_trusted_notebook_shows_charts_with_tooltips_in_any_theme(folder, tmp_path):
     (tmp_path / "data").mkdir()
     with NotebookNotary(data_dir=str(tmp_path / "data")) as notary:
         notary.sign(nbformat.read(folder / "cloned.ipynb", 4))
@@ -87,6 +93,14 @@ def test_a_trusted_notebook_shows_charts_with_tooltips_in_the_theme_s_colours(fo
         expect(tooltip).to_contain_text("script>window.ran=1")
         assert not tooltip.locator("script, img").count()
         assert_log_text_stayed_text(tab)
+
+        for item in ("Settings", "Theme", "JupyterLab Light"):
+            tab.page.get_by_role("menuitem", name=item, exact=True).or_(
+                tab.page.get_by_role("menuitemcheckbox", name=item, exact=True)
+            ).click()
+        for text in (".role-axis-label text", ".mark-text.role-mark text", ".role-title-text text"):
+            expect(chart.locator(text).first).to_have_css("fill", BLACK)
+        assert not chart.locator(":scope > rect:not([fill=transparent])").count()
 
 
 def test_a_saved_chart_keeps_log_text_as_text(folder, tmp_path):

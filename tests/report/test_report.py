@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import episodic_analysis as ea
 from episodic_analysis.cli import main
 from episodic_analysis.display.words import usd
 from tests.formats.test_mapping import HOME_GROWN
@@ -70,6 +71,7 @@ def test_the_sample_has_alarms_then_findings_and_no_code(sample_page):
     top = words(page[: page.index("<main>")])
     assert top.index("simulated") < top.index("Early warning") < top.index("Why do runs fail?")
     assert "70 of 280 runs failed" in top
+    assert re.search(r"Where does the money go\? With the same models.*Next: ", top)
     assert "From prompt_version v41 to v42. Worse" in top
     assert tiles(page) == {
         "Runs": "280",
@@ -89,10 +91,61 @@ def test_every_link_leads_to_one_place_on_the_page(sample_page):
     assert set(re.findall(r'(?:href="#|url\(#)([^")]+)', page)) <= set(ids)
 
 
-def test_last_reports_on_one_span_against_the_one_before(tmp_path):
-    page = report(tmp_path, "--last", "7d")
-    assert tiles(page)["Runs"] == "70"
-    assert "The last 7d against the 7d before." in words(page)
+def test_every_run_that_is_named_links_to_its_story(sample_page):
+    page = sample_page.read_text()
+    above = re.sub(r"<svg.*?</svg>", "", page[: page.index('<section id="runs">')], flags=re.S)
+    ids = set(ea.sample().runs.run_id.to_list())
+    assert not ids & set(re.findall(r"\w+", words(re.sub(r"<a .*?</a>", "", above, flags=re.S))))
+    named = ids & set(re.findall(r"\w+", words(above)))
+    assert len(named) > 5
+    assert named == set(re.findall(r"episodic show (\w+)", page))
+
+
+def two_weeks(folder):
+    """A $7 run, then four that cost $12 in all. The first goes on, for $7 more."""
+
+    def run(name, day, cost, prompt):
+        common = {"run_id": name, "ts": f"2026-05-{day:02}T12:00:00Z", "project": name[:3]}
+        return [
+            common | {"event": "user_message", "prompt": prompt},
+            common | {"event": "llm_call", "cost_usd": cost, "reply": "A private reply."},
+            common | {"event": "tool_call", "tool": "read", "error": "No private file here"},
+        ]
+
+    records = [*run("api-long", 3, 7, "Move the private tables"), *run("api-long", 9, 7, "Go on")]
+    for n in range(4):
+        records += run(f"web-{n}", 10, 3, "Fix a private button")
+    return write(folder / "my logs" / "log.jsonl", *records)
+
+
+def test_the_most_expensive_project_and_run_have_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = report(tmp_path, two_weeks(tmp_path))
+    top = words(page[: page.index("<main>")])
+    assert "quotes titles" in top
+    assert "($14.00), went on project api" in top
+    assert "went on run “Move the private tables” (api-long)" in top
+    assert "episodic show api-long 'my logs/log.jsonl'" in words(page)
+
+
+def test_last_shows_the_span_against_the_one_before(tmp_path):
+    logs = two_weeks(tmp_path)
+    page = words(report(tmp_path, logs, "--last", "7d", "--as-of", "2026-05-15"))
+    now, before = "2026-05-08 to 2026-05-15", "2026-05-01 to 2026-05-08"
+    assert f"Total cost $19.00 {now} as logged Before: $7.00 {before}" in page
+    assert f"Tool calls 5 {now} 5 failed Before: 1 {before}" in page
+    assert "the total went from $7.00 to $19.00 and the cost per run from $7.00 to $3.80" in page
+    page = words(report(tmp_path, logs, "--last", "7d", "--as-of", "2026-05-08"))
+    assert "Before: no runs 2026-04-24 to 2026-05-01" in page
+
+
+def test_no_text_quotes_nothing(tmp_path):
+    logs = two_weeks(tmp_path)
+    page = report(tmp_path, logs, "--no-text")
+    assert "private" not in page.lower()
+    assert str(tmp_path) not in page
+    assert tiles(page) == {"Runs": "5", "Total cost": "$26.00", "Tool calls": "6"}
+    assert "hit 5 of 5 runs" in page
 
 
 def test_what_the_logs_lack_takes_one_line(tmp_path):

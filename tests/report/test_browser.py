@@ -1,0 +1,104 @@
+"""The page in a browser: on a desk, on a phone and on paper."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser import HOSTILE, needs_chromium, visit_file
+from tests.logs import write
+from tests.report.test_report import SECRET, report
+
+pytestmark = needs_chromium
+
+A4_TEXT_WIDTH = 688  # pixels: 210 mm, less the margins
+OPEN_ALL = "document.querySelectorAll('details').forEach(part => part.open = true)"
+# The text of each cell, chart label and finding that runs past the side of its card.
+CUT_OFF = """() => [...document.querySelectorAll('.card :is(td, th, text, .ea-finding > div)')]
+    .filter(part => {
+        const box = part.getBoundingClientRect(), card = part.closest('.card').getBoundingClientRect()
+        return box.width && (box.right > card.right || box.left < card.left)
+    }).map(part => part.textContent)"""
+
+
+@pytest.fixture(scope="module")
+def visited(sample_page):
+    with visit_file(sample_page) as tab:
+        yield tab
+
+
+@pytest.fixture
+def page(visited):
+    visited.page.emulate_media(media="screen")
+    visited.page.set_viewport_size({"width": 1200, "height": 900})
+    visited.page.goto(visited.page.url.split("#")[0])
+    yield visited.page
+    assert (visited.blocked, visited.errors) == ([], [])
+
+
+def card(page, title):
+    return page.locator("details.card", has=page.locator(".label", has_text=title))
+
+
+def test_a_run_s_name_leads_to_its_story_timeline_and_command(page):
+    link = card(page, "Cost by run").locator("td a").first
+    run_id = link.locator(".ea-run-id").inner_text()
+    run = page.locator(link.get_attribute("href"))
+    expect(run.locator(".story")).to_be_hidden()
+    link.click()
+    expect(run.locator(".ea-headline")).to_be_in_viewport()
+    expect(run.locator(".command code")).to_have_text(f"episodic show {run_id}")
+    expect(run.locator(".chart .marks rect").first).to_be_visible()
+
+
+def test_cards_and_tables_open(page):
+    costs = card(page, "Cost by day")
+    expect(costs.locator(".chart")).to_be_hidden()
+    costs.locator("summary").first.click()
+    expect(costs.locator(".chart .marks rect").first).to_be_visible()
+    expect(costs.locator("td", has_text="2026-05-31")).to_be_visible()
+    oldest = costs.locator("td", has_text="2026-05-04")
+    expect(oldest).to_be_hidden()
+    costs.get_by_text("more rows").click()
+    expect(oldest).to_be_visible()
+
+
+def test_on_a_phone_nothing_is_off_screen_or_too_small(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.evaluate(OPEN_ALL)
+    card(page, "Failure causes").locator(".ea-run a").first.click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate(CUT_OFF) == []
+    assert page.locator(":target .ea-finding").first.bounding_box()["height"] < 200
+    assert page.locator(":target .chart .tick").first.bounding_box()["height"] >= 11
+
+
+def test_on_a4_no_table_loses_a_column(page):
+    page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
+    page.emulate_media(media="print")
+    expect(card(page, "Cost by day").locator(".chart")).to_be_visible()  # though it is folded
+    page.evaluate(OPEN_ALL)
+    assert page.evaluate(CUT_OFF) == []
+
+
+def test_log_text_stays_text(tmp_path):
+    failure = {"error": f"{HOSTILE} {SECRET}", "duration_ms": 5, "phase": HOSTILE}
+    records = []
+    for run in "ab":
+        common = {"run_id": HOSTILE + run, "ticket": HOSTILE}
+        records += [
+            common | {"event": "user_message", "prompt": f"<img src=x onerror=window.ran=1> {n}"}
+            for n in (SECRET, 2)
+        ]
+        records += [common | {"event": "tool_call", "tool": t} | failure for t in (HOSTILE, "grep")]
+    page = report(tmp_path, write(tmp_path / "<img src=x>.jsonl", *records))
+    assert SECRET not in page
+    # Without its policy, which is a second guard, to show that the first holds.
+    (tmp_path / "r.html").write_text(re.sub(r"<meta http-equiv.*", "", page))
+    with visit_file(tmp_path / "r.html") as tab:
+        tab.page.locator("a", has_text="<img src=x onerror=window.ran=1> [masked]").first.click()
+        expect(tab.page.locator(":target .said")).to_contain_text("<img src=x")
+        expect(tab.page.locator("td", has_text=HOSTILE).first).to_be_visible()
+        expect(tab.page.locator(".chart .names", has_text="script>window.ran").first).to_be_visible()
+        assert tab.page.locator("script, img").count() == 0
+        assert not tab.ran_log_text()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +74,7 @@ def table_html(
     largest = pd.concat([part[bars] for part in parts]).astype(float).max() if bars else 0
     top, folded = (
         {
-            "columns": _columns(_without_examples(part), limit=160),
+            "columns": _with_full_headings(_columns(_without_examples(part), limit=160)),
             "run_ids": _run_ids(part),
             "has_examples": EXAMPLE in part and "run_id" not in part,
             "lengths": list(part[bars].astype(float).fillna(0) / largest) if largest > 0 else [],
@@ -93,6 +93,14 @@ def table_html(
         short_id=short_id,
         plain=words.plain,
     )
+
+
+def _with_full_headings(columns: list[_Column]) -> list[_Column]:
+    """A run's cell has its title too. Beside a cost per run, say which cost is the total."""
+    headings = {"run_id": "run"}
+    if any(column.name.startswith("cost_per_") for column in columns):
+        headings["cost_usd"] = "total cost"
+    return [replace(c, heading=headings.get(c.name, c.heading)) for c in columns]
 
 
 def _without_examples(rows: pd.DataFrame) -> pd.DataFrame:

@@ -4,6 +4,7 @@ Jupyter strips style sheets from untrusted output, so styles are inline. Text ta
 colour, and greys are translucent. Each piece has an `ea-` class, for a page to restyle.
 """
 
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,14 @@ def render(template: str, **values: Any) -> Markup:
 def output(*content: str) -> str:
     """Wrap pieces as one notebook output, in which two dollar signs are not a formula."""
     return str(render("output.html", pieces=content))
+
+
+def keep_dollars_as_text() -> None:
+    """In a notebook, have pandas mark its tables in the same way, since they hold log text."""
+    if "ipykernel" in sys.modules:
+        import pandas as pd
+
+        pd.set_option("display.html.use_mathjax", False)
 
 
 def lead(title: str, headline: str) -> Markup:

@@ -1,8 +1,9 @@
 """Choose the rows of a table that a display shows at once, and those that it folds away."""
 
 import re
+from collections.abc import Iterable
 from itertools import islice, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -50,13 +51,18 @@ def _named(table: pd.DataFrame, headline: str) -> list[int]:
         values = table[key].dropna()
         if len(values) and pd.api.types.is_list_like(values.iloc[0]):
             continue
-        said = [value for value in values.unique() if _is_in(headline, str(key), value)]
+        said = _said_in(headline, str(key), values.unique())
         is_named &= table[key].isin(said) | table[key].isna()
         has_name |= table[key].notna()
     return [int(place) for place in (is_named & has_name).to_numpy().nonzero()[0][:_NAMED]]
 
 
-def _is_in(headline: str, column: str, value: object) -> bool:
-    text = value if isinstance(value, str) else cell(column, value)
-    whole = rf"(?<![\w-]){re.escape(text)}(?![\w-])"
-    return bool(text) and text in headline and re.search(whole, headline) is not None
+def _said_in(headline: str, column: str, values: Iterable[Any]) -> list[Any]:
+    """The values that are whole words of the headline, and not only as part of a longer one."""
+    texts = {value if isinstance(value, str) else cell(column, value): value for value in values}
+    found = []
+    for text in sorted((text for text in texts if text in headline), key=len, reverse=True):
+        headline, times = re.subn(rf"(?<![\w-]){re.escape(text)}(?![\w-])", " ", headline)
+        if times and text not in ("", column):
+            found.append(texts[text])
+    return found

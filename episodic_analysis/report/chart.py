@@ -94,17 +94,20 @@ class _Panel:
             return _tag("text", text, x=f"{x}%", y=y + 4, dx=mark.get("dx"), text_anchor=anchor)
         if mark["type"] == "bar":
             opacity = _encoded(encoding, "opacity", row) or mark.get("opacity")
-            return _tag("rect", tip, **self._box(mark, row), fill=color, opacity=opacity)
+            outline = color if "x2" in encoding else None  # so that a short span shows on a phone
+            box = self._box(mark, row)
+            return _tag("rect", tip, **box, fill=color, stroke=outline, opacity=opacity)
         if mark["type"] in ("rule", "tick"):
             reach = mark.get("size", 0) / 2
             top, bottom = (0, self.height) if y is None else (y - reach, y + reach)
             end = self._across(row.get("@x2", row["@x"]))
             ends = {"x1": f"{x}%", "x2": f"{end}%", "y1": top, "y2": bottom}
-            dashes = " ".join(map(str, mark.get("strokeDash", ()))) or None
-            width = mark.get("strokeWidth") or mark.get("thickness")
-            return _tag(
-                "line", tip, **ends, stroke=color, stroke_width=width, stroke_dasharray=dashes
-            )
+            style = {
+                "stroke_width": mark.get("strokeWidth") or mark.get("thickness"),
+                "stroke_dasharray": " ".join(map(str, mark.get("strokeDash", ()))) or None,
+                "opacity": mark.get("opacity"),
+            }
+            return _tag("line", tip, **ends, stroke=color, **style)
         shape = _encoded(encoding, "shape", row) or "circle"
         size = f"scale({0.6 * mark['size'] ** 0.5:.1f})"
         path = _tag("path", tip, d=_SHAPES.get(shape, shape), transform=size, fill=color)

@@ -57,7 +57,8 @@ class Finding:
         is_single = len(top) == 1 and value is not None  # a single bar compares nothing
         titles = runs.titles if runs.links else self.report._titles
         table = Markup(table_html(self.rows, titles, runs.links, None if is_single else bars))
-        if drawn is None or bars or is_single:
+        is_of_runs = value is not None and drawn["layer"][0]["encoding"]["y"]["field"] == "run_id"
+        if drawn is None or bars or is_single or is_of_runs:  # the table has titles and links
             return table
         return chart(drawn, titled=False) + table
 

@@ -62,8 +62,9 @@ class NamedRuns:
         return Markup("").join([*pieces, sentence[end:]])
 
     def cards(self, arguments: Sequence[str]) -> list[RunCard]:
-        """`arguments` are what `episodic show` needs to find the logs, quoted for a shell."""
-        return [self._card(run, arguments) for run in self._runs.values()]
+        """The most expensive first. `arguments` tell `episodic show` where the logs are."""
+        runs = sorted(self._runs.values(), key=lambda run: -round(run.about["cost_usd"] or 0, 7))
+        return [self._card(run, arguments) for run in runs]
 
     def _card(self, run: Run, arguments: Sequence[str]) -> RunCard:
         about, name = run.about, plain(run.id, 200)

@@ -82,7 +82,7 @@ def _lanes_panel(
     color = {"field": "color", "type": "nominal", "scale": None}
     bar = point | {"x2": {"field": "end"}, "color": color}
     density = {"opacity": {"field": "opacity", "type": "quantitative", "scale": None}}
-    dotted = {"type": "rule", "color": GREY, "strokeDash": [2, 3]}
+    dotted = {"type": "rule", "color": GREY, "strokeDash": [2, 3], "opacity": 0.45}
     layers: list[tuple[list[Spec], Spec, Spec]] = [
         (pauses, dotted, {"x": x, "tooltip": _TOOLTIP}),
         (phases, {"type": "bar", "height": 18, "opacity": 0.55}, bar),

@@ -1,6 +1,7 @@
 """The page in a browser: on a desk, on a phone and on paper."""
 
 import re
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect
@@ -31,7 +32,7 @@ def visited(sample_page):
 def page(visited):
     visited.page.emulate_media(media="screen")
     visited.page.set_viewport_size({"width": 1200, "height": 900})
-    visited.page.goto(visited.page.url.split("#")[0])
+    visited.page.goto(urljoin(visited.page.url, "r.html"))
     yield visited.page
     assert (visited.blocked, visited.errors) == ([], [])
 
@@ -81,7 +82,7 @@ def test_on_a4_no_table_loses_a_column(page):
     assert page.evaluate(CUT_OFF) == []
 
 
-def test_log_text_stays_text(tmp_path):
+def test_log_text_stays_text(page, sample_page, tmp_path):
     failure = {"error": f"{HOSTILE} {SECRET}", "duration_ms": 5, "phase": HOSTILE}
     records = []
     for run in "ab":
@@ -91,14 +92,14 @@ def test_log_text_stays_text(tmp_path):
             for n in (SECRET, 2)
         ]
         records += [common | {"event": "tool_call", "tool": t} | failure for t in (HOSTILE, "grep")]
-    page = report(tmp_path, write(tmp_path / "<img src=x>.jsonl", *records))
-    assert SECRET not in page
+    html = report(tmp_path, write(tmp_path / "<img src=x>.jsonl", *records))
+    assert SECRET not in html
     # Without its policy, which is a second guard, to show that the first holds.
-    (tmp_path / "r.html").write_text(re.sub(r"<meta http-equiv.*", "", page))
-    with visit_file(tmp_path / "r.html") as tab:
-        tab.page.locator("a", has_text="<img src=x onerror=window.ran=1> [masked]").first.click()
-        expect(tab.page.locator(":target .said")).to_contain_text("<img src=x")
-        expect(tab.page.locator("td", has_text=HOSTILE).first).to_be_visible()
-        expect(tab.page.locator(".chart .names", has_text="script>window.ran").first).to_be_visible()
-        assert tab.page.locator("script, img").count() == 0
-        assert not tab.ran_log_text()
+    sample_page.with_name("hostile.html").write_text(re.sub(r"<meta http-equiv.*", "", html))
+    page.goto(urljoin(page.url, "hostile.html"))
+    page.locator("a", has_text="<img src=x onerror=window.ran=1> [masked]").first.click()
+    expect(page.locator(":target .said")).to_contain_text("<img src=x")
+    expect(page.locator("td", has_text=HOSTILE).first).to_be_visible()
+    expect(page.locator(":target .names", has_text="script>window.ran").first).to_be_visible()
+    assert page.locator("script, img").count() == 0
+    assert page.evaluate("window.ran") is None

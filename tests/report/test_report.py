@@ -105,8 +105,9 @@ def two_weeks(folder):
     """A $7 run, then four that cost $12 in all. The first goes on, for $7 more."""
 
     def run(name, day, cost, prompt):
-        common = {"run_id": name, "ts": f"2026-05-{day:02}T12:00:00Z", "project": name[:3]}
+        common = {"run_id": name, "ts": f"2026-05-{day:02}T12:00:00Z"}
         return [
+            *([] if day == 9 else [common | {"event": "run_start", "project": name[:3]}]),
             common | {"event": "user_message", "prompt": prompt},
             common | {"event": "llm_call", "cost_usd": cost, "reply": "A private reply."},
             common | {"event": "tool_call", "tool": "read", "error": "No private file here"},

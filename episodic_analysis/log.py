@@ -15,6 +15,7 @@ import pyarrow as pa
 from ibis.common.annotations import ValidationError
 from ibis.common.exceptions import IbisError
 
+from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.lookup import find_run
@@ -55,6 +56,7 @@ class Log(LogTables):
 
     @classmethod
     def of(cls, origin: Origin) -> "Log":
+        markup.keep_dollars_as_text()
         runs = origin.table("runs")
         silence_from = (origin.as_of - timedelta(minutes=SILENCE_MINUTES)).to_pydatetime()
         abandoned = (runs.status == "running") & (runs.ended_at <= silence_from).fill_null(True)

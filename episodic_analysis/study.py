@@ -157,13 +157,15 @@ class Study:
         ['Cost by phase']
         """
         log, reports = self.log, []
+        most = max(_MAX_VALUES, totals(log).runs - 1)  # a folder for each run is no project
         for name in names:
             is_of_runs = name in log.runs.columns
             table = log.runs if is_of_runs else log.spend
-            if name in table.columns and table[name].nunique().to_pyarrow().as_py() > 1:
+            if name in table.columns and 1 < table[name].nunique().to_pyarrow().as_py() <= most:
                 # A cost per run against the baseline suits the parts of a run, not groups of runs.
                 reports.append(cost_breakdown(log, name, None if is_of_runs else self.baseline))
-        return reports
+        why = f"No {' or '.join(names)} sets one group of these runs apart from another."
+        return reports or [Report(f"Cost by {' or '.join(names)}", pd.DataFrame(), why)]
 
     def rankings(self) -> list[Report]:
         """What to keep: `cost_breakdown` by each label that was varied, and by each pair of them.

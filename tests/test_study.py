@@ -113,3 +113,16 @@ def test_an_alarm_that_cleared_before_the_span_is_left_out(tmp_path):
     recent = ea.Study(logs, last="2d", as_of=now).alarms()
     assert recent.table.empty
     assert "1 earlier alarm had cleared" in recent.headline
+
+
+def test_costs_are_split_only_by_what_groups_the_runs(tmp_path):
+    runs = [{"project": f"folder{n}", "team": "ab"[n % 2], "site": "one"} for n in range(13)]
+    found = study(tmp_path, *runs)
+    (by_team,) = found.costs_by("project", "team", "site", "absent")
+    assert list(by_team.table.cost_usd) == [7, 6]
+    assert found.costs_by("project", "site")[0].headline.startswith("No project or site sets")
+
+
+def test_savings_put_a_cheaper_model_last():
+    table = ea.Study().savings().table
+    assert (table.kind.iloc[-1], table.saves_usd.idxmax()) == ("model", len(table) - 1)

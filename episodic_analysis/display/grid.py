@@ -10,7 +10,6 @@ import pandas as pd
 
 from episodic_analysis.display import markup, words
 from episodic_analysis.display.cells import cell, heading, unit_of
-from episodic_analysis.display.shown_rows import ROWS as ROWS
 from episodic_analysis.display.shown_rows import ShownRows, shown_rows
 
 EXAMPLE = "example_run_id"

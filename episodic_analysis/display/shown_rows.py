@@ -13,6 +13,7 @@ ROWS = 15
 _SPARE = 3  # so few more rows are shown rather than folded
 _FOLDED = 60
 _NAMED = 3
+_START_CHARS = 60  # a headline may cut a longer name short
 
 
 class ShownRows(NamedTuple):
@@ -61,8 +62,12 @@ def _said_in(headline: str, column: str, values: Iterable[Any]) -> list[Any]:
     """The values that are whole words of the headline, and not only as part of a longer one."""
     texts = {value if isinstance(value, str) else cell(column, value): value for value in values}
     found = []
-    for text in sorted((text for text in texts if text in headline), key=len, reverse=True):
-        headline, times = re.subn(rf"(?<![\w-]){re.escape(text)}(?![\w-])", " ", headline)
+    starts = [text for text in texts if text[:_START_CHARS] in headline]
+    for text in sorted(starts, key=len, reverse=True):
+        end = "" if len(text) > _START_CHARS else r"(?![\w-])"
+        headline, times = re.subn(
+            rf"(?<![\w-]){re.escape(text[:_START_CHARS])}{end}", " ", headline
+        )
         if times and text not in ("", column):
             found.append(texts[text])
     return found

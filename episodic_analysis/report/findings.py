@@ -22,8 +22,12 @@ class Finding:
 
     @cached_property
     def is_empty(self) -> bool:
-        """A single row without a name means that the logs lack this grouping."""
+        """Whether the logs lack the grouping or the costs, so that the headline says it all."""
         table = self.report._visible()
+        if "cost_usd" in table and "share" in table and "unpriced_calls" in self.report.table:
+            amounts = table.filter(regex=r"^cost_usd$|tokens$|^successes$")
+            if amounts.isna().all(axis=None):
+                return True
         is_nameless = len(table) == 1 and table.iloc[0, :1].isna().all()
         return table.empty or (is_nameless and self._drawn is None)
 

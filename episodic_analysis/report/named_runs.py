@@ -18,6 +18,7 @@ from episodic_analysis.selection.titles import first_line, titles_of
 
 _DISTINCT_ID = 8  # characters. A shorter id could be any word or number, unless it follows "run".
 _WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")
+_SHORT_ID = 16
 _MESSAGES_SHOWN = 6
 
 
@@ -55,7 +56,9 @@ class NamedRuns:
         for found in _WORD.finditer(sentence):
             if (run_id := _run_id(found)) in self.links:
                 name = short_id(run_id)
-                text = f"“{self.titles[run_id]}” ({name})" if run_id in self.titles else name
+                text = f"“{self.titles[run_id]}”" if run_id in self.titles else name
+                if text != name and len(name) <= _SHORT_ID:
+                    text += f" ({name})"
                 link = Markup('<a href="{}">{}</a>').format(self.links[run_id], text)
                 pieces += [sentence[end : found.start("word")], link]
                 end = found.end()

@@ -61,9 +61,7 @@ def timeline(run: RunRows, title: str, subtitle: str) -> Spec:
     return {"vconcat": panels, "spacing": 10} | heading
 
 
-def _lanes_panel(
-    run: RunRows, calls: lanes.Calls, clock: Clock, slot: float, x: Spec
-) -> Spec:
+def _lanes_panel(run: RunRows, calls: lanes.Calls, clock: Clock, slot: float, x: Spec) -> Spec:
     spans = lanes.spans_of(calls, slot)
     marks = lanes.marks_of(run, calls, clock, slot)
     phases = lanes.phases_of(run, clock, slot)

@@ -61,7 +61,9 @@ def assert_log_text_stayed_text(tab):
         expect(shown[name].locator(".ea").first).to_contain_text("</script><script>")
     expect(shown["report"].locator("td").first).to_have_text(HOSTILE)
     for name in ("errors", "steps"):
-        expect(shown[name].locator("td", has_text=re.compile(r"Spent \$.+ of \$")).first).to_be_visible()
+        expect(
+            shown[name].locator("td", has_text=re.compile(r"Spent \$.+ of \$")).first
+        ).to_be_visible()
     expect(shown["run"].locator(".ea-quote").last).to_have_text("That took $1 and then $2.")
     assert not tab.page.locator(".ea script, .ea img, mjx-container").count()
     assert not tab.ran_log_text()

@@ -17,7 +17,8 @@ OPEN_ALL = "document.querySelectorAll('details').forEach(part => part.open = tru
 # The text of each cell, chart label and finding that runs past the side of its card.
 CUT_OFF = """() => [...document.querySelectorAll('.card :is(td, th, text, .ea-finding > div)')]
     .filter(part => {
-        const box = part.getBoundingClientRect(), card = part.closest('.card').getBoundingClientRect()
+        const box = part.getBoundingClientRect()
+        const card = part.closest('.card').getBoundingClientRect()
         return box.width && (box.right > card.right || box.left < card.left)
     }).map(part => part.textContent)"""
 

@@ -39,5 +39,8 @@ def test_an_interval_may_cross_zero():
     frame = pd.DataFrame({"name": ["a"], "share": [0.1], "low": [-0.1], "high": [0.3]})
     names = {"label": "name", "value": "share", "low": "low", "high": "high"}
     spec = charts.intervals(frame, **names, title="", axis="", reference=0)
-    assert found(spec, r'<line x1="([\d.]+)%" x2="([\d.]+)%"') == [("25.0", "25.0"), ("0.0", "100.0")]
+    assert found(spec, r'<line x1="([\d.]+)%" x2="([\d.]+)%"') == [
+        ("25.0", "25.0"),
+        ("0.0", "100.0"),
+    ]
     assert found(spec, r'<svg x="([\d.]+)%"') == ["50.0"]

@@ -12,6 +12,7 @@ from episodic_analysis.commands.compare import compare
 from episodic_analysis.commands.lab import lab
 from episodic_analysis.commands.report import report
 from episodic_analysis.commands.search import TROUBLE, search
+from episodic_analysis.commands.show import show
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.version import __version__
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 @click.group(
     "episodic",
     cls=_Commands,
-    commands=[report, lab, search, analyze, check, compare, archive],
+    commands=[report, lab, search, show, analyze, check, compare, archive],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Where the paths are optional, leave them out to try a simulated sample.",
 )

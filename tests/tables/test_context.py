@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.logs import log_of, rows
+import episodic_analysis as ea
+from tests.claude_logs import answer, assistant, use, user
+from tests.logs import log_of, rows, write
 from tests.simulated_agent import PRICES, Agent, simulated_run
 
 DOLLAR_A_TOKEN = {"m": {"input": 1e6, "output": 1e6, "cache_read": 1e5}}
@@ -111,6 +113,41 @@ def test_a_total_scales_the_things_with_its_calls(tmp_path):
 def test_an_unpriced_model_has_tokens_and_no_dollars(tmp_path):
     events = [request(100, 0, model="mine"), result("read"), request(300, 0, model="mine")]
     assert things(tmp_path, *events, columns=("tokens", "cost_usd")) == [(100, None), (200, None)]
+
+
+def test_the_recorder_gives_sizes_without_keeping_text(tmp_path):
+    def read(path):
+        return "x" * {"a.py": 3000, "b.py": 1000}[path]
+
+    with ea.Recorder(tmp_path, level="WARN").run() as episode:
+        episode.llm_call(model="m", input_tokens=500, output_tokens=20)
+        for path in ("a.py", "b.py"):
+            episode.tool(read)(path)
+        episode.llm_call(model="m", input_tokens=1720, output_tokens=20)
+    context = ea.load(tmp_path).context
+    found = rows(context.filter(context.content == "tool result"), "target", "tokens")
+    assert found == [("a.py", 900), ("b.py", 300)]
+
+
+def test_a_fork_starts_with_its_copied_history_and_pays_only_for_its_own_requests(tmp_path):
+    def usage(tokens):
+        return {"input_tokens": tokens, "output_tokens": 10}
+
+    def history(**fields):
+        call = "toolu_" + "1" * 24
+        return [
+            assistant("m1", "r1", use(call), usage=usage(1000), **fields),
+            answer(call, second=1, **fields),
+            assistant("m2", "r2", usage=usage(6010), second=2, **fields),
+        ]
+
+    later = {"session": "s2", "second": 9}
+    own = [user("Go on", **later), assistant("m3", "r3", usage=usage(6030), **later)]
+    write(tmp_path / "s1.jsonl", *history())
+    write(tmp_path / "s2.jsonl", *history(session="s2"), *own)
+    found = rows(ea.load(tmp_path).context, "run_id", "content", "tokens", "requests")
+    assert ("s1", "tool result", 5000, 1) in found
+    assert [row for row in found if row[0] == "s2"] == [("s2", "starting context", 6030, 1)]
 
 
 COUNT = st.none() | st.integers(0, 3000)

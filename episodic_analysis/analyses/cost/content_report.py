@@ -19,6 +19,11 @@ from episodic_analysis.display.words import compact, listing, percent, plural, u
 
 # A thing stays in the context while these change.
 _AT_ENTRY = ("phase", "model", *TIMES, *CHANGING_LABELS)
+_NAMES = {
+    "starting context": "the starting context",
+    "model output": "the models' earlier output",
+    "summary": "summaries",
+}
 
 
 def content_headline(table: pd.DataFrame, keys: list[str], *, is_archive: bool) -> str:
@@ -59,7 +64,7 @@ def content_headline(table: pd.DataFrame, keys: list[str], *, is_archive: bool) 
 def _subject(row: Row, keys: list[str]) -> str:
     named = [key for key in keys if key in OF_RESULTS and not pd.isna(row[key])]
     if not named:
-        return f"content of the kind {row['content']}" + _within(row, keys)
+        return _NAMES.get(row["content"], f"{row['content']}s") + _within(row, keys)
     calls = [key for key in named if key != "target"]
     parts = [f"the results of {described(row, calls)}"] if calls else []
     parts += [described(row, ["target"]).removeprefix("target ")] if "target" in named else []

@@ -45,7 +45,9 @@ def _in_a_fuller_log(events: Rows) -> np.ndarray:
     if not lesser.any():
         return lesser
     run = events.codes("run_id")
-    return lesser & np.isin(run, run[events.is_in("event", "llm_call") & ~events.has("agent")])
+    with_requests = run[events.is_in("event", "llm_call") & ~events.has("agent")]
+    gives_way: np.ndarray = lesser & np.isin(run, with_requests)
+    return gives_way
 
 
 def _merge_equal_uids(events: Rows, keep: np.ndarray) -> None:

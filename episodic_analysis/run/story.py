@@ -33,8 +33,8 @@ _NOTABLE_SHARE, _NOTABLE_USD = 0.01, 0.1  # for one result
 # When there are too many findings, show the latest few of each kind, and these kinds first.
 _PER_KIND = 2
 _PRIORITY = (
-    *("divergence", "ending", "reply", "flag", "trigger", "ceiling", "interruption"),
-    *("repeat", "error", "quiet_fault", "compaction"),
+    *("divergence", "ending", "reply", "flag", "trigger", "ceiling", "repeat"),
+    *("quiet_fault", "interruption", "refusal", "error", "compaction"),
 )
 _PHASE_WORDS = {"succeeded": "ok", "failed": "FAILED", "unfinished": "unfinished", "unknown": ""}
 _VERBS = {"failed": "Failed", "abandoned": "Abandoned", "running": "Still running"}
@@ -62,6 +62,8 @@ class Story:
     @cached_property
     def headline(self) -> str:
         about = self._about
+        if self._ending and (first := self.findings[0]).kind == "divergence":
+            return f"{_VERBS[about['status']]} at step {first.step}: {first.finding}."
         if ending := self._ending:
             where = f" in {ending.phase}" if ending.phase else ""
             if ending.turn is not None:

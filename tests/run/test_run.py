@@ -420,7 +420,7 @@ def assert_stories_agree_with_causes(log, most=12, each=2):
     causes = faults(log).sort_values("run_id").groupby(["kind", "cause"]).head(each).head(most)
     assert len(causes)
     for cause in causes.itertuples():
-        ending = log.run(cause.run_id).findings.iloc[0]
+        ending = log.run(cause.run_id).findings.query("kind == 'ending'").iloc[0]
         assert ("cost ceiling" in ending.finding) == (cause.kind == "ceiling")
         assert ("the log stops" in ending.finding) == (cause.kind == "cut_off")
         assert ("without success" in ending.finding) == (cause.kind == "unexplained")

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.savings.options import options
-from episodic_analysis.analyses.savings.replay import Changes, replay
+from episodic_analysis.analyses.savings.replay import Changes, replay, saving_range
 from episodic_analysis.analyses.savings.requests import Requests
-from episodic_analysis.analyses.savings.savings_plan import saving
 from episodic_analysis.simulation.fleet import simulate
 
 
@@ -36,7 +35,7 @@ def rerun(folder, fleet, log, setting):
     """Return the forecast's low end, likely saving and high end, and what was really saved."""
     requests, changes = Requests(log), Changes(**setting)
     likely = requests.charges.saved(replay(requests, changes)).sum()
-    low, high = saving(requests, changes, likely)
+    low, high = saving_range(requests, changes, likely)
     tuning = replace(fleet.tuning, **{k: x for k, x in setting.items() if k != "cap_usd"})
     after = simulated(folder, replace(fleet, tuning=tuning, cap_usd=setting.get("cap_usd")))
     return low, likely, high, requests.charges.spend_usd - after.spend.cost_usd.sum().execute()

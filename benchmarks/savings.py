@@ -20,7 +20,7 @@ from episodic_analysis.analyses.failures.unusual_runs import measured
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import STORIES, Fleet, Tuning
 
-SEED = int(os.environ.get("EPISODIC_BENCH_SEED", 73_000))
+SEED = int(os.environ.get("EPISODIC_BENCH_SEED", 74_000))
 TAILS = {
     "log-normal, sigma 0.2": lambda random, n: random.lognormal(0, 0.2, n),
     "log-normal, sigma 0.5": lambda random, n: random.lognormal(0, 0.5, n),
@@ -31,6 +31,7 @@ TAILS = {
 TUNINGS = {
     "long runs": Tuning(),
     "many pauses": Tuning(pause_rate=0.15),
+    "short pauses": Tuning(extra_reads=12, pause_rate=0.2, pause_minutes=(6, 30)),
     "often full": Tuning(extra_reads=40, compact_at=100_000, pause_rate=0.01),
     "an hour's cache": Tuning(extra_reads=10, cache_life_ms=3_600_000, pause_rate=0.005),
 }
@@ -50,7 +51,7 @@ def plan(folder):
             agent = replace(tuning, reads_again=reads_again)
             fleet = Fleet(runs=50, seed=SEED + number, stories=frozenset(), tuning=agent)
             log = reruns.simulated(folder, fleet)
-            for kind, setting in reruns.planned(log).items():
+            for kind, setting in (reruns.planned(log) | {"cap": {"cap_usd": 1.5}}).items():
                 rows.append((name, reads_again, kind, *reruns.rerun(folder, fleet, log, setting)))
     names = ["fleet", "reads_again", "kind", "low", "likely", "high", "saved"]
     table = pd.DataFrame(rows, columns=names)

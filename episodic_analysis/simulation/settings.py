@@ -19,7 +19,8 @@ class Tuning:
     """
 
     extra_reads: int = 25  # at most, in a run
-    pause_rate: float = 0.03  # of turns; a pause takes from 6 to 90 minutes
+    pause_rate: float = 0.03  # of turns
+    pause_minutes: tuple[float, float] = (6, 90)
     compact_at: float = 180_000
     restart_over: float | None = None  # summarise before a pause that outlasts the cache
     cache_life_ms: float = 300_000

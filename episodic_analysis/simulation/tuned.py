@@ -36,7 +36,7 @@ class TunedSession(Session):
 
     def _lose_cache(self) -> None:
         tuning, pauses = self._tuning, self.random.random() < self._tuning.pause_rate
-        pause_s = self.random.uniform(360, 5400) if pauses and self.turn else 0
+        pause_s = 60 * self.random.uniform(*tuning.pause_minutes) if pauses and self.turn else 0
         # What a setting adds draws on other luck, so that the rest of the run stays the same.
         luck, self.random = self.random, self._own_luck
         self._read_again()

@@ -9,6 +9,7 @@ from ibis import _
 
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.analyses.savings.requests import CHANGED_PROMPT, LONG_LIFE_MS, SHORT_LIFE_MS
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import compact, count, percent, plural, usd
@@ -19,20 +20,22 @@ from episodic_analysis.selection.totals import totals
 
 _TITLE = "Cache misses"
 _MIN_TOKENS, _MIN_SHARE = 2048, 0.1
-_SHORT_LIFE_MS, _LONG_LIFE_MS = 5 * 60_000, 60 * 60_000
 # No model answers this fast. Such times are of a copy, as of the history that opens a Codex fork.
 _COPIED_MS = 50
 _REMEDIES = {
-    "idle gap": "Shorten the waits, ask for a longer-lived cache, or compact before a long pause.",
+    "idle gap": "Shorten the waits, or compact before a long pause.",
     "model switch": "Keep one model in a conversation, and give other models' work to subagents.",
     "compaction": "Compact less often, and keep the instructions and tools ahead of the summary.",
     "changed prefix": "Keep the instructions, tools and earlier messages fixed, and only append.",
+    "changed instructions": "Keep the system prompt fixed, and put what varies in a message.",
+    "changed tools": "Connect every tool and MCP server before the first request, in one order.",
+    "changed messages": "Only append to the conversation: don't edit or drop earlier messages.",
     "cache unused": "Turn prompt caching on, and put what varies at the end of the prompt.",
     "unknown": "An idle gap or a changed prefix: these requests have no times of their own.",
 }
 _COLUMNS = [
     "cause", "misses", "tokens", "cost_usd", "unpriced_misses", "example_run_id", "file", "line",
-    "remedy",
+    "remedy", "logged_misses",
 ]  # fmt: skip
 
 
@@ -42,7 +45,8 @@ def cache_misses(log: Log) -> Report:
 
     One row a likely `cause`: its `misses`, their `tokens`, `cost_usd` beyond the price of reading
     them from the cache, `unpriced_misses` left out of that cost, the largest miss
-    (`example_run_id`, `file`, `line`), and a `remedy`.
+    (`example_run_id`, `file`, `line`), a `remedy`, and `logged_misses`,
+    those for which the provider itself gave this cause.
 
     >>> sorted(ea.cache_misses(ea.sample()).table.cause)
     ['changed prefix', 'compaction', 'idle gap', 'model switch']
@@ -67,6 +71,8 @@ def cache_misses(log: Log) -> Report:
         notes.append("The cost is what the tokens cost beyond a cache read, at list prices.")
     if unpriced := table.unpriced_misses.sum():
         notes.append(f"The cost leaves out {plural(unpriced, 'miss', 'misses')} with no price.")
+    if logged := table.logged_misses.sum():
+        notes.append(f"The provider itself gave the cause of {plural(logged, 'miss', 'misses')}.")
     notes += [f"{row.cause}: {row.remedy}" for row in table.itertuples()]
     if "changed prefix" in set(table.cause):
         notes.append(
@@ -82,7 +88,9 @@ def cache_misses(log: Log) -> Report:
         axis="Cost beyond a cache read (USD)" if priced else "Tokens sent again",
         tooltip=("misses", "tokens", "example_run_id", "remedy"),
     )
-    hidden = ("remedy",) if unpriced else ("remedy", "unpriced_misses")
+    hidden = ["remedy", "logged_misses"]
+    if not unpriced:
+        hidden.append("unpriced_misses")
     return Report(_TITLE, table, headline, notes, draw, [c for c in _COLUMNS if c not in hidden])
 
 
@@ -114,10 +122,13 @@ def missed_requests(log: Log) -> ibis.Table:
         .mutate(tokens=tokens)
         .filter(_.tokens > _MIN_TOKENS, _.tokens > _.before * _MIN_SHARE)
     )
+    is_idle = missed.gap_ms > missed.long_lived.ifelse(LONG_LIFE_MS, SHORT_LIFE_MS)
     cause = ibis.cases(
         (missed.after_compaction, "compaction"),
+        # The provider's other reasons say only that it could not compare the two requests.
+        *((missed.cache_miss_reason == reason, name) for reason, name in CHANGED_PROMPT.items()),
         (missed.switched, "model switch"),
-        (missed.gap_ms > missed.long_lived.ifelse(_LONG_LIFE_MS, _SHORT_LIFE_MS), "idle gap"),
+        (is_idle, "idle gap"),
         (missed.unused, "cache unused"),
         (missed.gap_ms >= _COPIED_MS, "changed prefix"),
         else_="unknown",
@@ -131,6 +142,13 @@ def missed_requests(log: Log) -> ibis.Table:
         "file",
         "line",
         cause=cause,
+        is_logged=missed.cache_miss_reason.isin(list(CHANGED_PROMPT)) & ~missed.after_compaction,
+        # Only where the agent's own writes are for five minutes is there an hour to ask for.
+        hour_would_help=(cause == "idle gap")
+        & (missed.gap_ms <= LONG_LIFE_MS)
+        & (missed.cache_write_tokens > 0)
+        & (missed.cache_write_1h_tokens.fill_null(0) == 0)
+        & (missed.cache_write_1h_usd_per_token > missed.cache_write_usd_per_token),
         cost_usd=missed.tokens * missed.miss_usd_per_token,
     )
 
@@ -153,12 +171,24 @@ def _by_cause(missed: ibis.Table) -> pd.DataFrame:
         tokens=_.tokens.sum().over(cause),
         cost_usd=_.cost_usd.sum().over(cause),
         unpriced_misses=_.cost_usd.isnull().ifelse(1, 0).sum().over(cause),
+        logged_misses=_.is_logged.ifelse(1, 0).sum().over(cause),
+        hour_would_help=_.hour_would_help.ifelse(1, 0).sum().over(cause),
         example_run_id=_.run_id,
         place=ibis.row_number().over(ibis.window(group_by="cause", order_by=by_cost)),
     )
     table = fetch(causes.filter(_.place == 0))
-    table["remedy"] = table.cause.map(_REMEDIES)
+    table["remedy"] = [_remedy(row) for row in table.itertuples()]
     return largest_first(table[_COLUMNS], ["cost_usd", "tokens"], ["cause"])
+
+
+def _remedy(row: Any) -> str:
+    remedy = _REMEDIES[row.cause]
+    if not row.hour_would_help:
+        return remedy
+    return (
+        f"{remedy} A one-hour cache would have covered {count(row.hour_would_help)} of these"
+        " pauses, but its writes cost more: savings_plan says whether it pays."
+    )
 
 
 def _none_found(requests: int, known: int, most_by_one_agent: int) -> str:

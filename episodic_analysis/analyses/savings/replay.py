@@ -25,6 +25,10 @@ class Changes:
     cap_usd: float | None = None
     cheaper_model: bool = False
 
+    @property
+    def delays_compactions(self) -> bool:
+        return self.compact_at is None and bool(self.result_limit or self.start_cut)
+
 
 class Assumptions(NamedTuple):
     """What a log can't show."""
@@ -35,12 +39,13 @@ class Assumptions(NamedTuple):
     room_refilled: float  # the share of freed room that fills up again before a compaction
     misses_avoided: float  # the share of idle misses that a longer cache prevents
     start_shared: float  # the share of starting contexts that other runs keep warm in a short cache
+    cut_was_cached: float  # how far forward, where it is more often cached, the start is trimmed
     model_tokens: float  # how many tokens a cheaper model takes for each one
 
 
-LOW = Assumptions(1.5, 0.25, 0.5, 1, 0.75, 0, 1.3)
-LIKELY = Assumptions(1, 0.1, 0.25, 0.5, 0.9, 0.5, 1)
-HIGH = Assumptions(0.5, 0, 0, 0, 1, 1, 1)
+LOW = Assumptions(1.5, 0.25, 0.5, 1, 0.75, 0, 1, 1.3)
+LIKELY = Assumptions(1, 0.1, 0.25, 0.5, 0.9, 0.5, 0.5, 1)
+HIGH = Assumptions(0.5, 0, 0, 0, 1, 1, 0, 1)
 
 
 class _Cache(NamedTuple):
@@ -64,10 +69,36 @@ def replay(requests: Requests, changes: Changes, assume: Assumptions = LIKELY) -
     return cost
 
 
+def saving_range(requests: Requests, changes: Changes, likely: float) -> tuple[float, float]:
+    """The least and the most that some changes save, given their likely saving."""
+    ends = [requests.charges.saved(replay(requests, changes, x)).sum() for x in (LOW, HIGH)]
+    margin = _timing_margin(requests, changes) if changes.delays_compactions else 0
+    return min(likely, *ends) - margin, max(likely, *ends) + margin
+
+
+def _timing_margin(requests: Requests, changes: Changes) -> float:
+    """Two standard deviations of the luck in delaying the recorded compactions.
+
+    A smaller context fills later. The run may then end without the compaction, or pay for one more
+    request at full size.
+    """
+    groups, charges = requests.conversations, requests.charges
+    last = groups.ends - 1
+    trimmed = (requests.size - _trimmed(requests, changes, LIKELY)[0])[last]
+    growth = (requests.size[last] - requests.size[groups.starts]) / (groups.ends - groups.starts)
+    chance = np.minimum(trimmed / np.maximum(growth, 1), 1)
+    cost = charges.cost[requests.places]
+    usd_per_token = groups.reduce(np.add, cost) / groups.reduce(np.add, requests.size)
+    summary_usd = requests.compaction_tokens[0] * requests.rates[-1, last]
+    stake = requests.size[last] * usd_per_token + summary_usd
+    counts = (requests.ends_in_compaction & charges.inside[requests.places])[last]
+    return 2 * float(np.sqrt((chance * stake**2)[counts].sum()))
+
+
 def _request_costs(requests: Requests, changes: Changes, assume: Assumptions) -> np.ndarray:
     size, start, extra_calls = _trimmed(requests, changes, assume)
     trimmed = requests.size - size
-    cache = _cache(requests, changes.cache_life_ms, assume)
+    cache = _cache(requests, start, changes.cache_life_ms, assume)
     summary, kept = (tokens * assume.summary_size for tokens in requests.compaction_tokens)
     limits = [
         (limit, where)
@@ -88,15 +119,15 @@ def _request_costs(requests: Requests, changes: Changes, assume: Assumptions) ->
         usd = read * read_usd[at] + fresh * fresh_usd[at] + (size - read - fresh) * write_usd[at]
         return np.asarray(usd)
 
-    cost: np.ndarray = input_usd(slice(None), size, read) + requests.output * output_usd
-    cost += requests.fees
+    sent_usd = input_usd(slice(None), size, read)
+    cost: np.ndarray = sent_usd + requests.output * output_usd + requests.fees
     at, summary_read = cuts.at, _read_for_summaries(cuts, start, cache, changes)
     cost[at] += input_usd(at, cuts.before, summary_read) + summary * output_usd[at]
     extra_calls[at] += cuts.read_again / _TOKENS_PER_READ
     cost += extra_calls * (size * read_usd + _OUTPUT_PER_CALL * output_usd)
-    if changes.compact_at is None and (changes.result_limit or changes.start_cut):
+    if changes.delays_compactions:
         # An agent that compacts when it is full would have used the room for later turns.
-        cost += assume.room_refilled * requests.ends_in_compaction * trimmed * read_usd
+        cost += assume.room_refilled * requests.ends_in_compaction * trimmed * sent_usd / size
     return cost
 
 
@@ -117,9 +148,15 @@ def _trimmed(
     return size, start, extra_calls
 
 
-def _cache(requests: Requests, life_ms: float | None, assume: Assumptions) -> _Cache:
+def _cache(
+    requests: Requests, start: np.ndarray, life_ms: float | None, assume: Assumptions
+) -> _Cache:
     start_hit, history_hit = requests.start_hit, requests.history_hit
     other_read, hour_share = requests.other_read, requests.hour_share
+    if start is not requests.start:
+        read = start_hit * requests.start
+        least, most = or_zero(read - (requests.start - start)), np.minimum(read, start)
+        start_hit = (most - assume.cut_was_cached * (most - least)) / start
     is_long = requests.was_long_lived
     past_short, past_long = requests.gap_ms > SHORT_LIFE_MS, requests.gap_ms > LONG_LIFE_MS
     if life_ms == LONG_LIFE_MS:  # for main agents only, since a subagent waits for nobody

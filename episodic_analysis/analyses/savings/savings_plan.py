@@ -10,7 +10,7 @@ from episodic_analysis.analyses.frames import largest_first
 from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.savings.charges import MIN_SHARE, ROUNDING_USD, Charges
 from episodic_analysis.analyses.savings.options import Option, options
-from episodic_analysis.analyses.savings.replay import HIGH, LIKELY, LOW, Changes, replay
+from episodic_analysis.analyses.savings.replay import Changes, replay, saving_range
 from episodic_analysis.analyses.savings.requests import Requests
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
@@ -70,12 +70,6 @@ def savings_plan(log: Log) -> Report:
     return Report(_TITLE, table, headline, [*notes, _METHOD, *_limits(log, requests)], draw, _SHOWN)
 
 
-def saving(requests: Requests, changes: Changes, likely: float) -> tuple[float, float]:
-    """The least and the most that some changes save, given their likely saving."""
-    ends = [requests.charges.saved(replay(requests, changes, x)).sum() for x in (LOW, HIGH)]
-    return min(likely, *ends), max(likely, *ends)
-
-
 def _choose(
     requests: Requests, settings: list[Option], least_usd: float
 ) -> tuple[Option, np.ndarray] | None:
@@ -88,7 +82,7 @@ def _choose(
 
 
 def _row(requests: Requests, option: Option, saved: np.ndarray) -> dict[str, Any]:
-    low, high = saving(requests, Changes(**option.setting), saved.sum())
+    low, high = saving_range(requests, Changes(**option.setting), saved.sum())
     return {
         "change": option.change,
         "saves_usd": saved.sum(),
@@ -130,8 +124,8 @@ def _headline(
     likely, low, high = top.saves_usd, top.low_usd, top.high_usd
     if len(joint) > 1:
         changes = Changes(**{k: v for kind in joint.kind for k, v in chosen[kind].setting.items()})
-        likely = requests.charges.saved(replay(requests, changes, LIKELY)).sum()
-        low, high = saving(requests, changes, likely)
+        likely = requests.charges.saved(replay(requests, changes)).sum()
+        low, high = saving_range(requests, changes, likely)
     spread = "" if usd(low) == usd(high) else f" ({usd(low)} to {usd(high)})"
     saved = f"would have saved about {usd(likely)}{spread}, {percent(likely / spend_usd)} of spend"
     change = top.change[0].lower() + top.change[1:]

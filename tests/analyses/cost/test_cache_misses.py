@@ -151,3 +151,33 @@ def test_real_misses(corpus, folder, file, line, cause, tokens, usd_a_million):
     missed = missed.filter(missed.file.endswith(file), missed.line == line)
     cost = pytest.approx(tokens * usd_a_million / 1e6, rel=1e-3)
     assert rows(missed, "cause", "tokens", "cost_usd") == [(cause, tokens, cost)]
+
+
+@pytest.mark.parametrize(
+    ("gap", "reason", "cause", "logged"),
+    [
+        (5, "tools_changed", "changed tools", 1),
+        (400, "system_changed", "changed instructions", 1),
+        (400, "previous_message_not_found", "idle gap", 0),
+        (5, "unavailable", "changed prefix", 0),
+    ],
+)
+def test_the_provider_s_own_reason_comes_first(tmp_path, gap, reason, cause, logged):
+    records = request(0, 0, 9000), request(gap, 0, 9000, cache_miss_reason=reason)
+    table = ea.cache_misses(log_of(tmp_path, *records)).table
+    assert table[["cause", "logged_misses"]].values.tolist() == [[cause, logged]]
+
+
+@pytest.mark.parametrize(
+    ("gap", "fields", "advised"),
+    [
+        (400, {}, True),
+        (4000, {}, False),
+        (4000, {"cache_write_1h_tokens": 9000}, False),
+        (400, {"model": "gpt-5"}, False),
+    ],
+)
+def test_a_longer_cache_is_advised_only_where_it_would_help(tmp_path, gap, fields, advised):
+    log = log_of(tmp_path, request(0, 0, 9000, **fields), request(gap, 0, 9000, **fields))
+    (remedy,) = ea.cache_misses(log).table.remedy
+    assert ("one-hour cache" in remedy) == advised

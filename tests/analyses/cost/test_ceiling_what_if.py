@@ -121,3 +121,10 @@ def test_real_runs(corpus):
     log = ea.load(folder / "katas").with_outcomes(folder / "katas-outcomes.csv")
     found = answers(ea.ceiling_what_if(log, [1, 2]))
     assert found == [[1, pytest.approx(19.145561), 21, 22], [2, pytest.approx(8.188788), 4, 5]]
+
+
+def test_a_saving_under_one_percent_is_no_headline(tmp_path):
+    log = log_of(tmp_path, *run("a", True, 101, 1), *run("b", True, 99))
+    report = ea.ceiling_what_if(log, 100)
+    assert answers(report) == [[100, 1, 1, 1]]
+    assert report.headline == "No cap tried, from $100.00 a run up, would have saved 1% of spend."

@@ -121,7 +121,7 @@ def test_alarms_have_a_status_of_their_own():
         (["check", "logs", "--format", "theirs.jsonl"], 2, "theirs.jsonl"),
         (["check", "logs", "--prices", "theirs.jsonl"], 2, "dollars a million tokens"),
         (["check", "logs", "--outcomes", "theirs.jsonl"], 1, "theirs.jsonl"),
-        (["check", "logs", "--tz", "Mars"], 2, "'Mars' is no zone"),
+        (["check", "logs", "--tz", "Mars"], 2, "'Mars' is not a time zone"),
         (["check", "logs", "--as-of", "soon"], 2, "'soon' is no date"),
         (["report", "theirs.jsonl"], 1, "No events in"),
         (["report", "logs", "--last", "a while"], 2, "no span of time"),
@@ -158,6 +158,7 @@ def test_an_archive_is_a_path_until_its_runs_are_pruned(tmp_path):
 
 def test_options_reach_the_page(tmp_path):
     call = {"type": "llm_call", "ts": "2026-03-01T03:30:00Z", "llm": "mine", "input_tokens": 2e6}
+    call["output_tokens"] = 0
     write(tmp_path / "logs/a.jsonl", call)
     write(tmp_path / "format.toml", "[fields]", 'model = "llm"')
     write(tmp_path / "prices.toml", "[mine]", "input = 3", "output = 15")

@@ -2,13 +2,14 @@ import json
 import re
 import stat
 
+import nbformat
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
 import episodic_analysis as ea
 from episodic_analysis.commands.show import show
-from tests.browser import HOSTILE, needs_chromium, visit_file
+from tests.browser import HOSTILE, jupyterlab, needs_chromium, visit, visit_file
 from tests.claude_logs import answer, assistant, text, use, user
 from tests.examples import EXAMPLES
 from tests.logs import log_of, write
@@ -171,3 +172,28 @@ def test_in_a_browser_things_fold_links_lead_and_text_stays_text(tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert not page.locator("script, img").count()
         assert (tab.ran_log_text(), tab.blocked) == (False, [])
+
+
+@needs_chromium
+def test_an_untrusted_notebook_folds_links_and_keeps_dollars(tmp_path):
+    html = session(tmp_path, HOSTILE).run("s1").transcript()._repr_html_()
+    output = nbformat.v4.new_output("display_data", {"text/html": html})
+    cell = nbformat.v4.new_code_cell("run.transcript()", outputs=[output])
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, tmp_path / "run.ipynb")
+    with (
+        jupyterlab(tmp_path, tmp_path / "home", "JupyterLab Dark") as address,
+        visit(address("run.ipynb"), viewport={"width": 1200, "height": 420}) as tab,
+    ):
+        shown = tab.page.locator(".ea-transcript")
+        expect(shown.locator(".ea-user")).to_contain_text(HOSTILE)
+        failed = shown.locator(".ea-call").nth(1)
+        expect(failed).not_to_be_in_viewport()
+        shown.locator(".ea-contents a").first.click()
+        expect(failed).to_be_in_viewport()
+        shown.locator(".ea-call > summary").first.click()
+        expect(shown.locator("ins")).to_be_visible()
+        expect(shown.locator(".ea-reply").last).to_contain_text("It went from $121 to $100.")
+        assert not shown.locator("script, img, mjx-container").count()
+        assert not tab.ran_log_text()

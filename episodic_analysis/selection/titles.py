@@ -29,7 +29,8 @@ _PLACE = ("run_id", "step", "event", "agent", "step_index", "file", "line", "par
 _INJECTED = re.compile(
     r"\A(?:\s*+<(system-reminder|ide_\w+|environment_context|command-message)>.*?</\1>)+", re.DOTALL
 )
-_MARKUP = re.compile(r"</?[\w-]+>|\[Image #\d+\]|^\s*#+ |^\s*```.*")
+# A tag within a sentence stays, since the sentence may be about it.
+_MARKUP = re.compile(r"^\s*</?[\w-]+>\s*$|</?command-args>|\[Image #\d+\]|^\s*#+ |^\s*```.*")
 
 
 def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:

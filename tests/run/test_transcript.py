@@ -112,6 +112,7 @@ def named(kind, **fields):
         ([{"type": "summary", "summary": "Another session", "leafUuid": "z"}], "Fix the total"),
         ([{"type": "summary", "summary": "Ours", "leafUuid": "z"}, user("x", uuid="z")], "Ours"),
         ([named("ai-title", aiTitle=f"Try {SECRET}")], "Try [masked]"),
+        ([named("ai-title", aiTitle="Fix the <div> width")], "Fix the <div> width"),
         ([named("ai-title", aiTitle="a" * 100)], "a" * 79 + "…"),
     ],
 )

@@ -1,11 +1,12 @@
 """The savings analyses against known answers: `python benchmarks/savings.py [PART ...]`.
 
-The parts are plan, misses, caps, fleets and tails. All data is simulated, from fixed seeds.
+The parts are plan, speed, misses, caps, fleets and tails. All data is simulated, from fixed seeds.
 """
 
 import os
 import sys
 import tempfile
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +62,24 @@ def plan(folder):
     measures = {"reruns": "size", "within": "sum"}
     by_kind = table.groupby("kind")
     print(by_kind.within.agg(**measures).join(by_kind.error.agg(["median", "max"])).round(2))
+
+
+def speed(folder, events=1_000_000):
+    """The plan's time on copies of long runs with pauses, where the most settings are tried."""
+    fleet = Fleet(runs=50, seed=SEED, stories=frozenset(), tuning=TUNINGS["many pauses"])
+    simulate(folder / "once", fleet)
+    text = b"".join(path.read_bytes() for path in (folder / "once").glob("*.jsonl"))
+    with (folder / "copies.jsonl").open("wb") as file:
+        for copy in range(events // text.count(b"\n") + 1):
+            file.write(text.replace(b'"run_id":"', b'"run_id":"%d-' % copy))
+    log = ea.load(folder / "copies.jsonl", as_of=fleet.end, cache=False)
+    for call in ("first", "second"):
+        wall, cpu = time.perf_counter(), time.process_time()
+        ea.savings_plan(log)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(
+            f"{log.events.count().execute():,} events, {call} call: {wall:.2f} s, CPU {cpu:.2f} s"
+        )
 
 
 def misses(folder):
@@ -139,7 +158,7 @@ def tails(folder, number=100):
 
 
 if __name__ == "__main__":
-    for part in (plan, misses, caps, fleets, tails):
+    for part in (plan, speed, misses, caps, fleets, tails):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 print(f"== {part.__name__}")

@@ -48,6 +48,8 @@ QUESTIONS = {
     "unusual_runs": ea.unusual_runs,
     "ceiling_what_if": ea.ceiling_what_if,
     "cache_misses": ea.cache_misses,
+    "savings_plan": ea.savings_plan,
+    "savings_plan in a span": lambda log: ea.savings_plan(log.last("165h")),
     "pass_rates": ea.pass_rates,
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from episodic_analysis.analyses.savings.charges import Charges
 from episodic_analysis.analyses.savings.rates import RATES, PriceList, next_cheaper, price_list
-from episodic_analysis.columnar import Groups, changes, order_by, pick, spread
+from episodic_analysis.columnar import TIME, Groups, changes, order_by, pick, spread
 from episodic_analysis.log import Log
 from episodic_analysis.tables.cost.charges import or_zero, ratio
 
@@ -52,6 +52,7 @@ class Requests:
         self.output = or_zero(rows.numbers("output_tokens"))
         self.fees = or_zero(spend.numbers("unattributed_usd"))  # such as for web searches
         self.rates = np.array([rows.numbers(name) for name in _RATE_COLUMNS])
+        rows["ts"] = rows["ts"].cast(TIME)  # each backend has its own unit
         self.gap_ms = np.where(self.is_first, np.nan, np.diff(rows.numbers("ts"), prepend=0) / 1000)
         self._measure_cache()
 

@@ -13,7 +13,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from episodic_analysis.display.specs import INK
+from episodic_analysis.display.specs import INK, Spec
 from episodic_analysis.display.words import plain
 
 MIME = "application/vnd.vegalite.v5+json"
@@ -44,10 +44,10 @@ def _as_altair(spec: Any) -> Any:
     """Build the chart piece by piece. `from_dict` validates it, which takes much longer."""
     if not isinstance(spec, dict):
         return spec
-    if "vconcat" in spec:
-        return alt.VConcatChart(**spec | {"vconcat": list(map(_as_altair, spec["vconcat"]))})
-    if "layer" in spec:
-        return alt.LayerChart(**spec | {"layer": list(map(_as_altair, spec["layer"]))})
+    for name, kind in (("vconcat", alt.VConcatChart), ("layer", alt.LayerChart)):
+        if name in spec:
+            parts: Spec = {name: [_as_altair(part) for part in spec[name]]}
+            return kind(**spec | parts)
     channels = alt.FacetedEncoding()
     for name, channel in spec["encoding"].items():
         channels[name] = channel

@@ -85,7 +85,7 @@ class _Panel:
 
     def _mark(self, mark: Spec, encoding: Spec, row: Spec) -> Markup:
         x, color = self._across(row["@x"]), _color(mark, encoding, row)
-        y = self._down(row["@y"]) if "@y" in row else mark.get("y")
+        y: Any = self._down(row["@y"]) if "@y" in row else mark.get("y")
         tips = [f"{tip['title']}: {row[tip['field']]}" for tip in encoding.get("tooltip", ())]
         tip = _tag("title", "\n".join(tips)) if tips else ""
         if mark["type"] == "text":
@@ -100,7 +100,7 @@ class _Panel:
         if mark["type"] in ("rule", "tick"):
             reach = mark.get("size", 0) / 2
             top, bottom = (0, self.height) if y is None else (y - reach, y + reach)
-            end = self._across(row.get("@x2", row["@x"]))
+            end = self._across(row["@x2"]) if "@x2" in row else x
             ends = {"x1": f"{x}%", "x2": f"{end}%", "y1": top, "y2": bottom}
             style = {
                 "stroke_width": mark.get("strokeWidth") or mark.get("thickness"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from episodic_analysis.display.chart_rows import field_name
@@ -24,11 +25,10 @@ class Finding:
     def is_empty(self) -> bool:
         """Whether the logs lack the grouping or the costs, so that the headline says it all."""
         table = self.report._visible()
-        if "cost_usd" in table and "share" in table and "unpriced_calls" in self.report.table:
-            amounts = table.filter(regex=r"^cost_usd$|tokens$|^successes$")
-            if amounts.isna().all(axis=None):
-                return True
-        is_nameless = len(table) == 1 and table.iloc[0, :1].isna().all()
+        amounts = table.filter(regex=r"^cost_usd$|tokens$|^successes$")
+        if self.report.title.startswith("Cost by") and amounts.isna().all(axis=None):
+            return True
+        is_nameless = len(table) == 1 and bool(table.iloc[0, :1].isna().all())
         return table.empty or (is_nameless and self._drawn is None)
 
     @cached_property
@@ -37,7 +37,7 @@ class Finding:
         rows = shown_rows(self.report._visible(), self.report.headline, _ROWS)
         top, folded, left_out, named = rows
         if EXAMPLE in top:
-            is_main = [place in (0, *named) for place in range(len(top))]
+            is_main = np.isin(range(len(top)), [0, *named])
             top = top.assign(**{EXAMPLE: top[EXAMPLE].where(is_main)})
         if "run_id" in folded and self.report.table["run_id"].is_unique:  # each row is a run
             folded, left_out = folded.head(0), left_out + len(folded)
@@ -57,7 +57,7 @@ class Finding:
         """Bars of a column that the table has are drawn in the table, and not a second time."""
         drawn, top = self._drawn, self.rows.top
         value = _bar_field(drawn)
-        bars = next((name for name in top if field_name(str(name)) == value), None)
+        bars = next((name for name in map(str, top) if field_name(name) == value), None)
         is_single = len(top) == 1 and value is not None  # a single bar compares nothing
         titles = runs.titles if runs.links else self.report._titles
         table = Markup(table_html(self.rows, titles, runs.links, None if is_single else bars))

@@ -141,6 +141,7 @@ def marks_of(run: RunRows, calls: Calls, clock: Clock, slot: float) -> list[Spec
     others = _rows(events.filter(is_event(events, *_EVENT_KINDS)), "step", "event", "agent")
     flags = _rows(run.rows("flags"), "step", "flag", "action")
     errors = _rows(run.rows("errors"), "step", "recovered", "message")
+    found: list[tuple[int, str, str | None]]
     found = [(step, _EVENT_KINDS[event], None) for step, event, agent in others if agent is None]
     found += [(step, "flag", f"{flag} {action}") for step, flag, action in flags]
     found += [(step, "recovered" if is_over else "error", text) for step, is_over, text in errors]

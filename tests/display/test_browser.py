@@ -97,9 +97,8 @@ def test_a_trusted_notebook_shows_charts_with_tooltips_in_any_theme(folder, tmp_
         assert_log_text_stayed_text(tab)
 
         for item in ("Settings", "Theme", "JupyterLab Light"):
-            tab.page.get_by_role("menuitem", name=item, exact=True).or_(
-                tab.page.get_by_role("menuitemcheckbox", name=item, exact=True)
-            ).click()
+            labels = tab.page.locator(".lm-MenuBar-itemLabel, .lm-Menu-itemLabel")
+            labels.get_by_text(item, exact=True).click()
         for text in (".role-axis-label text", ".mark-text.role-mark text", ".role-title-text text"):
             expect(chart.locator(text).first).to_have_css("fill", BLACK)
         assert not chart.locator(":scope > rect:not([fill=transparent])").count()

@@ -243,3 +243,13 @@ def test_a_log_with_unknown_event_names_gets_a_warning(tmp_path):
     records = [{"event": name, "run_id": "r"} for name in ("tool.start", "tool.start", "llm_call")]
     page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
     assert "Most events have names that are unknown here, such as tool.start," in words(page)
+
+
+def test_without_costs_failures_are_still_explained(tmp_path):
+    call = {"event": "llm_call", "model": "unheard-of"}
+    end = {"event": "completion", "success": False, "error": "The disk is full"}
+    records = [{"run_id": name, **event} for name in "ab" for event in (call, end)]
+    page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
+    assert "<h2>Why do runs fail?" in page
+    assert "2 of 2 runs failed" in words(card(page, "Failure causes"))
+    assert "<h2>Where does the money go?" not in page

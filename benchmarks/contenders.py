@@ -13,7 +13,14 @@ from pathlib import Path
 PEERS = Path(os.environ.get("EPISODIC_BENCH_DIR", Path(__file__).parent / ".work")) / "peers"
 TOKENS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
 ANALYSES = (
-    *("failure_causes", "phase_health", "tool_performance", "cost_breakdown", "cost_ceilings"),
+    *(
+        "failure_causes",
+        "interruptions",
+        "phase_health",
+        "tool_performance",
+        "cost_breakdown",
+        "cost_ceilings",
+    ),
     *("policy_flags", "recurring_errors", "pass_rates", "early_warning", "unusual_runs"),
     *("ceiling_what_if", "cache_misses"),
 )

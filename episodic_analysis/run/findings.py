@@ -187,9 +187,8 @@ def _quiet_faults(run: RunRows) -> Iterator[Finding]:
     shown = faults.filter(faults.fault != "loop", ~faults.failed, ~is_normal)
     rows = shown.order_by("step").to_pyarrow()
     for found, again in _first_of_each(rows, ["fault", "tool", "command"]):
-        yield Finding.at(
-            found, "quiet_fault", FAULTS[found["fault"]].format(name_of(found)) + again
-        )
+        sentence = FAULTS[found["fault"]].format(name_of(found)) + again
+        yield Finding.at(_event(run, found["step"]), "quiet_fault", sentence)
 
 
 def _loops(calls: pa.Table) -> Iterator[Finding]:

@@ -76,8 +76,11 @@ class Run(RunRows):
 
         return extract(self, turn=turn, phase=phase, step=step)
 
-    def diff(self, other: "Run") -> Report:
-        """Align the two runs' steps, and show where they first differ and what that cost."""
+    def diff(self, other: "Run | None" = None) -> Report:
+        """Align the two runs' steps, and show where they first differ and what that cost.
+
+        Without `other`, compare a failed run with a passing run of its ticket.
+        """
         from episodic_analysis.run.diff import diff
 
         return diff(self, other)

@@ -17,8 +17,8 @@ from episodic_analysis.selection.log_tables import LogTables
 _LEVELS = {
     "tool": ["tool"],
     "command": ["tool", "command"],
-    "arguments": ["tool", "args_hash"],
-    "repeat": ["tool", "args_hash", "nth"],
+    "arguments": ["call"],
+    "repeat": ["call", "nth"],
 }
 _MAX_DISAGREEMENT = 0.15  # calls that another passing run lacks, for each run that uses the tool
 _MIN_UNANIMOUS = 8  # passing runs of one ticket, to overrule how the tool is used elsewhere
@@ -85,12 +85,16 @@ def _calls(log: LogTables, runs: ibis.Table) -> pd.DataFrame:
     calls = calls.filter(calls.run_id.isin(runs.run_id), calls.tool.notnull())
     worked = (calls.outcome == "ok").fill_null(True) & ~calls.reports_error.fill_null(False)
     calls = calls.select(
-        "run_id", "step", "tool", "command", "args_hash", "acts",
+        "run_id", "step", "tool", "command", "acts", "args_hash",
+        has_args=calls.args_hash.notnull(),
         worked=worked & calls.rejected.isnull(),
         is_free_form=calls.command.notnull() | calls.target.notnull(),
     )  # fmt: skip
-    found: pd.DataFrame = calls.to_pyarrow().to_pandas(strings_to_categorical=True)
-    return found
+    table = calls.to_pyarrow()
+    found: pd.DataFrame = table.drop("args_hash").to_pandas(strings_to_categorical=True)
+    # Nearly every call has other arguments, so their hashes are only numbered.
+    hashes = table["args_hash"].combine_chunks().dictionary_encode(null_encoding="encode")
+    return found.assign(args_hash=hashes.indices.to_numpy())
 
 
 def _numbered(calls: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -111,43 +115,50 @@ def _numbered(calls: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     calls["is_action"] = calls["acts"].astype("boolean").fillna(pd.Series(by_name, calls.index))
     calls["is_action"] = calls["is_action"].astype(bool) & calls["worked"]
     calls["call"] = _codes(calls, ["group", "tool", "args_hash"])
-    calls["nth"] = calls.groupby(["run", "call", "worked"]).cumcount()
-    return calls
+    calls["nth"] = calls.groupby(_codes(calls, ["run", "call", "worked"]), sort=False).cumcount()
+    return calls.drop(columns=["run_id", "acts", "args_hash"])
 
 
 def _codes(calls: pd.DataFrame, columns: list[str]) -> "pd.Series[int]":
-    return calls.groupby(columns, dropna=False, observed=True, sort=False).ngroup()
+    """Number the distinct combinations of these columns. This is much faster than `ngroup`."""
+    codes = np.zeros(len(calls), np.int64)
+    for name in columns:
+        own, values = pd.factorize(calls[name], use_na_sentinel=False)
+        codes = pd.factorize(codes * len(values) + own)[0]
+    return pd.Series(codes, calls.index)
 
 
 def _at_level(runs: pd.DataFrame, actions: pd.DataFrame, level: str) -> pd.DataFrame:
     """The calls that only one side made: those that are extra in a run, and those it is missing."""
     if level == "command":
         actions = actions[actions["command"].notna()]
-    elif level != "tool":
-        unlogged = actions["args_hash"].isna().groupby(_codes(actions, ["group", "tool"]))
-        actions = actions[~unlogged.transform("any")]
-    made = actions.assign(key=_codes(actions, ["group", *_LEVELS[level]]), level=level)
-    made = made.drop_duplicates(["run", "key"])
-    made["shared"] = made.groupby("key")["passed"].transform("sum")
+    elif level != "tool" and not actions["has_args"].all():
+        logged = actions["has_args"].groupby(_codes(actions, ["group", "tool"]))
+        actions = actions[logged.transform("all")]
+    made = actions.assign(key=_codes(actions, ["group", *_LEVELS[level]]))
+    made = made[~(made["key"] * len(runs) + made["run"]).duplicated()]
+    made["shared"] = np.bincount(made["key"], made["passed"]).astype(int)[made["key"]]
     agreed = _is_agreed(made, level)
     is_extra = (made["shared"] == made["passed"]) & (made["passes"] > made["passed"])
     if level == "tool":
         # If most passing runs edit files or use the shell, it is the run without that is odd.
         users = made.groupby("tool", observed=True)["passed"].transform("sum")
         is_extra &= ~made["is_free_form"] | (users <= runs["passed"].sum() / 2)
-    extra = made.loc[agreed & is_extra, ["run", "group", "level", "tool", "command", "step"]]
+    extra = made.loc[agreed & is_extra, ["run", "group", "tool", "command", "step"]]
 
     # A passing run is missing a call if all the other passing runs made it.
     is_usual = made["shared"] >= made["passes"] - 1
     usual = made[made["passed"] & is_usual & (agreed | _is_unanimous(made, is_usual, level))]
     usual = usual.sort_values("run").drop_duplicates("key", keep="last")
     usual = usual.rename(columns={"run": "other", "step": "other_step"})
-    usual = usual[["group", "key", "shared", "level", "tool", "command", "other", "other_step"]]
+    usual = usual[["group", "key", "shared", "tool", "command", "other", "other_step"]]
     due = runs[["run", "group", "passing_runs"]].merge(usual, on="group")
     due = due[due["shared"] == due["passing_runs"]]
     was_made = (due["key"] * len(runs) + due["run"]).isin(made["key"] * len(runs) + made["run"])
     missing = due[~was_made].drop(columns=["key", "shared", "passing_runs"])
-    return pd.concat([extra.assign(missing=False), missing.assign(missing=True)])
+    return pd.concat([extra.assign(missing=False), missing.assign(missing=True)]).assign(
+        level=level
+    )
 
 
 def _rare_in_passing_runs(found: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -183,8 +194,9 @@ def _is_unanimous(made: pd.DataFrame, is_usual: "pd.Series[bool]", level: str) -
 
 
 def _all_agree(actions: pd.DataFrame) -> bool:
-    made = actions[actions["passed"]].groupby(["call", "nth"])["passes"]
-    return bool((made.size() == made.max()).all())
+    made = actions.loc[actions["passed"], ["call", "nth", "passes"]]
+    key = _codes(made, ["call", "nth"])
+    return bool((np.bincount(key)[key] == made["passes"]).all())
 
 
 def _with_counterpart(extra: pd.DataFrame, actions: pd.DataFrame) -> pd.DataFrame:

@@ -16,7 +16,7 @@ FAULTS = {
     "refused": "reply refused by the model",
     "broken": "reply broken off",
 }
-_PLACE = ("run_id", "step", "phase", "turn", "file", "line")
+_COLUMNS = ("run_id", "step", "tool", "command", "fault", "failed")
 
 
 def quiet_faults(origin: Origin, run_id: str | None = None) -> ibis.Table:
@@ -27,7 +27,8 @@ def quiet_faults(origin: Origin, run_id: str | None = None) -> ibis.Table:
     a notepad, has no empty results.
     """
     calls, replies = origin.table("tool_calls"), origin.table("llm_calls")
-    answering = calls.filter(~calls.empty.fill_null(False)).select("tool").distinct()
+    tools = calls.filter(~calls.empty.fill_null(False)).select("tool").distinct()
+    answering = tools.tool.to_pyarrow().drop_null().to_pylist()
     if run_id is not None:
         calls, replies = (table.filter(table.run_id == run_id) for table in (calls, replies))
     failed = (calls.outcome == "failed").fill_null(False)
@@ -35,33 +36,34 @@ def quiet_faults(origin: Origin, run_id: str | None = None) -> ibis.Table:
     fault = ibis.cases(
         (calls.rejected.isin(list(FAULTS)), calls.rejected),
         (calls.reports_error, "reports_error"),
-        (calls.empty & ran & calls.tool.isin(answering.tool), "empty"),
+        (calls.empty & ran & calls.tool.isin(answering), "empty"),
         (calls.outcome == "no_match", "empty"),
     )
-    results = calls.select(
-        *_PLACE, "tool", "command", fault=fault, failed=failed, proper=ran & fault.isnull()
+    is_faulty = calls.rejected.notnull() | calls.reports_error | calls.empty
+    is_faulty = (is_faulty | (calls.outcome == "no_match")).fill_null(False)
+    results = _with_recovered(
+        calls.filter(is_faulty).mutate(fault=fault, failed=failed),
+        calls.filter(ran & ~is_faulty),
+        ["tool", "command"],
     )
-    loops = calls.select(
-        *_PLACE, "tool", "command", fault=ibis.literal("loop"), failed=failed, recovered=False
-    ).semi_join(calls.filter(calls.repeats >= MIN_LOOP_REPEATS), ["run_id", "step"])
+    loops = calls.filter(calls.repeats >= MIN_LOOP_REPEATS)
+    loops = loops.mutate(fault=ibis.literal("loop"), failed=failed, recovered=False)
     nothing = ibis.null("string")
-    replies = replies.filter(replies.abnormal_stop.fill_null("") != "abandoned").select(
-        *_PLACE,
-        tool=nothing,
-        command=nothing,
-        fault=replies.abnormal_stop,
-        failed=False,
-        proper=replies.abnormal_stop.isnull(),
+    stopped = replies.filter(replies.abnormal_stop.notnull())
+    stopped = _with_recovered(
+        stopped.mutate(tool=nothing, command=nothing, fault=stopped.abnormal_stop, failed=False),
+        replies.filter(replies.abnormal_stop.isnull()),
+        ["agent"],
     )
-    return ibis.union(_faulty(results), loops, _faulty(replies))
+    found = ibis.union(results, loops.select(*_COLUMNS, "recovered"), stopped)
+    return found.filter(found.fault.isin(list(FAULTS)))
 
 
-def _faulty(rows: ibis.Table) -> ibis.Table:
-    """Keep the rows that have a fault, and add whether a proper one followed."""
-    rows = rows.mutate(source=rows.tool.fill_null("") + " " + rows.command.fill_null(""))
-    faulty = rows.filter(rows.fault.isin(list(FAULTS)))
-    proper = rows.filter(rows.proper, rows.run_id.isin(faulty.run_id))
-    last = proper.group_by("run_id", "source").aggregate(last_proper=proper.step.max())
-    joined = faulty.left_join(last, ["run_id", "source"])
-    recovered = (joined.last_proper > joined.step).fill_null(False)
-    return joined.select(*_PLACE, "tool", "command", "fault", "failed", recovered=recovered)
+def _with_recovered(faulty: ibis.Table, proper: ibis.Table, same: list[str]) -> ibis.Table:
+    """Add whether each fault was followed by a proper row of its run, with the `same` values."""
+    faulty = faulty.select(*dict.fromkeys([*_COLUMNS, *same]))
+    proper = proper.filter(proper.run_id.isin(faulty.run_id))
+    last = proper.group_by("run_id", *same).aggregate(last_proper=proper.step.max())
+    matches = [faulty[name].identical_to(last[name]) for name in same]
+    joined = faulty.left_join(last, ["run_id", *matches])
+    return joined.select(*_COLUMNS, recovered=(joined.last_proper > joined.step).fill_null(False))

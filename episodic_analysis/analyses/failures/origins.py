@@ -150,7 +150,10 @@ def _beyond_tickets(own: pd.DataFrame, peers: pd.DataFrame, tried: int) -> list[
     """A fault's rows with their evidence. If it rests on a few tickets, test and name each one."""
     peers = peers.assign(has=peers["run_id"].isin(own["run_id"]))
     ticket = pd.factorize(peers["ticket"].fillna(peers["run_id"]))[0]
-    if holds_across_tickets(peers["has"].to_numpy(), peers["failed"].to_numpy(), ticket, tried):
+    has, failed = peers["has"].to_numpy(), peers["failed"].to_numpy()
+    # A rare fault is no ticket's doing if it stands out when each ticket's failures count once.
+    is_repeat = has & failed & pd.Series(ticket).where(has & failed).duplicated().to_numpy()
+    if _sets_apart(peers[~is_repeat], tried) or holds_across_tickets(has, failed, ticket, tried):
         return [own.assign(evidence=f"in {shares(peers)}", place="")]
     failures = own["ticket"][own["has_failed"]].value_counts()
     repeated = peers[peers["ticket"].isin(failures.index[failures > 1])].groupby("ticket")

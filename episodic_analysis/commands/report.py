@@ -12,10 +12,9 @@ import click
 from episodic_analysis.bundled import folder
 from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
-from episodic_analysis.commands.writing import write_privately
+from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.report import parameters
 
-_PAGE_START = b"<!doctype html"
 _PATHS_SHOWN = 3
 
 
@@ -37,8 +36,12 @@ def report(
     With no path it is about a simulated sample. Only you can read the file until you share it, as
     it quotes titles, what people said and error messages.
     """
-    target = output.resolve()
-    _require_replaceable(target)
+    from episodic_analysis.run.transcript.saving import require_replaceable, save_page
+
+    try:
+        require_replaceable(output.resolve())
+    except EpisodicError as error:
+        raise click.UsageError(str(error)) from None
     values = parameters.parameters(options.logs(paths), options.settings(**given))
     if no_text:
         values["TEXT"] = False
@@ -55,7 +58,7 @@ def report(
     atexit.register(gc.freeze)  # or else the exit would search all that was imported for garbage
     shown = execute(cells, source, own=notebook is not None)
     arguments = ["PATHS"] if no_text and paths else _arguments_for_show(paths, given)
-    write_privately(target, page(*shown, arguments))
+    save_page(output, page(*shown, arguments))
     say(f"Wrote {output}{'' if paths or notebook else ', on the simulated sample'}.")
 
 
@@ -75,17 +78,3 @@ def _as_typed(path: str) -> str:
         if whole.is_relative_to(start):
             return prefix + shlex.quote(str(whole.relative_to(start)))
     return shlex.quote(str(whole))
-
-
-def _require_replaceable(path: Path) -> None:
-    """Only an HTML page may be replaced, so that no log or notebook is ever overwritten."""
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise click.UsageError(f"Can't write in {path.parent}: it must be a folder of yours.")
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(len(_PAGE_START)).lower()
-        if start == _PAGE_START or (not start and path.suffix == ".html"):
-            return
-    raise click.UsageError(f"{path} is not a page, so it is left alone. Give -o another name.")

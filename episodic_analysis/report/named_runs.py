@@ -13,6 +13,7 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
 from episodic_analysis.report.chart import chart_html
 from episodic_analysis.run.run import Run
+from episodic_analysis.run.run_stops import read_stops
 from episodic_analysis.run.timeline import timeline
 from episodic_analysis.selection.titles import first_line, titles_of
 
@@ -67,6 +68,7 @@ class NamedRuns:
     def cards(self, arguments: Sequence[str]) -> list[RunCard]:
         """The most expensive first. `arguments` tell `episodic show` where the logs are."""
         runs = sorted(self._runs.values(), key=lambda run: -round(run.about["cost_usd"] or 0, 7))
+        read_stops(runs)
         return [self._card(run, arguments) for run in runs]
 
     def _card(self, run: Run, arguments: Sequence[str]) -> RunCard:
@@ -86,7 +88,7 @@ class NamedRuns:
             facts,
             " ".join(["episodic show", quoted, *arguments]),
             *_messages(run),
-            Markup(run._repr_html_()),
+            Markup(run._story.html(named=False)),
             chart_html(timeline(run, "", "")),
         )
 

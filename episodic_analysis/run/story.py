@@ -96,7 +96,8 @@ class Story:
                 lines += _wrapped(f'"{finding.quote}"', " " * (steps + 7))
         return "\n".join(filter(None, [*lines, *self._notes(shown, pointer)]))
 
-    def html(self) -> str:
+    def html(self, named: bool = True) -> str:
+        """Unless it is `named`, the page around it names the run and says how to read it."""
         shown = self.most_important()
         rows = [
             f._asdict()
@@ -105,18 +106,18 @@ class Story:
         ]
         story = markup.render(
             "story.html",
-            about=self.about(),
+            about=self.about(named),
             phases=self._phases(),
             findings=rows,
-            notes=self._notes(shown, pointer=True),
+            notes=self._notes(shown, pointer=named),
         )
         return markup.output(story)
 
-    def about(self) -> dict[str, object]:
+    def about(self, named: bool = True) -> dict[str, object]:
         """What the template `transcript_heading.html` shows."""
         return {
-            "name": self.name,
-            "title": self.title,
+            "name": self.name if named else "",
+            "title": self.title if named else None,
             "headline": self.headline,
             "status": self._status(),
             "color": FIXED[self._about["status"]],

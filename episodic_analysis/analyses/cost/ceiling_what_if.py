@@ -123,8 +123,8 @@ def _headline(table: pd.DataFrame, scope: str) -> str:
         loses = pd.notna(lowest.successes_lost) and lowest.successes_lost
         return f"{text}; the lowest would have lost {_lost(lowest)}." if loses else f"{text}."
     if saving.saved_share.max() < MIN_SHARE:
-        lowest = usd(table.cap_usd.min())
-        return f"No cap tried, from {lowest} {scope} up, would have saved 1% of spend."
+        first = usd(table.cap_usd.min())
+        return f"No cap tried, from {first} {scope} up, would have saved 1% of spend."
     saving = saving[saving.saved_share >= MIN_SHARE]
     at_risk = saving.successes_lost.fillna(0) + saving.unknown_outcomes
     best = saving[at_risk == at_risk.min()].iloc[0]

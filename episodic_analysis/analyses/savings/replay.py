@@ -180,7 +180,7 @@ def _rates(
     requests: Requests, changes: Changes, size: np.ndarray, assume: Assumptions
 ) -> np.ndarray:
     moved = [(at, prices) for at, prices in requests.long_requests if len(at)]
-    rates = requests.rates.copy() if moved or changes.cheaper_model else requests.rates
+    rates: np.ndarray = requests.rates.copy() if moved or changes.cheaper_model else requests.rates
     for at, prices in moved:
         rates[:, at] *= prices.at(size[at]) / prices.at(requests.size[at])
     if changes.cheaper_model:
@@ -199,4 +199,5 @@ def _read_for_summaries(
     if changes.restart_over is None:
         return np.asarray(read)
     # Before a pause, the summary is written while the cache is still warm.
-    return np.where(cache.expired[at] & (cuts.before > changes.restart_over), previous, read)
+    is_pause = cache.expired[at] & (cuts.before > changes.restart_over)
+    return np.asarray(np.where(is_pause, previous, read))

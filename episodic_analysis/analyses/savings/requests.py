@@ -61,7 +61,7 @@ class Requests:
 
     def resent(self, size: np.ndarray, start: np.ndarray) -> np.ndarray:
         """The history in each request that the request before it held too."""
-        return or_zero(np.minimum(np.roll(size, 1), size) - start) * ~self.is_first
+        return np.where(self.is_first, 0, or_zero(np.minimum(np.roll(size, 1), size) - start))
 
     def _measure_cache(self) -> None:
         """Say what share of each part of a request was read, so that the parts can be resized."""
@@ -93,7 +93,7 @@ class Requests:
         lanes = Groups(changes(self.run[starts][order], agent[starts][order]))
         compacted = self.rows.is_true("after_compaction")[starts][order]
         is_followed = np.arange(len(order)) < lanes.last(compacted)[lanes.ids]
-        return spread(is_followed, order, len(order), False)[self.conversations.ids]
+        return spread(is_followed, order, len(order), False).take(self.conversations.ids)
 
     @cached_property
     def compaction_tokens(self) -> tuple[float, float]:

@@ -47,7 +47,8 @@ def summaries(
             first = pick(requests, place, len(size)) if len(requests) else end
             at, reached = np.minimum(at, first), np.where(first < at, threshold, reached)
         goes_on = at < end
-        at, last, left, end, reached = (x[goes_on] for x in (at, last, left, end, reached))
+        at, last, end = at[goes_on], last[goes_on], end[goes_on]
+        left, reached = left[goes_on], reached[goes_on]
         before = np.minimum(left + grown[at] - grown[last], size[at])
         again = read_again * np.maximum(reached - floor[at], 0)
         last, left = at, floor[at] + again

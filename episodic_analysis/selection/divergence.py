@@ -112,8 +112,8 @@ def _numbered(calls: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         # The code of a null is -1, which picks the last value.
         named = np.array([*map(acts, calls[name].cat.categories), True])
         by_name &= named[calls[name].cat.codes.to_numpy()]
-    calls["is_action"] = calls["acts"].astype("boolean").fillna(pd.Series(by_name, calls.index))
-    calls["is_action"] = calls["is_action"].astype(bool) & calls["worked"]
+    acting = np.where(calls["acts"].isna(), by_name, calls["acts"]).astype(bool)
+    calls["is_action"] = acting & calls["worked"]
     calls["call"] = _codes(calls, ["group", "tool", "args_hash"])
     calls["nth"] = calls.groupby(_codes(calls, ["run", "call", "worked"]), sort=False).cumcount()
     return calls.drop(columns=["run_id", "acts", "args_hash"])

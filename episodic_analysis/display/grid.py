@@ -66,7 +66,8 @@ def table_html(
 ) -> str:
     """A table that opens to its other rows. An example run goes below its row, always in view.
 
-    `titles` and `links` are by run id. The column that `bars` names gets a bar beside each value.
+    `titles` and `links` are by run id; only a page has links, and a style sheet for the cells.
+    The column that `bars` names gets a bar beside each value.
     """
     rows = table if isinstance(table, ShownRows) else shown_rows(table)
     parts = [rows.top, _without_examples(rows.folded)]
@@ -89,6 +90,7 @@ def table_html(
         titles=titles or {},
         links=links or {},
         bars=bars,
+        on_page=links is not None,
         short_id=short_id,
         plain=words.plain,
     )

@@ -18,7 +18,6 @@ from episodic_analysis.display.words import plain
 
 MIME = "application/vnd.vegalite.v5+json"
 NO_PICTURES = "EPISODIC_NO_PNG"  # set this variable to save the time that the pictures take
-_SCALE = 1.5
 _THEMED = {
     "axis": ("labelColor", "titleColor"),
     "legend": ("labelColor", "titleColor"),
@@ -67,9 +66,8 @@ def render(spec: dict[str, Any], **_options: Any) -> tuple[dict[str, Any], dict[
     if not os.environ.get(NO_PICTURES):
         import vl_convert
 
-        png = _compressed(vl_convert.vegalite_to_png(spec, scale=_SCALE, allowed_base_urls=[]))
+        png = _compressed(vl_convert.vegalite_to_png(spec, allowed_base_urls=[]))
         data["image/png"] = base64.b64encode(png).decode()
-        metadata["image/png"] = {"width": round(int.from_bytes(png[16:20]) / _SCALE)}
     return data, metadata
 
 

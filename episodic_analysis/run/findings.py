@@ -1,7 +1,6 @@
 """The findings about one run: its flags, errors and other trouble, and its last reply."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -9,10 +8,10 @@ import pyarrow.compute as pc
 
 from episodic_analysis.display.words import compact, count, listing, plain, usd
 from episodic_analysis.run import divergence
+from episodic_analysis.run.run_stops import stops_of
 from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
 from episodic_analysis.selection.run_rows import RunRows
-from episodic_analysis.selection.stops import in_context, stops
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
 
 Row = dict[str, Any]
@@ -161,25 +160,23 @@ def _failures(errors: pa.Table) -> Iterator[Finding]:
 def _stops(run: RunRows) -> Iterator[Finding]:
     """Each stop by a person, with what they said. Refusals without words are grouped by tool."""
     refused = run.rows("tool_calls").filter(pc.field("outcome") == "refused")
-    if len(refused) or pc.any(run.rows("events")["interrupted"]).as_py():
-        log = replace(run.log, runs=run.log.runs.filter(run.log.runs.run_id == run.id))
-        for stop in pa.Table.from_pandas(in_context(log, stops(log))).to_pylist():
-            if stop["kind"] == "refused":
-                if not stop["said"]:
-                    continue
-                kind, sentence = "refusal", f"{name_of(stop)} was refused"
-                refused = refused.filter(pc.field("step") != stop["step"])
-            else:
-                kind, sentence = "interruption", "a person interrupted"
-                sentence += f" after a call to {name_of(stop)}" if stop["tool"] else ""
-            yield Finding.at(_event(run, stop["step"]), kind, sentence, stop["said"])
+    for stop in stops_of(run):
+        if stop["kind"] == "refused":
+            if not stop["said"]:
+                continue
+            kind, sentence = "refusal", f"{name_of(stop)} was refused"
+            refused = refused.filter(pc.field("step") != stop["step"])
+        else:
+            kind, sentence = "interruption", "a person interrupted"
+            sentence += f" after a call to {name_of(stop)}" if stop["tool"] else ""
+        yield Finding.at(_event(run, stop["step"]), kind, sentence, stop["said"])
     for call, again in _first_of_each(refused, ["tool", "command"]):
         yield Finding.at(call, "refusal", f"{name_of(call)} was refused{again}")
 
 
 def _quiet_faults(run: RunRows) -> Iterator[Finding]:
     """In an unsuccessful run, the faults that are not already findings as errors or loops."""
-    if run.about["status"] not in ("failed", "abandoned"):
+    if run.about["status"] not in ("failed", "abandoned") or not _has_quiet_signs(run):
         return
     faults = quiet_faults(run.log.origin, run.id)
     # Many commands print nothing when they work.
@@ -189,6 +186,15 @@ def _quiet_faults(run: RunRows) -> Iterator[Finding]:
     for found, again in _first_of_each(rows, ["fault", "tool", "command"]):
         sentence = FAULTS[found["fault"]].format(name_of(found)) + again
         yield Finding.at(_event(run, found["step"]), "quiet_fault", sentence)
+
+
+def _has_quiet_signs(run: RunRows) -> bool:
+    """Most runs have none, and the query for their faults is slow to build."""
+    is_flagged = pc.field("rejected").is_valid() | (pc.field("outcome") == "no_match")
+    calls = run.rows("tool_calls").filter(
+        is_flagged | pc.field("reports_error") | pc.field("empty")
+    )
+    return bool(len(calls) or run.rows("llm_calls")["abnormal_stop"].drop_null())
 
 
 def _loops(calls: pa.Table) -> Iterator[Finding]:

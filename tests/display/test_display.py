@@ -235,6 +235,6 @@ def test_a_picture_is_compressed_without_changing_a_pixel(monkeypatch):
     chart = renderer.ready(chart)
     data, _ = renderer.render(chart.to_dict())
     packed = base64.b64decode(data["image/png"])
-    loose = vl_convert.vegalite_to_png(chart.to_dict(), scale=1.5)
+    loose = vl_convert.vegalite_to_png(chart.to_dict())
     assert chunks(packed) == chunks(loose)
     assert len(packed) < len(loose) / 2

@@ -48,4 +48,6 @@ def connect() -> Any:
     spill = Path(tempfile.gettempdir(), f"episodic-{uuid.uuid4().hex}")
     backend = ibis.duckdb.connect(autoinstall_known_extensions=False, temp_directory=spill)
     backend.raw_sql("PRAGMA disable_progress_bar")
+    # This optimizer can push a Bloom filter into a scan of an Arrow table, which then raises.
+    backend.raw_sql("SET disabled_optimizers = 'join_filter_pushdown'")
     return backend

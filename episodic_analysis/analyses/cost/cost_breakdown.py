@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
@@ -33,7 +34,6 @@ from episodic_analysis.display.words import listing, percent, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 from episodic_analysis.schema import TOKENS
-from episodic_analysis.selection.log_tables import charges
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
@@ -43,6 +43,8 @@ _TAKEN = (*COLUMNS, *content_groups.COLUMNS, "rank", "counted", "run_usd", "larg
 _NO_CHOICE = {*_OWN, "ticket", "run_id", "status", "project"}
 _COLORED = ("phase", "part", "status")  # each value has its own colour in every chart
 _MEASURE = Measure("counted_usd", "per_run_usd", "a run", "cost a run", "cost")
+# A page breaks one log's cost down in many ways, each with the same note on its gaps.
+_gaps: WeakKeyDictionary[Log, pd.DataFrame] = WeakKeyDictionary()
 
 
 @shows_titles
@@ -197,15 +199,16 @@ def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
 
 def _incomplete(log: Log) -> str:
     """Name what makes costs incomplete, the reason that touches most runs first."""
-    runs = counted_runs(log)
-    gaps = runs.filter(runs.cost_gap.notnull(), ~runs.cost_complete).cost_gap.value_counts()
-    gaps = largest_first(fetch(gaps), ["cost_gap_count"], ["cost_gap"])
-    reasons = [f"{gap} ({plural(n, 'run')})" for gap, n in gaps.itertuples(index=False)]
+    if log not in _gaps:
+        runs = counted_runs(log)
+        gaps = runs.filter(runs.cost_gap.notnull(), ~runs.cost_complete).cost_gap.value_counts()
+        _gaps[log] = largest_first(fetch(gaps), ["cost_gap_count"], ["cost_gap"])
+    reasons = [f"{gap} ({plural(n, 'run')})" for gap, n in _gaps[log].itertuples(index=False)]
     text = f"The figures are lower bounds: the cost of {plural(totals(log).incomplete, 'run')} "
     text += "is known only in part."
     if reasons:
         text += f" Why: {listing(reasons, 3)}."
-    if missing := charges(log).missing_output_usd.sum().to_pyarrow().as_py():
+    if missing := totals(log).missing_output_usd:
         text += f" By the length of the replies, early output counts miss about {usd(missing)}."
     return text
 

@@ -1,6 +1,5 @@
 """`episodic compare`: the release gate."""
 
-import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from episodic_analysis.commands import options
+from episodic_analysis.commands.output import print_json
 from episodic_analysis.commands.terminal import say
 
 if TYPE_CHECKING:
@@ -62,9 +62,7 @@ def compare(
         _refuse_rows_for_both(*logs)
     verdict, report = gate(logs[0], logs[1], max_failure_increase, max_cost_increase)
     if as_json:
-        rows = json.loads(report.table.to_json(orient="records"))
-        found = {"headline": report.headline, "notes": report.notes, "rows": rows}
-        click.echo(json.dumps(found | {"verdict": verdict}, indent=2))
+        print_json(report, verdict=verdict)
     else:
         say(_markdown(report))
     raise SystemExit(_EXIT[verdict])

@@ -69,9 +69,10 @@ def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
         notes += _tickets_that_moved(metrics[name], rose=table["verdict"][name] == "worse")
     if table["low"].notna().any():
         notes.append(
-            f"{plural(sizes[0], 'run')} before, {sizes[1]:,} after. If nothing changed, the chance "
-            f"of any verdict is at most {FALSE_VERDICTS:.0%}. Unclear does not mean unchanged: "
-            "the interval says how large a change could hide."
+            f"{plural(sizes[0], 'run')} before, {sizes[1]:,} after. Cost is the "
+            f"{metrics['cost'].words}; turns and duration are per run. If nothing changed, the "
+            f"chance of any verdict is at most {FALSE_VERDICTS:.0%}. Unclear does not mean "
+            "unchanged: the interval says how large a change could hide."
         )
     headline = _headline(table, metrics, sizes)
     table = table.reset_index(names="metric")

@@ -6,6 +6,7 @@ import pandas as pd
 
 from episodic_analysis.analyses.change import cohorts
 from episodic_analysis.analyses.change.gate_measures import Estimate, cost_per_run, failure_rate
+from episodic_analysis.analyses.frames import Row, rows_of
 from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL
 from episodic_analysis.analyses.statistics.permutation import MIN_UNITS
 from episodic_analysis.display.report import Report
@@ -31,8 +32,8 @@ def gate(before: Log, after: Log, max_failures: float, max_cost: float) -> Decis
     and shares of the cost before for cost.
     """
     # A run that has just crashed still looks like a running one, so those are kept.
-    sides = (cohorts.runs_of(log, running=True) for log in (before, after))
-    return decide(*sides, max_failures, max_cost)
+    early, late = (cohorts.runs_of(log, running=True) for log in (before, after))
+    return decide(early, late, max_failures, max_cost)
 
 
 def decide(
@@ -100,14 +101,7 @@ def _headline(verdict: str, table: pd.DataFrame) -> str:
         limits = "their limits" if len(rows) > 1 else "its limit"
         return f"Safe: {names} stayed within {limits}."
     if verdict == "worse":
-        rises = (
-            f"the {row.measure} rose from {level(row.measure, row.before)} to "
-            f"{level(row.measure, row.after)}"
-            if row.after > row.before
-            else f"the {row.measure} rose ticket for ticket"
-            for row in rows.itertuples()
-        )
-        return f"Worse: {listing(rises)}."
+        return f"Worse: {listing(map(_rise, rows_of(rows)))}."
     if rows.empty:
         return "Not shown to be safe: these runs have neither outcomes nor costs."
     text = f"Not shown to be safe: {names} could be over the limit."
@@ -115,6 +109,13 @@ def _headline(verdict: str, table: pd.DataFrame) -> str:
         more = plural(rows["runs_needed"].max(), "more run")
         text += f" At these rates, about {more} on each side would settle it."
     return text
+
+
+def _rise(row: Row) -> str:
+    if row["after"] <= row["before"]:
+        return f"the {row['measure']} rose ticket for ticket"
+    before, after = (level(row["measure"], row[side]) for side in ("before", "after"))
+    return f"the {row['measure']} rose from {before} to {after}"
 
 
 def level(measure: object, value: Any) -> str:

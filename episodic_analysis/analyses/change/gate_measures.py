@@ -37,11 +37,11 @@ class Estimate:
 
 def failure_rate(runs: pd.DataFrame, paired: bool) -> Estimate | None:
     """The change as a difference of rates. `runs` have `after`, `group` and `failed`."""
-    tickets = runs.groupby(["group", "after"])["failed"].agg(["mean", "size"]).unstack()
-    if tickets["size"].shape[1] < 2:
+    if runs["after"].nunique() < 2:
         return None
     before, after = runs.groupby("after")["failed"].mean()
-    rates, sizes = tickets["mean"], tickets["size"].fillna(0)
+    tickets = runs.groupby(["group", "after"])["failed"]
+    rates, sizes = tickets.mean().unstack(), tickets.size().unstack(fill_value=0)
     if not paired:
         # Repeats of a ticket may all share one result, so each ticket counts once (Kish's rule).
         early, late = sizes.sum() ** 2 / (sizes**2).sum()

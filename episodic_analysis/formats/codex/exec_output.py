@@ -83,7 +83,8 @@ class _Capture:
             usage = read_usage(line.usage, cache_in_input=True, reasoning_in_output=True)
             if any(map(usage.get, TOKENS)):
                 # The counts cover the whole thread. With one key, the largest are kept.
-                total = Event("usage_total", **usage | {"cost_gap": "the model is not logged"})
+                total = Event("usage_total", **usage)
+                total.cost_gap = "the model is not logged"
                 session.add(total, f"{session.start.run_id}:total")
             session.add(Event("completion"), key)
         elif line.type == "turn.failed":

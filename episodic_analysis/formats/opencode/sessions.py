@@ -86,7 +86,8 @@ class _SessionReader:
 
     def _read_steps(self, info: Info, parts: list[Part]) -> None:
         """Each `step-finish` part ends one request. The message only repeats their usage."""
-        session, step = self._session, []
+        session = self._session
+        step: list[Part] = []
         for part in parts:
             if part.type == "step-finish":
                 self._read_step(info, step, part)

@@ -13,17 +13,10 @@ from pathlib import Path
 PEERS = Path(os.environ.get("EPISODIC_BENCH_DIR", Path(__file__).parent / ".work")) / "peers"
 TOKENS = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
 ANALYSES = (
-    *(
-        "failure_causes",
-        "interruptions",
-        "phase_health",
-        "tool_performance",
-        "cost_breakdown",
-        "cost_ceilings",
-    ),
-    *("policy_flags", "recurring_errors", "pass_rates", "early_warning", "unusual_runs"),
-    *("ceiling_what_if", "cache_misses"),
-)
+    "failure_causes", "interruptions", "phase_health", "tool_performance", "cost_breakdown",
+    "cost_ceilings", "policy_flags", "recurring_errors", "pass_rates", "early_warning",
+    "unusual_runs", "savings_plan", "ceiling_what_if", "cache_misses",
+)  # fmt: skip
 
 
 def ours():
@@ -194,6 +187,7 @@ def our_functions(folder):
         timed("the log's display", repr, log)
         for name in ANALYSES:
             timed(name, lambda name=name: repr(getattr(ea, name)(log)))
+        timed("cost_breakdown by target", lambda: repr(ea.cost_breakdown(log, by="target")))
         middle = log.runs.started_at.to_pandas().median()
         timed("compare", ea.compare, log.between(end=middle), log.between(start=middle))
         longest = log.runs.order_by(log.runs.steps.desc(), "run_id").run_id.first().execute()

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NOTEBOOKS = $(wildcard notebooks/*.ipynb)
 
-.PHONY: report lab test test-more conformance lint notebooks sample bench
+.PHONY: report lab test test-more conformance lint notebooks api sample bench
 
 report: $(VENV)/.run  ## The report on the sample, or on LOGS=path, as report.html
 	$(BIN)/episodic report $(LOGS) -o report.html
@@ -28,6 +28,9 @@ lint: $(VENV)/.dev
 
 notebooks: $(VENV)/.dev  ## Refresh the notebooks' committed outputs
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+
+api: $(VENV)/.dev  ## Write docs/api.md from the docstrings
+	$(BIN)/python docs/make_api.py
 
 sample: $(VENV)/.run  ## Write data/sample again
 	$(BIN)/python -m episodic_analysis.simulation

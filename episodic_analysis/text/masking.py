@@ -10,21 +10,26 @@ from typing import Any
 
 from episodic_analysis.text.controls import ESCAPE_CODES
 from episodic_analysis.text.secret_arguments import (
-    PROGRAMS,
+    LIST_HINT,
+    PROGRAM_HINT,
     is_secret_pair,
     mask_arguments,
     mask_commands,
     mask_printed_lists,
 )
-from episodic_analysis.text.secret_names import NAME_PARTS, Risk, is_secret, risk_of
+from episodic_analysis.text.secret_hints import HintedLines, Hints
+from episodic_analysis.text.secret_names import NAME_HINT, Risk, is_secret, risk_of
 from episodic_analysis.text.secret_shapes import MASK as MASK
-from episodic_analysis.text.secret_shapes import PLACEHOLDER, mask_shapes
+from episodic_analysis.text.secret_shapes import PLACEHOLDER, SHAPE_HINTS, mask_shapes
 
 _NAMED = re.compile(
     r"""(?<![\w-])(?:(?P<name>[\w-]++)(?:\\?["'])?\]?(?::\ str\ (?==))?"""
     r"(?P<sign>[ \t]{0,40}+(?::=|=>|[:=])(?![:=])[ \t]*+)|(?P<option>--[\w-]++)\ (?![-=:]))",
     re.ASCII,
 )
+_NAMED_HINT = rf"""{NAME_HINT}[\w-]*(?:\\?["'])?\]?[ \t]*[:=]|--[\w-]*{NAME_HINT}[\w-]* """
+_NAMED_LINES = HintedLines(_NAMED_HINT)
+_hints_in = Hints([*SHAPE_HINTS, PROGRAM_HINT, LIST_HINT, NAME_HINT, _NAMED_HINT]).found_in
 _VALUE = re.compile(
     r"""(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))*+)"""
     r"""|(?P<scheme>(?i:basic|bearer|token|digest)\ )?(?P<bare>[^\s"'`\\&]*+)"""
@@ -127,24 +132,21 @@ def _mask_once(text: str) -> str:
 
 
 def _mask_as_written(text: str) -> str:
-    if len(text) < 6:
+    if len(text) < 6 or not (hints := _hints_in(text)):
         return text
-    if len(text) >= 10:  # no shape is shorter
-        text = mask_shapes(text)
-    has_program = "-" in text and any(map(text.__contains__, PROGRAMS))
+    if not SHAPE_HINTS.isdisjoint(hints) and len(text) >= 10:  # no shape is shorter
+        text, hints = _with_hints(mask_shapes(text, _hints_in), text, hints)
+    has_program = PROGRAM_HINT in hints and "-" in text
     if has_program:
-        text = mask_commands(text)
-    has_name = _may_name_a_secret(text)
-    if (has_name or has_program) and ("'," in text or '",' in text):
-        text = mask_printed_lists(text)
-    if has_name and (":" in text or "=" in text or "--" in text):
-        lines = text.split("\n")
-        return "\n".join(_mask_named(x) if _may_name_a_secret(x) else x for x in lines)
-    return text
+        text, hints = _with_hints(mask_commands(text), text, hints)
+    may_list_one = LIST_HINT in hints and (has_program or NAME_HINT in hints)
+    if may_list_one and ("'," in text or '",' in text):
+        text, hints = _with_hints(mask_printed_lists(text), text, hints)
+    return _NAMED_LINES.replace(_mask_named, text) if _NAMED_HINT in hints else text
 
 
-def _may_name_a_secret(text: str) -> bool:
-    return any(map(text.lower().__contains__, NAME_PARTS))
+def _with_hints(masked: str, text: str, hints: list[str]) -> tuple[str, list[str]]:
+    return masked, hints if masked == text else _hints_in(masked)
 
 
 def _mask_named(line: str) -> str:

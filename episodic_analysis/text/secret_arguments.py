@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from episodic_analysis.text.secret_names import Risk, is_plain_words, is_secret, risk_of
+from episodic_analysis.text.secret_names import NAME_HINT, Risk, is_plain_words, is_secret, risk_of
 from episodic_analysis.text.secret_shapes import MASK, PLACEHOLDER
 
 # Programs whose password option doesn't say so by its name.
@@ -18,6 +18,9 @@ _OPTIONS = {
 }
 _DATABASES = ("mysql", "mariadb")  # these take `-pPASSWORD`, with no space
 PROGRAMS = (*_OPTIONS, *_DATABASES, "curl")
+PROGRAM_HINT = "|".join(PROGRAMS)
+# A printed list holds a secret only after an option, in a login, or in a pair with its name.
+LIST_HINT = rf"""["']-|auth=|BasicAuth|{NAME_HINT}[\w.\x80-\xff-]*\\?["'],"""
 
 _QUOTE = r"""(?:\\?["'])?+"""
 _ARGUMENT = (

@@ -15,7 +15,7 @@ class Risk(IntEnum):
 
 
 # Every name with some risk holds one of these.
-NAME_PARTS = ("pass", "pwd", "secret", "cred", "auth", "cookie", "key", "token")
+NAME_HINT = "(?i:pass|pwd|secret|cred|auth|cookie|key|token)"
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CERTAIN = re.compile(

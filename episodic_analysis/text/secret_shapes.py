@@ -7,6 +7,7 @@ ones, because logs cut keys off.
 """
 
 import re
+from collections.abc import Callable
 from itertools import groupby
 
 MASK = "[masked]"
@@ -64,40 +65,52 @@ def _prefixed() -> str:
     return rf"{_LONG_WORD_START}(?:{'|'.join(branches)})[\w-]*"
 
 
+def _prefix_hint() -> str:
+    """The same for RE2, which has no lookaheads or possessive repeats. Without, it finds more."""
+    branches = []
+    for rest, names in _PREFIXES.items():
+        looser = re.sub(r"\(\?[=!][^()]*\)|(?<=[}*])\+", "", rest)
+        branches.append(f"(?:{'|'.join(map(re.escape, names.split()))})(?:{looser})")
+    return rf"(?:^|[^\w-]|\\[nrt])(?:{'|'.join(branches)})"
+
+
 _PEM = r"[A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _CREDENTIAL = r"(?:(?=[\w.~+/-]{0,40}\d)[\w.~+/-]{8,}|[\w.~+/-]{24,})=*"
 _SIGNED_URL = r"(?i:sig|signature|x-amz-signature|x-goog-signature|code|jwt)"
 
-# A literal that the text must hold, and a pattern. A pattern's group is text to keep.
+# A hint, and a pattern. A pattern's group is text to keep.
 _RULES = [
     (
         "PRIVATE KEY",
         rf"-----BEGIN {_PEM}(?=(?:[^-]|-(?!----)){{0,200}}?[A-Za-z0-9+/]{{16}})"
         rf"(?:(?:[^-]++|-(?!----))*+-----END {_PEM}|(?:[\w+/=\s\\:,]|-(?!----))++)",
     ),
-    ("", _prefixed()),
+    (_prefix_hint(), _prefixed()),
     ("earer ", rf"([Bb]earer ){_CREDENTIAL}"),
     # Keys that are marked in the middle: Telegram, Terraform, Azure and Mailchimp.
-    (":A", r"(\d{5}:)A[\w-]{34,}"),
+    (r"\d:A", r"(\d{5}:)A[\w-]{34,}"),
     ("%3AA", r"(\d{5}%3A)A[\w-]{34,}"),
-    (".atlasv1.", r"[^\W_]{14}\.atlasv1\.[\w=-]{30,}"),
+    (r"\.atlasv1\.", r"[^\W_]{14}\.atlasv1\.[\w=-]{30,}"),
     ("Q~", r"[\w~.]{3}\dQ~[\w~.-]{31,}"),
-    ("-us", rf"{_LONG_WORD_START}[\da-f]{{32}}-us\d\d?\b"),
+    (r"[\da-f]-us\d", rf"{_LONG_WORD_START}[\da-f]{{32}}-us\d\d?\b"),
     # URLs: a password, a token in place of the user, a signature, and webhooks.
-    ("://", rf"""(://[^\s/:@"']*+:)(?!\d++[?#]|{PLACEHOLDER})[^\s/"']+(?=@)"""),
-    ("://", r"(://)(?=[\w-]{0,40}\d)[\w-]{20,}+(?=@|:\[masked\]@|:@)"),
+    ("://[^/]*@", rf"""(://[^\s/:@"']*+:)(?!\d++[?#]|{PLACEHOLDER})[^\s/"']+(?=@)"""),
+    ("://[^/]*@", r"(://)(?=[\w-]{0,40}\d)[\w-]{20,}+(?=@|:\[masked\]@|:@)"),
     ("://", rf"([?&;]{_SIGNED_URL}=)(?=[\w%.~+/-]{{0,40}}\d)[\w%.~+/-]{{20,}}=*"),
-    ("hooks.slack.com/", r"(hooks\.slack\.com/(?:services|workflows|triggers)/)[\w/]{20,}"),
+    (r"hooks\.slack\.com/", r"(hooks\.slack\.com/(?:services|workflows|triggers)/)[\w/]{20,}"),
     ("/api/webhooks/", r"(/api/webhooks/\d++/)[\w-]{30,}"),
     ("/IncomingWebhook/", r"(/IncomingWebhook/)[\w/-]{32,}"),
 ]
-_PATTERNS = [(literal, re.compile(pattern, re.ASCII)) for literal, pattern in _RULES]
+_PATTERNS = [(hint, re.compile(pattern, re.ASCII)) for hint, pattern in _RULES]
+SHAPE_HINTS = frozenset(hint for hint, _ in _RULES)
 
 
-def mask_shapes(text: str) -> str:
+def mask_shapes(text: str, hints_in: Callable[[str], list[str]]) -> str:
     """Mask providers' keys, private keys, bearer tokens and the secrets in URLs."""
     text = f" {text}"  # so that every word has a character before it
-    for literal, pattern in _PATTERNS:
-        if literal in text and pattern.search(text):
+    hints = hints_in(text)
+    for hint, pattern in _PATTERNS:
+        if hint in hints and pattern.search(text):
             text = pattern.sub(rf"\1{MASK}" if pattern.groups else MASK, text)
+            hints = hints_in(text)
     return text[1:]

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from episodic_analysis.text.masking import is_secret_key, mask, mask_value
+from episodic_analysis.text.secret_shapes import _PREFIXES, _prefixed
 
 # Made up, and joined here so that no scanner takes them for real keys.
 BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -189,3 +192,22 @@ PIECES += ["\x1b", "[0m", "['", "', '", "--", "key", "mysql", "-p"]
 def test_masking_twice_changes_nothing_more(text):
     once = mask_value({"text": text, text: 1})
     assert mask_value(once) == once
+
+
+@pytest.mark.parametrize(("rest", "prefixes"), _PREFIXES.items())
+@settings(max_examples=3, derandomize=True, deadline=None)
+@given(st.data())
+def test_the_quick_pass_lets_every_prefix_through(rest, prefixes, data):
+    body = data.draw(
+        st.from_regex(
+            re.compile(rest.replace("}+", "}").replace("*+", "*"), re.ASCII), fullmatch=True
+        )
+    )
+    for prefix in prefixes.split():
+        text = f" {prefix}{body}"
+        if re.search(_prefixed(), text, re.ASCII):
+            assert mask(text).startswith(" [masked]")
+
+
+def test_lines_around_a_secret_keep_any_characters():
+    assert mask("İ\ud800\né password=x1\r\n\udfff") == "İ\ud800\né password=[masked]\r\n\udfff"

@@ -1,7 +1,11 @@
-"""Transcripts and titles of simulated Claude Code sessions: `python benchmarks/transcript.py`."""
+"""Transcripts and titles of Claude Code sessions: `python benchmarks/transcript.py`.
+
+The sessions are simulated. With EPISODIC_CORPUS, there is also one of real sessions joined together.
+"""
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -29,6 +33,21 @@ def write(path, steps):
                 print(json.dumps(line | {"message": message}), file=file)
 
 
+def write_real(path, steps):
+    """Join the corpus's sessions, longest first, and stop after about this many steps."""
+    team = ea.load(Path(os.environ["EPISODIC_CORPUS"], "claude-code/team"), cache=False)
+    events = team.events.filter(team.events.agent.isnull()).select("run_id", "file", "line")
+    events = events.to_pandas()
+    with path.open("w") as file:
+        for name in events["file"].value_counts().index:
+            lines = sorted(events.loc[events["file"] == name, "line"])[:steps]
+            source = Path(os.environ["EPISODIC_CORPUS"], "claude-code/team", name)
+            for line in source.read_bytes().splitlines()[: lines[-1]]:
+                print(json.dumps(json.loads(line) | {"sessionId": path.stem}), file=file)
+            if not (steps := steps - len(lines)):
+                return
+
+
 def report(name, action):
     wall, cpu = time.perf_counter(), time.process_time()
     action()
@@ -50,6 +69,12 @@ def main():
         report(f"around step {middle:,}", lambda: log.run("long").transcript(middle)._repr_html_())
         size = sum(path.stat().st_size for path in Path(folder).iterdir())
         report(f"titles, of {size / 1e6:.0f} MB that log none", log.titles)
+        if "EPISODIC_CORPUS" in os.environ:
+            write_real(real := Path(folder, "real.jsonl"), 5_000)
+            log = ea.load(real, cache=False)
+            name = f"{log.events.count().execute():,} real steps"
+            report(f"{name} as HTML", lambda: log.run("real").transcript()._repr_html_())
+            report(f"{name} as text", lambda: str(log.run("real").transcript()))
 
 
 if __name__ == "__main__":

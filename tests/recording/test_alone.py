@@ -12,7 +12,8 @@ import sys
 
 class OnlyDeclared:
     def find_spec(self, name, path=None, target=None):
-        allowed = {"episodic_analysis", "backports", "msgspec", "re2", "xxhash", *sys.stdlib_module_names}
+        allowed = {"episodic_analysis", "backports", "msgspec", "re2", "xxhash"}
+        allowed |= sys.stdlib_module_names
         if name.partition(".")[0] not in allowed:
             raise ModuleNotFoundError(name)
 

@@ -1,6 +1,6 @@
 """Transcripts and titles of Claude Code sessions: `python benchmarks/transcript.py`.
 
-The sessions are simulated. With EPISODIC_CORPUS, there is also one of real sessions joined together.
+The sessions are simulated. With EPISODIC_CORPUS, one more joins real sessions together.
 """
 
 import argparse

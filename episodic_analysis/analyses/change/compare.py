@@ -79,7 +79,7 @@ def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
     adjusted = not np.allclose(table["change"], table["adjusted_change"], equal_nan=True)
     shown = ["metric", *(n for n in _FIGURES if adjusted or n != "adjusted_change"), "verdict"]
     return Report(
-        "Before and after", table, headline, notes, lambda: _chart(table, headline), shown
+        "Before and after", table, headline, notes, lambda: _chart(table, metrics, headline), shown
     )
 
 
@@ -216,13 +216,13 @@ def _headline(table: pd.DataFrame, metrics: dict[str, _Metric], sizes: list[int]
     return " ".join(text) or f"No clear difference between {between}."
 
 
-def _chart(table: pd.DataFrame, title: str) -> Any:
+def _chart(table: pd.DataFrame, metrics: dict[str, _Metric], title: str) -> Any:
     """The metrics have different units, so each is drawn as a share of its larger value."""
     size = table[["before", "after"]].max(axis=1)
     frame = table[["metric", "verdict", "runs_before", "runs_after"]].assign(
         metric=[
-            f"{name.replace('_', ' ')}: {cell(unit, before)} to {cell(unit, after)}"
-            for name, unit, before, after in table[["metric", "unit", "before", "after"]].values
+            f"{metrics[name].words}: {_from_to(metrics[name], before, after)}"
+            for name, before, after in table[["metric", "before", "after"]].values
         ],
         change_share=table["adjusted_change"] / size,
         low_share=table["low"] / size,

@@ -35,7 +35,10 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zstd.ZstdError, zlib.error, RuntimeError) as error:
+    except (zipfile.BadZipFile, zstd.ZstdError, zlib.error, EOFError) as error:
+        advice = "Copy it again, or wait until it is written"
+        raise OSError(f"the zip file is cut off or damaged. {advice}") from error
+    except (RuntimeError, ValueError) as error:  # a password, or an unknown compression method
         raise OSError(str(error)) from None
 
 

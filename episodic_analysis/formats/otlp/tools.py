@@ -6,6 +6,7 @@ from episodic_analysis.formats.openai_shapes import argument_chars, text_of, too
 from episodic_analysis.formats.otlp.messages import events_named
 from episodic_analysis.formats.otlp.requests import KIND
 from episodic_analysis.formats.otlp.spans import Attributes, Span
+from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.tools.results import is_empty, reports_error
 from episodic_analysis.schema import Event
 from episodic_analysis.text.commands import describe
@@ -47,15 +48,20 @@ def tool_call_of(attributes: Attributes, span: Span) -> Event | None:
             result = returned.get("message")
     event = tool_call(attributes.source, name, attributes.text(*_CALL_ID), arguments)
     event.is_error = attributes.text("gen_ai.tool.status") == "error"
+    set_result(attributes.source, event, result)
+    return event
+
+
+def set_result(source: Source, event: Event, result: Any) -> None:
+    """Describe what a call returned, which may say that it failed."""
     if (report := _error_report(result)) is not None:
         event.is_error, event.message = True, text_of(report.get("content")) or None
     if result is None:
         event.truncated = True
     else:
         _describe_result(event, result)
-    if attributes.source.text:
+    if source.text:
         event.result = result
-    return event
 
 
 def _describe_result(event: Event, result: Any) -> None:

@@ -1,0 +1,1 @@
+"""The logs of Inspect, the evaluation harness."""

@@ -1,0 +1,243 @@
+"""One sample's transcript as events: its requests, its tools and the agents that made them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from episodic_analysis.formats.inspect_logs.records import (
+    Call,
+    Choice,
+    Content,
+    Detail,
+    Entry,
+    Message,
+    Part,
+    Request,
+    Sample,
+)
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS
+from episodic_analysis.formats.session import MISSING_USAGE, Session, elapsed_ms, set_refused
+from episodic_analysis.schema import TOKENS, Event
+from episodic_analysis.text.json_text import decode_json, encode_json
+from episodic_analysis.usage import read_usage
+
+_ATTACHMENT = "attachment://"
+_QUOTED_ATTACHMENT = re.compile(r'(?<!\\)"(attachment://\w+)"')
+_UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
+_STOPS = ABNORMAL_STOPS | {"model_length": "cut_off"}
+
+
+class _Agent(NamedTuple):
+    id: str | None = None
+    type: str | None = None
+    in_agent_span: bool = False  # so another agent's span inside this one is a subagent
+
+
+_GRADER = _Agent("grader", "grader")
+
+
+class Transcript:
+    """Adds a sample's events to a session."""
+
+    def __init__(self, session: Session, sample: Sample) -> None:
+        self._session, self._sample = session, sample
+        self._pool = sample.events_data.messages if sample.events_data else sample.message_pool
+        self._agents: dict[str | None, _Agent] = {}  # by span
+        self._replies: dict[str | None, Event] = {}  # each agent's latest
+        self._requests: dict[str | None, list[Event]] = {}  # each with its prompts, by uuid
+        self._unanswered: dict[str | None, Call] = {}
+        self._seen: set[object] = set()
+        self._compaction: Event | None = None
+
+    def read(self) -> None:
+        session = self._session
+        unread = [(raw, _Agent()) for raw in reversed(self._sample.events)]
+        position, is_scoring = 0, False
+        while unread:
+            raw, outer = unread.pop()
+            if (entry := session.source.decode(raw, Entry)) is None:
+                continue
+            position += 1
+            agent = _GRADER if is_scoring else self._agents.get(entry.span_id, outer)
+            key = f"{session.start.run_id}:{entry.uuid or position}"
+            session.ts, session.agent = entry.timestamp or session.ts, agent.id
+            session.start.ts = session.start.ts or session.ts
+            before, inside = len(session.events), agent
+            if entry.event == "model" and (request := session.source.decode(raw, Request)):
+                self._read_request(key, request)
+                self._requests[entry.uuid] = session.events[before:]
+            elif entry.event == "tool" and (call := session.source.decode(raw, Call)):
+                self._read_tool(key, call)
+                inside = _Agent(call.id, call.function)
+            elif entry.event == "span_begin":
+                self._begin_span(self._detail(raw), outer)
+            elif entry.event == "step" and (step := self._detail(raw)).type == "scorer":
+                is_scoring = step.action == "begin"
+            elif entry.event == "compaction":
+                self._read_compaction(key, self._detail(raw))
+            elif entry.event == "interrupt" and self._detail(raw).source == "user_cancel":
+                session.interrupt()
+            for event in session.events[before:]:
+                if event.agent and not event.agent_type:
+                    event.agent_type = agent.type if event.agent == agent.id else event.agent
+            unread += [(nested, inside) for nested in reversed(entry.events)]
+        session.agent = None
+        if None not in self._replies and not any(e.event == "user_message" for e in session.events):
+            given = self._sample.input
+            messages = [Message(role="user", content=given)] if isinstance(given, str) else given
+            self._read_input(f"{session.start.run_id}:input", Request(input=messages))
+
+    def _detail(self, raw: Raw) -> Detail:
+        return self._session.source.decode(raw, Detail) or Detail()
+
+    def _begin_span(self, span: Detail, outer: _Agent) -> None:
+        """A tool's own event is outside its span, which holds only what the tool did."""
+        agent = self._agents.get(span.parent_id, outer)
+        if span.type in ("scorers", "scorer") or agent is _GRADER:
+            agent = _GRADER
+        elif span.type == "tool" or (span.type == "agent" and agent.in_agent_span):
+            agent = _Agent(span.id, span.name, span.type == "agent")
+        elif span.type == "agent":
+            agent = agent._replace(in_agent_span=True)
+        if span.id:
+            self._agents[span.id] = agent
+
+    def _read_request(self, key: str, request: Request) -> None:
+        session, output = self._session, request.output
+        if request.utility:
+            session.agent = "utility"
+        self._read_input(key, request)
+        started, session.ts = session.ts, request.completed or session.ts
+        usage = read_usage(output.usage)
+        if request.error and not usage:
+            session.add_api_error(key, self._resolved(request.error))
+            return
+        if request.cache == "read":  # Inspect's own cache answered, with the first reply's usage
+            reply = Event("llm_call", cost_usd=0.0)
+            for name in TOKENS:
+                setattr(reply, name, 0)
+        elif "cost_usd" in usage or any(map(usage.get, TOKENS)):
+            reply = Event("llm_call", response_id=output.response_id, **usage)
+        else:
+            reply = Event("llm_call", cost_gap=MISSING_USAGE)
+        provider, _, name = request.model.partition("/")
+        reply.model, reply.provider = output.model or name or None, provider or None
+        reply.service_tier = "batch" if request.config.batch else None
+        reply.duration_ms = elapsed_ms(started, request.completed)
+        choice = output.choices[0] if output.choices else Choice()
+        reply.abnormal_stop = _STOPS.get(choice.stop_reason)
+        content = choice.message.content
+        parts = content if isinstance(content, list) else []
+        if "cost_usd" not in usage and any(part.tool_type == "web_search" for part in parts):
+            reply.cost_gap = "the fee for web_search is unknown"
+        thoughts = (
+            p.summary or "" if p.redacted else p.reasoning or p.summary or "" for p in parts
+        )
+        reasoning = "\n\n".join(map(self._resolved, filter(None, thoughts)))
+        self._replies[session.agent] = session.add_reply(key, reply, self._text(content), reasoning)
+        self._unanswered |= {call.id: call for call in choice.message.tool_calls or ()}
+
+    def _read_input(self, key: str, request: Request) -> None:
+        """Each request repeats the conversation. What follows the last reply in it is new."""
+        session, new = self._session, []
+        is_first = session.agent not in self._replies
+        for message in self._backwards(request):
+            if message.role == "assistant" and not is_first:
+                break
+            new.append(message)
+        for number, message in enumerate(reversed(new)):
+            call_id = message.tool_call_id
+            if message.role == "tool" and not is_first:
+                # An agent that runs its own tools, such as a bridged one, leaves no tool events.
+                if isinstance(call_id, str) and (call := self._unanswered.get(call_id)):
+                    call.result, call.error = message.content, message.error
+                    self._read_tool(f"{key}:{number}", call)
+                continue
+            text = self._text(message.content)
+            identity = (session.agent, message.id or (len(request.input), text))
+            if identity in self._seen:
+                continue
+            self._seen.add(identity)
+            if message.metadata and message.metadata.summary is True and self._compaction:
+                self._compaction.text_chars = len(text)
+                self._compaction.reply = text if session.source.text else None
+            elif message.role == "user":
+                automatic = not is_first and message.source != "operator"
+                prompt = session.add_prompt(f"{key}:{number}", text, automatic=automatic)
+                prompt.text_chars = len(text) + _image_chars(message.content)
+            elif message.role == "system" and number == 0 and is_first and not session.agent:
+                session.set_system_prompt(text)
+            else:
+                session.attach(len(text))
+
+    def _backwards(self, request: Request) -> Iterator[Message]:
+        yield from reversed(request.input)
+        for start, end in reversed(request.input_refs or ()):
+            for index in reversed(range(max(start, 0), min(end, len(self._pool)))):
+                yield self._pool[index]
+
+    def _read_tool(self, key: str, call: Call) -> None:
+        session, error = self._session, call.error
+        self._unanswered.pop(call.id, None)
+        arguments, reply = self._arguments(call), self._replies.get(session.agent)
+        started = session.add_call(key, call.function, call.id, arguments, reply)
+        started.untimed = call.completed is None
+        if call.pending and not (error or call.failed):
+            return
+        content = [call.result] if isinstance(call.result, Part) else call.result
+        content = content if isinstance(content, str | list) else str(content)
+        text = self._resolved(error.message) if error else self._text(content)
+        session.ts = call.completed or session.ts
+        result = session.add_result(call.id, text, is_error=bool(error or call.failed))
+        if call.working_time is not None:
+            result.duration_ms = call.working_time * 1000
+        if images := _image_chars(content):
+            result.empty, result.text_chars = False, len(text) + images
+        if not error:
+            if call.failed and self._sample.error:
+                result.message = self._sample.error.message
+        elif error.type == "approval":
+            set_refused(result, by_person=False)
+        elif error.type == "cancelled":
+            result.outcome = "cancelled"
+        elif error.type == "parsing":
+            result.rejected = "unknown_tool" if _UNKNOWN_TOOL.match(text) else "invalid_arguments"
+        elif error.type != "unknown":
+            result.error_type = error.type
+
+    def _read_compaction(self, key: str, detail: Detail) -> None:
+        notes = detail.metadata
+        for uuid in notes.model_events if notes else ():
+            for event in self._requests.get(uuid, ()):
+                if not event.event.startswith("tool"):
+                    event.agent = event.agent_type = "compaction"
+        if not (notes and notes.error):
+            self._compaction = self._session.add_compaction(key, "")
+            if detail.tokens_before is not None and detail.tokens_after is not None:
+                saved = int(detail.tokens_before - detail.tokens_after)
+                self._compaction.tokens_saved = max(saved, 0)
+
+    def _resolved(self, text: str) -> str:
+        """Long text is kept once, among the sample's attachments."""
+        if not text.startswith(_ATTACHMENT):
+            return text
+        return self._sample.attachments.get(text.removeprefix(_ATTACHMENT), text)
+
+    def _text(self, content: Content) -> str:
+        if isinstance(content, str):
+            return self._resolved(content)
+        return "\n".join([self._resolved(part.text) for part in content if part.text])
+
+    def _arguments(self, call: Call) -> Any:
+        if not self._sample.attachments or _ATTACHMENT not in (text := encode_json(call.arguments)):
+            return call.arguments
+        return decode_json(
+            _QUOTED_ATTACHMENT.sub(lambda m: encode_json(self._resolved(m[1])), text)
+        )
+
+
+def _image_chars(content: Content) -> int:
+    parts = content if isinstance(content, list) else []
+    return IMAGE_CHARS * sum(part.type == "image" for part in parts)

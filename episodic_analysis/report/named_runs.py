@@ -13,7 +13,6 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
 from episodic_analysis.report.chart import chart_html
 from episodic_analysis.run.run import Run
-from episodic_analysis.run.run_stops import read_stops
 from episodic_analysis.run.timeline import timeline
 from episodic_analysis.selection.titles import first_line, titles_of
 
@@ -68,7 +67,6 @@ class NamedRuns:
     def cards(self, arguments: Sequence[str]) -> list[RunCard]:
         """The most expensive first. `arguments` tell `episodic show` where the logs are."""
         runs = sorted(self._runs.values(), key=lambda run: -round(run.about["cost_usd"] or 0, 7))
-        read_stops(runs)
         return [self._card(run, arguments) for run in runs]
 
     def _card(self, run: Run, arguments: Sequence[str]) -> RunCard:

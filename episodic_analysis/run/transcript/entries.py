@@ -67,7 +67,7 @@ def entries_of(run: RunRows, first: int, last: int, marked: set[int]) -> list[En
     responses = {call["response_step"] for call in calls.values()} - {None, *calls}
     steps = sorted({*range(first, last + 1), *calls, *responses})
     events = run.rows("events").select(_COLUMNS).take(pa.array(steps, pa.int64()).to_numpy() - 1)
-    rows = dict(zip(steps, events.to_pylist(), strict=True))
+    rows = dict(zip(steps, events.drop_columns("ts").to_pylist(), strict=True))
     texts = dict(zip(steps, texts_of(run, events), strict=True))
     times = events["ts"].cast(pa.timestamp("us", run.log.tz)).to_pylist()
     requests = _by_step(run.rows("llm_calls"), _OF_REQUEST, inside)

@@ -14,6 +14,7 @@ import pandas as pd
 from episodic_analysis.analyses.change.compare import compare
 from episodic_analysis.analyses.change.early_warning import early_warning
 from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
+from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     JUDGED,
@@ -35,8 +36,6 @@ from episodic_analysis.run.run import Run
 from episodic_analysis.selection.times import moment, span_of
 from episodic_analysis.selection.totals import totals
 
-# Labels that say where or which time a run happened, rather than how it was set up.
-_INCIDENTAL = ("project", "cwd", "git_branch", "conversation", "service", "trial", "version")
 _MAX_VALUES, _MAX_LABELS = 12, 3
 _MIN_TO_HALVE = 10
 
@@ -252,7 +251,7 @@ def _name(path: Path) -> str:
 
 def _useful_labels(log: Log, runs: ibis.Table) -> list[str]:
     """Labels with a few well-used values, none of which only repeats another."""
-    own = [name for name in log.labels if name not in _INCIDENTAL]
+    own = [name for name in log.labels if name not in INCIDENTAL_LABELS]
     frame = runs.select(*own, "main_model").to_pandas()
     chosen: list[str] = []
     for name in frame:

@@ -16,6 +16,8 @@ from episodic_analysis.selection.log_tables import agent_type_of
 
 BARS = 12
 MANY = 200  # beyond this many groups, a bar for all the others would dwarf the rest
+# Labels that say where or which time a run happened, rather than how it was set up.
+INCIDENTAL_LABELS = ("project", "cwd", "git_branch", "conversation", "service", "trial", "version")
 CHANGING_LABELS = ("git_branch", "cwd")  # a charge has its own value of these
 OF_RESULTS = ("tool", "command", "target")
 _TARGET_CHARS = 48

@@ -21,9 +21,11 @@ from episodic_analysis.display.words import (
     usd,
     when,
 )
+from episodic_analysis.run.divergence import comparison_of
 from episodic_analysis.run.ending import ending_of
-from episodic_analysis.run.findings import Finding, Row, findings
+from episodic_analysis.run.findings import Finding, Row, findings, name_of
 from episodic_analysis.selection.log_tables import LATEST_FIRST
+from episodic_analysis.selection.quiet_faults import FAULTS
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.selection.titles import titles_of
 
@@ -62,13 +64,10 @@ class Story:
     @cached_property
     def headline(self) -> str:
         about = self._about
-        if self._ending and (first := self.findings[0]).kind == "divergence":
-            return f"{_VERBS[about['status']]} at step {first.step}: {first.finding}."
-        if ending := self._ending:
-            where = f" in {ending.phase}" if ending.phase else ""
-            if ending.turn is not None:
-                where += f" at turn {ending.turn}"
-            return f"{_VERBS.get(about['status'], 'Unfinished')}{where}: {ending.finding}."
+        if self._ending:
+            first = self.findings[0]
+            verb = _VERBS.get(about["status"], "Unfinished")
+            return f"{verb}{_where(first)}: {first.finding}. {self._first_fault}".rstrip()
         if self._effect:
             return self._effect
         size = plural(about["turns"], "turn") if about["turns"] else plural(about["steps"], "step")
@@ -86,7 +85,7 @@ class Story:
         shown = self.most_important()
         lines = [self.summary, self.title or ""]
         lines.append(" > ".join(f"{p.name} {p.result}".strip() for p in self._phases()))
-        lines += _wrapped(self._effect, "")
+        lines += _wrapped(self._effect or self._first_fault, "")
         steps = max((len(str(f.step)) for f in shown), default=0)
         width = max((len(_place(f)) for f in shown), default=0)
         for finding in shown:
@@ -127,6 +126,26 @@ class Story:
     @cached_property
     def _ending(self) -> Finding | None:
         return ending_of(self._run)
+
+    @cached_property
+    def _first_fault(self) -> str:
+        """Name the earliest quiet fault, which the ending or a missing call may only follow."""
+        if not self._ending or self._about["status"] not in ("failed", "abandoned"):
+            return ""
+        lead = self.findings[0]
+        faults = [(f.step, f.finding) for f in self.findings if f.kind in ("quiet_fault", "repeat")]
+        # These are findings as errors, under their own messages.
+        rejected = self._run.rows("tool_calls").filter(pc.field("rejected").isin(list(FAULTS)))
+        faults += [
+            (call["step"], FAULTS[call["rejected"]].format(name_of(call)))
+            for call in rejected.slice(0, 1).to_pylist()
+        ]
+        # A missing call is placed where it was due, which can be before the fault that caused it.
+        is_missing = lead.kind == "divergence" and (comparison_of(self._run) or {})["missing"]
+        if not faults or (min(faults)[0] >= lead.step and not is_missing):
+            return ""
+        step, fault = min(faults)
+        return f"It may have begun at step {step}: {fault}."
 
     @cached_property
     def _effect(self) -> str:
@@ -232,6 +251,13 @@ def _expensive_results(run: RunRows) -> list[str]:
 
 def _wrapped(text: str, indent: str) -> list[str]:
     return wrap(text, 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _where(lead: Finding) -> str:
+    if lead.kind == "divergence":
+        return f" at step {lead.step}"
+    phase = f" in {lead.phase}" if lead.phase else ""
+    return phase if lead.turn is None else f"{phase} at turn {lead.turn}"
 
 
 def _place(finding: Finding) -> str:

@@ -56,12 +56,14 @@ class LogTables:
         errors: ibis.Table = self._logged_errors
         if not self.judged:
             return errors
-        # In a failed run, a call is recovered only if it later worked. The tables applied this rule
-        # to the runs whose own log shows the failure.
+        # A run that succeeded recovered from everything; a failed one only from a call that later
+        # worked. The tables applied these rules to the runs whose own log shows the outcome.
         failed = self.runs.filter(self.runs.status == "failed")
+        succeeded = self.runs.filter(self.runs.status == "succeeded")
         needs_retry = errors.run_id.isin(failed.run_id) & errors.tool.notnull()
         retried = errors.retry_worked.coalesce(errors.recovered)
-        return errors.mutate(recovered=needs_retry.ifelse(retried, errors.recovered))
+        went_on = errors.recovered | errors.run_id.isin(succeeded.run_id)
+        return errors.mutate(recovered=needs_retry.ifelse(retried, went_on))
 
     @cached_property
     def problems(self) -> ibis.Table:

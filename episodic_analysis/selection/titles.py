@@ -86,7 +86,8 @@ def first_line(message: Any) -> str:
 def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
     """Each run's first few messages from a person, then the task that its own code logged.
 
-    Last come the subagents' prompts, for a run of which only a subagent's log is left.
+    Last come the subagents' prompts, for a run of which only a subagent's log is left. Those that
+    called no tool, such as warm-ups, say least about it.
     """
     events, runs = log.origin.table("events"), log.origin.table("runs")
     events = events.filter(events.run_id.isin(run_ids))
@@ -96,7 +97,10 @@ def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
     is_automatic = events.automatic.fill_null(False)
     is_message = (events.event == "user_message") & (~is_automatic | events.agent.notnull())
     found = events.filter(is_task | is_message).select(*_PLACE, is_automatic=is_automatic)
-    order = [found.is_automatic, found.agent.notnull(), found.event == "run_start", found.step]
+    working = events.filter(events.event == "tool_call").agent
+    is_idle = found.agent.notnull() & ~found.agent.isin(working).fill_null(False)
+    is_start = found.event == "run_start"
+    order = [found.is_automatic, found.agent.notnull(), is_idle, is_start, found.step]
     found = found.mutate(place=ibis.row_number().over(group_by="run_id", order_by=order))
     rows: list[Row] = found.filter(found.place < _MESSAGES_TRIED).to_pyarrow().to_pylist()
     return rows

@@ -32,6 +32,7 @@ class Totals(NamedTuple):
     # These cover the charges inside the log's span.
     cost_usd: float | None
     estimated_usd: float | None
+    shared_usd: float | None  # of logged totals, divided among their requests
     lower_bound_usd: float | None
     missing_output_usd: float | None  # about what early output counts leave out of `cost_usd`
     unpriced_calls: int  # with token counts, but no price
@@ -96,6 +97,7 @@ def _cost_totals(spend: ibis.Table) -> ibis.Table:
     return spend.aggregate(
         cost_usd=spend.cost_usd.sum(),
         estimated_usd=spend.cost_usd.sum(where=spend.basis == "estimated"),
+        shared_usd=spend.cost_usd.sum(where=spend.basis == "share"),
         lower_bound_usd=spend.cost_usd.sum(where=spend.basis == "lower_bound"),
         missing_output_usd=spend.missing_output_usd.sum(),
         unpriced_calls=spend.count(where=spend.unpriced & has_tokens),

@@ -281,3 +281,12 @@ def test_a_wait_hidden_in_one_gap_does_not_make_a_tool_the_slowest(tmp_path):
         ("test", 40_000, 40_000),
         ("edit", 3_000, 602_000),
     ]
+
+
+def test_work_is_never_longer_than_the_gaps_that_held_it(tmp_path):
+    lines, now = [], 0
+    for n, seconds in enumerate((1, 100, 100)):
+        lines += [assistant(f"m{n}", "r", use(f"t{n}", "Agent"), second=now)]
+        lines += [answer(f"t{n}", second=(now := now + seconds))]
+    report = ea.tool_performance(log_of(tmp_path, *lines))
+    assert values(report, "work_ms", "total_ms") == [(201_000, 201_000)]

@@ -112,9 +112,9 @@ def test_missing_token_counts_are_not_blamed_on_the_price(tmp_path):
 def test_a_total_that_the_logs_report_is_not_attributed_to_list_prices(tmp_path):
     request = {"event": "llm_call", "model": "gpt-5", "input_tokens": 10**6, "output_tokens": 1}
     total = {"event": "completion", "cost_usd": 1}
-    for records, basis in (([request], "at list prices"), ([request, total], "as logged,")):
-        [cost] = (t for t in figures(log_of(tmp_path, *records)).tiles if t.name == "Cost")
-        assert cost.detail.startswith(basis)
+    for records, basis in (([request], "at list prices"), ([request, total], "as logged")):
+        tiles = figures(log_of(tmp_path, *records), None).tiles
+        assert [tile.detail for tile in tiles if tile.name == "Total cost"] == [basis]
 
 
 def test_the_reason_for_an_incomplete_cost_is_named(tmp_path):
@@ -129,5 +129,5 @@ def test_the_reason_for_an_incomplete_cost_is_named(tmp_path):
 def test_the_tool_tile_counts_only_failures_as_failed(tmp_path):
     outcomes = ["ok", "failed", "refused", "cancelled", "no_match"]
     calls = [{"event": "tool_call", "tool": "t", "outcome": outcome} for outcome in outcomes]
-    tile = figures(log_of(tmp_path, *calls)).tiles[-1]
-    assert tile == ("Tool calls", "5", "1 failed, 1 refused, 1 cancelled")
+    tile = figures(log_of(tmp_path, *calls), None).tiles[-1]
+    assert tile[:3] == ("Tool calls", "5", "1 failed, 1 refused, 1 cancelled")

@@ -362,3 +362,14 @@ def test_real_lines_give_the_same_events_with_text_and_one_at_a_time(corpus):
         lines = list(enumerate(path.read_bytes().splitlines(), 1))
         alone = [event for one in lines for event in events(path, [one])]
         assert events(path, lines, text=True) == alone
+
+
+def test_a_warm_up_is_not_the_title_of_a_run_with_only_subagents(tmp_path):
+    log = log_of(
+        tmp_path,
+        user("Warmup", isSidechain=True, agentId="a"),
+        assistant("m1", "r1", text("Ready"), isSidechain=True, agentId="a", second=1),
+        user("Find the parser", isSidechain=True, agentId="b", second=2),
+        assistant("m2", "r2", use(), isSidechain=True, agentId="b", second=3),
+    )
+    assert log.titles().tolist() == ["Find the parser"]

@@ -54,6 +54,13 @@ def content_headline(table: pd.DataFrame, keys: list[str], *, is_archive: bool) 
     if not named:
         doing = CONTENTS[top["content"]].description + _within(top, keys)
         return f"{spent}, the largest share, {amount}, went on {doing}."
+    unnamed = things[(things["content"] == "tool result") & things[named].isna().all(axis=1)]
+    if (other_usd := unnamed["cost_usd"].sum()) > candidates["cost_usd"].sum():
+        return (
+            f"{spent}, {usd(other_usd)} went on carrying tool results that name no {named[-1]}, "
+            f"and only {usd(candidates['cost_usd'].sum())} on those that do. Of these, {subject} "
+            f"cost most, {usd(top['cost_usd'])}."
+        )
     return (
         f"{spent}, {amount} went on carrying {subject} in the context, more than for any other "
         f"{named[-1]}: {compact(top['tokens'])} tokens in {plural(top['items'], 'result')}. "
@@ -90,7 +97,7 @@ def content_notes(table: pd.DataFrame, keys: list[str], *, is_archive: bool) -> 
         costs = rest.groupby("content")["cost_usd"].sum().sort_values(ascending=False)
         names = {"tool result": f"results with no {named[0]}"}
         amounts = [f"{names.get(str(name), name)} {usd(cost)}" for name, cost in costs.items()]
-        notes.append(f"The last rows hold the rest: {listing(amounts, len(amounts))}.")
+        notes.append(f"The rest of the cost: {listing(amounts, len(amounts))}.")
     if at_entry := [key for key in keys if key in _AT_ENTRY]:
         notes.append(
             f"A thing's whole cost counts under the {listing(at_entry)} in which it entered the "

@@ -169,8 +169,10 @@ def _cost_notes(log: Log, table: pd.DataFrame) -> list[str]:
     if runs.estimated_usd:
         notes.append(
             f"{percent(runs.estimated_usd / runs.cost_usd)} of the cost is worked out from tokens, "
-            "at list prices, and fitted to any total that the logs report."
+            "at list prices."
         )
+    if runs.shared_usd:
+        notes.append("A logged total is divided among its requests by their tokens' list prices.")
     return [*notes, _incomplete(log)] if runs.incomplete else notes
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.frames import fetch, rows_of
+from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     JUDGED,
@@ -16,7 +17,7 @@ from episodic_analysis.analyses.run_counts import (
 from episodic_analysis.analyses.statistics.draws import all_among
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import count, percent, plural
+from episodic_analysis.display.words import count, listing, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
 
@@ -41,6 +42,11 @@ def pass_rates(log: Log, baseline: Log | None = None) -> Report:
         headline = "No run names its ticket: add a ticket column to the outcomes, beside run_id."
     else:
         headline = _headline(table)
+        if mixed := _mixed_labels(log):
+            notes.append(
+                f"Runs of one ticket differ in {listing(mixed)}, so a gap between all and any may "
+                "come from the set-up, which a retry doesn't change. Select one with where()."
+            )
         if table["tickets"].nunique() > 1:
             notes.append(
                 "Tickets ran unequal numbers of times, so later rows rest on fewer of them. If "
@@ -70,6 +76,17 @@ def _records(log: Log) -> pd.DataFrame:
     )
     records = tickets.group_by("runs", "successes", named=tickets.ticket.notnull())
     return fetch(records.aggregate(tickets=tickets.count()).order_by("runs", "successes"))
+
+
+def _mixed_labels(log: Log) -> list[str]:
+    """The labels that divide a ticket's runs into groups. One that differs in every run doesn't."""
+    if not (labels := [name for name in log.labels if name not in INCIDENTAL_LABELS]):
+        return []
+    runs = counted_runs(log)
+    runs = runs.filter(runs.status.isin(JUDGED), runs.ticket.notnull())
+    divides = {n: (runs[n].nunique() > 1) & (runs[n].nunique() < runs[n].count()) for n in labels}
+    tickets = fetch(runs.group_by("ticket").aggregate(**divides))
+    return [plain(name, 40) for name in labels if tickets[name].any()]
 
 
 def _rates(records: pd.DataFrame) -> pd.DataFrame:

@@ -78,7 +78,7 @@ def _restarts(requests: Requests) -> Iterator[Option]:
     for size in _context_sizes(requests, requests.size[paused].max(initial=0)):
         yield Option(
             {"restart_over": size},
-            f"Start afresh after a pause, over {count(size)} tokens",
+            f"Start afresh after a pause when the context is over {count(size)} tokens",
             "restart",
             {"tokens": size},
             "A summary loses detail. It must be written before the pause, while the cache is warm,"

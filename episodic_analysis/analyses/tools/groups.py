@@ -43,10 +43,12 @@ def _with_work_time(calls: ibis.Table) -> ibis.Table:
     """A gap between two lines can hide a wait for a person, so it counts as the median gap.
 
     The median is of the same tool, command and outcome, so that every grouping has the same total.
+    Where it is above the mean, the mean counts, since work can't take longer than the gaps did.
     """
     keys = ["tool", "command", "outcome"]
     gaps = calls.filter(calls.duration_is_gap)
-    medians = gaps.group_by(keys).aggregate(gap_ms=gaps.duration_ms.quantile(0.5))
+    usual = ibis.least(gaps.duration_ms.quantile(0.5), gaps.duration_ms.mean())
+    medians = gaps.group_by(keys).aggregate(gap_ms=usual)
     rows = calls.left_join(medians, [calls[key].identical_to(medians[key]) for key in keys])
     is_gap = (rows.duration_is_gap & rows.duration_ms.notnull()).fill_null(False)
     return rows.select(*calls.columns, work_ms=is_gap.ifelse(rows.gap_ms, rows.duration_ms))

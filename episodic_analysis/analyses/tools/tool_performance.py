@@ -132,7 +132,7 @@ def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
     if gaps := table["gaps"].sum():
         notes.append(
             f"For {plural(gaps, 'call')} the log gives only the gap between two lines, which can "
-            "hide a wait. Work and lost time count each as the median of calls like it."
+            "hide a wait. Work and lost time count each as at most the median of calls like it."
         )
     if most := top(table, "cost_usd"):
         notes.append(

@@ -30,7 +30,7 @@ def logged_events(view: Batch, key: Key | None) -> pa.Table:
     rows, runs = Rows.from_table(events), runs_of(events)
     source = of_run(events, view["runs"], "source")
     # The prices that the log was loaded with are unknown here, so its estimates are kept.
-    estimates = spend.filter(pc.field("basis") == "estimated")
+    estimates = spend.filter(pc.field("basis").isin(["estimated", "share"]))
     estimate = spread(
         estimates["cost_usd"].to_numpy(), event_rows(estimates, events), len(events), np.nan
     )
@@ -87,6 +87,7 @@ def rederived(events: pa.Table, key: Key | None) -> Batch:
     )
     columns = {n: given[n].combine_chunks() for n in given.column_names if n in EVENT_TYPES}
     logged = Rows({n: typed(column, EVENT_TYPES[n]) for n, column in columns.items()}, len(given))
+    logged["cost_is_estimate"] = given["estimate"].is_valid().combine_chunks()
     tables = derive(logged, "UTC", {}, ())
     runs = with_status(Rows.from_table(tables["runs"]), tables["phases"], pa.table({}), ())
     runs = with_endings(
@@ -108,7 +109,7 @@ def rederived(events: pa.Table, key: Key | None) -> Batch:
         elif kind == "errors":
             rows = replaced(rows, signature=pc.coalesce(own["error_signature"], rows["signature"]))
         elif kind == "spend":
-            estimated = own["estimate"].is_valid()
+            estimated = pc.and_(own["estimate"].is_valid(), pc.not_equal(rows["basis"], "share"))
             rows = replaced(rows, basis=pc.if_else(estimated, "estimated", rows["basis"]))
         batch[kind] = without_prose(kind, rows, key)
     return batch

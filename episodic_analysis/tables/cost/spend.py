@@ -78,11 +78,14 @@ class Ledger:
         table["priced_as"] = charges.rates.priced_as
         table["cost_gap"] = self.gap
         table["missing_output_usd"] = cost_gaps.missing_output_usd(charges, self.incomplete)
+        # An archive gives its earlier estimates back as costs, and marks them.
+        unlogged = np.isnan(charges.logged["cost_usd"]) | table.is_true("cost_is_estimate")
+        from_tokens = charges.own & unlogged
         table["basis"] = named(
             {
                 "lower_bound": self._lower_bound,
-                "estimated": charges.priced_total
-                | (charges.own & np.isnan(charges.logged["cost_usd"])),
+                "share": from_tokens & self._covered & ~np.isnan(self.cost),
+                "estimated": charges.priced_total | from_tokens,
                 "remainder": self._remainder,
             },
             default="reported",

@@ -100,3 +100,13 @@ def test_an_older_archive_has_its_input_unattributed(request):
     log = ea.load(request.config.rootpath / "tests/fixtures/archive-format-2")
     assert "add them again" in ea.cost_breakdown(log, by="tool").headline
     assert_adds_up(log, ["tool"])
+
+
+def test_a_target_does_not_lead_where_most_results_name_none(tmp_path):
+    agent = reading_agent()
+    agent.call(("shell", None, 900_000))
+    agent.request(100)
+    log = log_of(tmp_path, *agent.events, prices=PRICES)
+    headline = ea.cost_breakdown(log, by="target").headline
+    assert "went on carrying tool results that name no target, and only" in headline
+    assert "big.py cost most" in headline

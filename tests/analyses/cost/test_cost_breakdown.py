@@ -248,3 +248,14 @@ def test_a_share_of_each_run_shows_no_cost_per_success(tmp_path):
     log = log_of_runs(tmp_path, run("a", llm(1, model="x"), llm(2, model="y"), success=True))
     for by in ("model", "agent", "day", "status"):
         assert ("cost_per_success" in ea.cost_breakdown(log, by).shown) == (by == "status")
+
+
+def test_a_logged_total_is_not_called_an_estimate(tmp_path):
+    request = llm(model="claude-sonnet-4-5", input_tokens=1_000_000, output_tokens=0)
+    done = {"event": "completion", "success": True, "cost_usd": 2}
+    log = log_of_runs(tmp_path, run("a", request, done))
+    assert log.spend.filter(log.spend.is_call).basis.to_list() == ["share"]
+    assert "$2.00 as logged" in repr(log)
+    notes = " ".join(ea.cost_breakdown(log, by="model").notes)
+    assert "A logged total is divided" in notes
+    assert "worked out from tokens" not in notes

@@ -2,11 +2,13 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import episodic_analysis as ea
 from benchmarks import planted_faults
 from episodic_analysis.selection.divergence import divergences
+from tests.logs import rows
 from tests.ticket_runs import call, llm, log_of_runs, run, shell, values
 
 LOOK = call("get_order", args={"order": 1})
@@ -148,3 +150,28 @@ def test_the_wrong_action_of_real_failures(corpus):
         args = own.steps(around=step).set_index("step").args[step]
         right += (args in due) == row.missing
     assert right >= 52
+
+
+def test_a_story_names_the_quiet_fault_before_a_crash_or_a_missing_call(tmp_path):
+    nothing, began = call("search", result=[]), "It may have begun at step 3: empty result"
+    passing = [(refund(), call("search", result=[1]))] * 3
+    for name, end, lead in (("a", CRASH, "KeyError occurred"), ("b", llm(), "never called refund")):
+        story = against_passing(tmp_path / name, LOOK, nothing, end, passing=passing).run("bad")
+        assert lead in story._repr_html_()
+        assert began in story._repr_html_()
+        assert began in repr(story)
+    later = against_passing(tmp_path / "c", refund(99), nothing, passing=passing).run("bad")
+    assert "may have begun" not in repr(later)
+
+
+def test_an_error_is_recovered_where_the_outcomes_say_that_its_run_succeeded(tmp_path):
+    log = log_of_runs(tmp_path, *(run(name, shell("make", error="no rule")) for name in "ab"))
+    judged = log.with_outcomes(pd.DataFrame({"run_id": ["a", "b"], "success": [True, False]}))
+    assert rows(judged.errors, "recovered") == [True, False]
+
+
+def test_pass_rates_say_when_a_ticket_ran_under_several_set_ups(tmp_path):
+    runs = [run(f"r{n}", success=n < 2, ticket="T", arm="ab"[n // 2], seed=n) for n in range(4)]
+    log = log_of_runs(tmp_path, *runs)
+    assert ea.pass_rates(log).notes[0].startswith("Runs of one ticket differ in arm, so")
+    assert not ea.pass_rates(log.where(arm="a")).notes

@@ -3,6 +3,7 @@
 import json
 
 from tests.agent_logs import SESSIONS
+from tests.atif_logs import trajectory
 
 NOON = 1780315200
 
@@ -123,6 +124,7 @@ RECORDS = {
     "codex": _codex(),
     "otlp": _otlp(),
     "chat": _chat(),
+    "atif": [trajectory(final_metrics={"total_prompt_tokens": 400, "total_cost_usd": 1})],
     **SESSIONS,
 }
 EXAMPLES = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from episodic_analysis.formats import chat, episodic, gemini, pi
+from episodic_analysis.formats.atif import trajectories as atif
 from episodic_analysis.formats.claude_code import stream, transcript
 from episodic_analysis.formats.codex import exec_output, rollout
 from episodic_analysis.formats.copilot import sessions as copilot
@@ -21,6 +22,7 @@ READERS: list[Reader] = [
     pi.READER,
     opencode.EXPORT_READER,
     opencode.STORE_READER,
+    atif.READER,
     traces.READER,
     chat.READER,
 ]

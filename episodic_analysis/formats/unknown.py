@@ -17,7 +17,6 @@ Record = dict[str, Any]
 # Producers that are known by one of their first records. Adding a format for one replaces its line.
 _PRODUCERS: dict[str, Callable[[Record], bool]] = {
     "`opencode run --format json`": lambda r: str(r.get("sessionID")).startswith("ses_"),
-    "Harbor (ATIF)": lambda r: str(r.get("schema_version")).startswith("ATIF"),
     "Langfuse": lambda r: "observations" in r and ("trace" in r or "htmlPath" in r),
     "Inspect": lambda r: _inner(r, "eval", "task") is not None and "plan" in r,
 }

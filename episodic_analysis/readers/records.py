@@ -100,6 +100,8 @@ class Traits:
     stable_uids: bool = True
     # Each model request is logged. A log without them gives way to another log of the same run.
     has_requests: bool = True
+    # The log can be made from another, to which it gives way. Its events with a `ticket` stay.
+    is_conversion: bool = False
     # A run's id is never used for another run, so an archive needs no times to join its pieces.
     unique_ids: bool = False
     # How to make each change of the savings plan.

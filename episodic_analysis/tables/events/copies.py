@@ -40,13 +40,15 @@ def shared_ids(events: Rows) -> pa.Table:
 
 
 def _in_a_fuller_log(events: Rows) -> np.ndarray:
-    """Find the events of a format without requests, in runs whose requests another log has."""
+    """Find the events of conversions and logs without requests, where another log has the run."""
+    converted = events.is_in("source", *formats_where(lambda traits: traits.is_conversion))
     lesser = events.is_in("source", *formats_where(lambda traits: not traits.has_requests))
-    if not lesser.any():
+    if not (lesser | converted).any():
         return lesser
     run = events.codes("run_id")
-    with_requests = run[events.is_in("event", "llm_call") & ~events.has("agent")]
-    gives_way: np.ndarray = lesser & np.isin(run, with_requests)
+    requests = events.is_in("event", "llm_call") & ~events.has("agent")
+    gives_way: np.ndarray = lesser & np.isin(run, run[requests])
+    gives_way |= converted & ~events.has("ticket") & np.isin(run, run[requests & ~converted])
     return gives_way
 
 

@@ -1,0 +1,105 @@
+"""Turn one trajectory's steps into events."""
+
+from episodic_analysis.formats.atif.metrics import usage_of
+from episodic_analysis.formats.atif.records import Result, Step, StepExtra, Trajectory
+from episodic_analysis.formats.claude_code.lines import CallStatus
+from episodic_analysis.formats.claude_code.outcomes import describe_error
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, image_chars, text_of
+from episodic_analysis.formats.session import MISSING_USAGE, Session
+from episodic_analysis.schema import Event
+
+_NO_EXTRA = StepExtra()
+_INTERRUPTIONS = ("[Request interrupted by user", "<turn_aborted>")
+_INJECTED = ("<environment_context>", "# AGENTS.md instructions", "<task-notification>")
+
+
+class StepReader:
+    def __init__(self, session: Session, trajectory: Trajectory, subagent: str | None) -> None:
+        self._session, self._trajectory, self._subagent = session, trajectory, subagent
+        self._producer = trajectory.agent.name
+        self._working: set[str | None] = set()  # the agents whose latest step called a tool
+
+    def read(self, prefix: str) -> None:
+        """`prefix` begins each event's key, and must differ between a run's trajectories."""
+        session, first = self._session, len(self._session.events)
+        for number, step in enumerate(self._trajectory.steps):
+            key, extra, text = f"{prefix}:{number}", step.extra or _NO_EXTRA, text_of(step.message)
+            sidechain = (extra.agent_id or "subagent") if extra.is_sidechain else None
+            session.agent = sidechain or self._subagent
+            if step.is_copied_context:
+                session.attach(len(text))
+                continue
+            session.ts, session.cwd = step.timestamp or session.ts, extra.cwd or session.cwd
+            if step.source == "agent":
+                self._read_reply(key, step, text, extra)
+            elif step.source == "user":
+                self._read_prompt(key, step, text)
+            elif extra.context_management and extra.context_management.type == "compaction":
+                # The message only announces it, so the summary's size is unknown.
+                compaction = session.add_compaction(key, text)
+                compaction.text_chars, compaction.waited = None, False
+            elif number == 0 and not session.agent:
+                session.set_system_prompt(text)
+            else:
+                session.attach(len(text) + sum(len(text_of(r.content)) for r in step.results()))
+        if self._subagent:
+            for event in session.events[first:]:
+                event.agent_type = self._producer
+
+    def _read_prompt(self, key: str, step: Step, text: str) -> None:
+        session = self._session
+        is_marker = text.startswith(_INTERRUPTIONS)
+        # What arrives between a tool's result and the next request is the harness's doing.
+        automatic = is_marker or text.startswith(_INJECTED) or session.agent in self._working
+        prompt = session.add_prompt(key, text, automatic=automatic)
+        prompt.text_chars = len(text) + image_chars(step.message)
+        if is_marker and not session.agent:
+            self._working.clear()
+            session.interrupt()
+
+    def _read_reply(self, key: str, step: Step, text: str, extra: StepExtra) -> None:
+        session = self._session
+        if usage := usage_of(step.metrics, self._producer):
+            reply = Event("llm_call", **usage)
+        else:
+            reply = Event("planning", cost_gap=None if step.llm_call_count == 0 else MISSING_USAGE)
+        reply.model = step.model_name or self._trajectory.agent.model_name
+        reply.abnormal_stop = ABNORMAL_STOPS.get(extra.stop_reason or "")
+        session.add_reply(key, reply, text, step.reasoning_content or "")
+        unanswered = []
+        for number, call in enumerate(step.tool_calls or ()):
+            call_key = f"{key}:{number}"
+            unanswered.append(call_id := call.tool_call_id or call_key)
+            event = session.add_call(call_key, call.function_name, call_id, call.arguments, reply)
+            event.untimed = True  # a step has one time for its calls and their results
+        if unanswered:
+            self._working.add(session.agent)
+        else:
+            self._working.discard(session.agent)
+            if not step.results():
+                session.finish_turn(reply)
+
+        # A result without an id follows all of the step's calls, as a terminal's screen does.
+        named = {result.source_call_id for result in step.results()}
+        unanswered = [call_id for call_id in unanswered if call_id not in named]
+        unnamed = sum(not result.source_call_id for result in step.results())
+        last_calls = iter(unanswered[-unnamed:])
+        for number, result in enumerate(step.results()):
+            answered = result.source_call_id or next(last_calls, None)
+            if answered and session.open_call(answered):
+                self._read_result(answered, result, extra)
+            elif content := text_of(result.content):
+                session.add_prompt(f"{key}:result:{number}", content, automatic=True)
+
+    def _read_result(self, call_id: str, result: Result, step: StepExtra) -> None:
+        text, own = text_of(result.content), result.extra
+        flags = (own.tool_result_is_error, own.is_error) if own else ()
+        is_error = next((f for f in (*flags, step.tool_result_is_error) if f is not None), None)
+        if self._producer == "claude-code":  # it flags every failure
+            is_error = bool(is_error)
+        event = self._session.add_result(call_id, text, is_error=is_error)
+        event.untimed = True
+        if images := image_chars(result.content):
+            event.empty, event.text_chars = False, len(text) + images
+        if is_error and self._producer == "claude-code":
+            describe_error(event, text, CallStatus())

@@ -1,0 +1,158 @@
+"""Find the run that a trajectory belongs to, and read it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import xxhash
+
+from episodic_analysis.formats.atif.metrics import total_of, totals_omit_subagents
+from episodic_analysis.formats.atif.records import AgentExtra, Trajectory, file_name, read_document
+from episodic_analysis.formats.atif.steps import StepReader
+from episodic_analysis.formats.atif.trials import Trial, add_outcome, result_file, trial_of
+from episodic_analysis.formats.session import Session
+from episodic_analysis.readers.records import Reader, Source
+from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import encode_labels
+from episodic_analysis.text.places import project
+
+_MAIN_FILE = "trajectory.json"
+_START = re.compile(rb'\s*\{\s*"schema_version":\s*"ATIF-v1\.')
+# Some producers write one word, such as `unknown`, as the id of every session.
+_UNIQUE_ID = re.compile(r"(?=.*\d).{12}|ses_")
+
+
+class _Place(msgspec.Struct):
+    """Where a file stands in its run."""
+
+    folder: Path  # of the run's first file
+    parts: list[Trajectory]  # the main agent's files, in order
+    subagent: str | None = None
+
+
+def _recognises(record: dict[str, Any]) -> bool:
+    return str(record.get("schema_version")).startswith("ATIF-v1.") and "steps" in record
+
+
+def _main_files(path: Path) -> list[Path]:
+    """A subagent's file or a continuation doesn't name its run, so look for a file that names it."""
+    return [] if path.name == _MAIN_FILE else [folder / _MAIN_FILE for folder in path.parents[:2]]
+
+
+def _parts(path: Path) -> dict[Path, Trajectory | None]:
+    """Read a trajectory and its continuations."""
+    parts: dict[Path, Trajectory | None] = {}
+    while path not in parts:
+        part = parts[path] = read_document(path, Trajectory)
+        if part and part.continued_trajectory_ref:
+            path = path.parent / file_name(part.continued_trajectory_ref)
+    return parts
+
+
+def _companions(path: Path) -> Iterator[Path]:
+    for main in _main_files(path):
+        yield from _parts(main)
+    yield from filter(None, map(result_file, path.parents[:2]))
+
+
+def _place_of(path: Path, trajectory: Trajectory) -> _Place:
+    for main in _main_files(path):
+        files = _parts(main)
+        parts = [part for part in files.values() if part]
+        if path in files:
+            return _Place(main.parent, parts)
+        if any(path.name in part.subagent_files() for part in parts):
+            return _Place(main.parent, parts, path.stem.removeprefix("trajectory."))
+    return _Place(path.parent, [trajectory])
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value))[:12]
+
+
+def _run_id(first: Trajectory, trial: Trial | None) -> str:
+    """Prefer the session's id, which the agent's own log has too."""
+    logged = first.session_id or first.trajectory_id
+    if logged and _UNIQUE_ID.match(logged):
+        return logged
+    if trial and trial.trial_name:
+        return trial.trial_name
+    return f"{logged or first.agent.name or 'atif'}-{_digest(first.steps)}"
+
+
+def _read(source: Source) -> Iterator[Event]:
+    for trajectory in source.records(Trajectory):
+        if trajectory.steps:
+            yield from _events(source, trajectory, _place_of(source.path, trajectory))
+
+
+def _events(source: Source, trajectory: Trajectory, place: _Place) -> list[Event]:
+    trial = trial_of(place.folder)
+    timing = trial.agent_execution if trial else None
+    times = (step.timestamp for step in trajectory.own_steps() if step.timestamp)
+    started = next(times, timing.started_at if timing else None)
+    session = Session(source, _run_id(place.parts[0], trial), started)
+    _describe(session, place.parts[0], trial)
+
+    _read_steps(session, trajectory, place.subagent)
+    session.agent = None
+    session.ts = max((event.ts for event in session.events if event.ts), default=None)
+    _add_total(session, trajectory, place)
+    is_continued = trajectory.continued_trajectory_ref
+    if trial and not place.subagent and not is_continued:
+        add_outcome(session, trial)
+    events = session.close()
+    return events if trajectory is place.parts[0] else events[1:]
+
+
+def _describe(session: Session, first: Trajectory, trial: Trial | None) -> None:
+    extra = first.agent.extra or AgentExtra()
+    session.cwd = extra.cwd or next(iter(extra.cwds or ()), None)
+    session.git_branch = next(iter(extra.git_branches or ()), None)
+    session.start.labels = encode_labels(
+        cwd=session.cwd,
+        git_branch=session.git_branch,
+        project=project(session.cwd, None),
+        agent_name=first.agent.name,
+        version=first.agent.version,
+        trial=trial.trial_name if trial else None,
+    )
+
+
+def _read_steps(session: Session, trajectory: Trajectory, subagent: str | None) -> None:
+    opening = [(step.timestamp, step.message) for step in trajectory.own_steps()[:1]]
+    name = _digest([trajectory.session_id, trajectory.trajectory_id, subagent, opening])
+    StepReader(session, trajectory, subagent).read(f"{session.start.run_id}:{name}")
+    for number, embedded in enumerate(trajectory.subagent_trajectories or (), start=1):
+        _read_steps(session, embedded, embedded.trajectory_id or f"{name}-{number}")
+
+
+def _add_total(session: Session, trajectory: Trajectory, place: _Place) -> None:
+    """A run's totals add up, so a file gives one only if no other file's total covers it."""
+    if trajectory.continued_trajectory_ref:
+        return
+    if place.subagent and not totals_omit_subagents(place.parts):
+        return
+    embedded = trajectory.subagent_trajectories or []
+    separate = embedded if embedded and totals_omit_subagents([trajectory]) else []
+    total, exceeds_steps = total_of([trajectory, *separate], session.events)
+    if len(place.parts) == 1 and not place.parts[0].subagent_files():
+        if not exceeds_steps:
+            return
+        models = {event.model for event in session.events if event.model}
+        total.model = models.pop() if len(models) == 1 else None
+    session.add(total, f"{session.start.run_id}:total:{place.subagent}")
+    if place.subagent:
+        total.ts = None  # it must follow the subagent's last request, which has the same time
+
+
+READER = Reader(
+    "atif",
+    _recognises,
+    _read,
+    recognises_file=lambda _, start: bool(_START.match(start)),
+    companions=_companions,
+    is_conversion=True,
+)

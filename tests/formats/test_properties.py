@@ -55,9 +55,9 @@ def test_one_folder_can_mix_every_format(tmp_path):
     for name, data in EXAMPLES.items():
         (tmp_path / f"{name}.jsonl").write_bytes(data)
     tables = check_everything(tmp_path)
-    formats = {"episodic", "claude-code", "claude-stream", "codex", "otlp", "chat"}
+    formats = {"episodic", "claude-code", "claude-stream", "codex", "otlp", "chat", "atif"}
     assert {file["format"] for file in tables["files"]} == formats | SESSIONS.keys()
-    assert (tables["problems"], len(tables["runs"])) == ([], 17)
+    assert (tables["problems"], len(tables["runs"])) == ([], 18)
 
 
 @given(st.randoms(use_true_random=True))

@@ -10,6 +10,7 @@ from episodic_analysis.schema import Event
 
 _NO_EXTRA = StepExtra()
 _INTERRUPTIONS = ("[Request interrupted by user", "<turn_aborted>")
+_FINISHING_TOOLS = ("finish", "mark_task_complete")  # OpenHands' and Terminus's
 _INJECTED = ("<environment_context>", "# AGENTS.md instructions", "<task-notification>")
 
 
@@ -90,6 +91,8 @@ class StepReader:
                 self._read_result(answered, result, extra)
             elif content := text_of(result.content):
                 session.add_prompt(f"{key}:result:{number}", content, automatic=True)
+        if step.tool_calls and step.tool_calls[-1].function_name in _FINISHING_TOOLS:
+            session.finish_turn(session.events[-1])
 
     def _read_result(self, call_id: str, result: Result, step: StepExtra) -> None:
         text, own = text_of(result.content), result.extra

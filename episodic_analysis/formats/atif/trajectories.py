@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,18 @@ import xxhash
 from episodic_analysis.formats.atif.metrics import total_of, totals_omit_subagents
 from episodic_analysis.formats.atif.records import AgentExtra, Trajectory, file_name, read_document
 from episodic_analysis.formats.atif.steps import StepReader
-from episodic_analysis.formats.atif.trials import Trial, add_outcome, result_file, trial_of
+from episodic_analysis.formats.atif.trials import (
+    NATIVE_LOGS,
+    RESULT_FILE,
+    Trial,
+    add_outcome,
+    events_without_trajectory,
+    native_run_id,
+    result_file,
+    trial_of,
+)
 from episodic_analysis.formats.session import Session
-from episodic_analysis.readers.records import Reader, Source
+from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_labels
 from episodic_analysis.text.places import project
@@ -33,11 +43,12 @@ class _Place(msgspec.Struct):
 
 
 def _recognises(record: dict[str, Any]) -> bool:
-    return str(record.get("schema_version")).startswith("ATIF-v1.") and "steps" in record
+    is_trajectory = str(record.get("schema_version")).startswith("ATIF-v1.") and "steps" in record
+    return is_trajectory or {"task_name", "trial_name", "task_checksum"} <= record.keys()
 
 
 def _main_files(path: Path) -> list[Path]:
-    """A subagent's file or a continuation doesn't name its run, so look for a file that names it."""
+    """A subagent's file or a continuation doesn't name its run, so look for the main file."""
     return [] if path.name == _MAIN_FILE else [folder / _MAIN_FILE for folder in path.parents[:2]]
 
 
@@ -52,9 +63,14 @@ def _parts(path: Path) -> dict[Path, Trajectory | None]:
 
 
 def _companions(path: Path) -> Iterator[Path]:
+    if path.name == RESULT_FILE:
+        yield path.parent / "agent" / _MAIN_FILE
+        return
     for main in _main_files(path):
         yield from _parts(main)
-    yield from filter(None, map(result_file, path.parents[:2]))
+    for folder in path.parents[:2]:
+        if result := result_file(folder):
+            yield from (result, *(folder / name for name in NATIVE_LOGS))
 
 
 def _place_of(path: Path, trajectory: Trajectory) -> _Place:
@@ -83,6 +99,11 @@ def _run_id(first: Trajectory, trial: Trial | None) -> str:
 
 
 def _read(source: Source) -> Iterator[Event]:
+    if source.path.name == RESULT_FILE:
+        for trial in source.records(Trial):
+            if not trial.step_results and not (source.path.parent / "agent" / _MAIN_FILE).exists():
+                yield from events_without_trajectory(source, trial)
+        return
     for trajectory in source.records(Trajectory):
         if trajectory.steps:
             yield from _events(source, trajectory, _place_of(source.path, trajectory))
@@ -93,7 +114,8 @@ def _events(source: Source, trajectory: Trajectory, place: _Place) -> list[Event
     timing = trial.agent_execution if trial else None
     times = (step.timestamp for step in trajectory.own_steps() if step.timestamp)
     started = next(times, timing.started_at if timing else None)
-    session = Session(source, _run_id(place.parts[0], trial), started)
+    run_id = (trial and native_run_id(place.folder)) or _run_id(place.parts[0], trial)
+    session = Session(source, run_id, started)
     _describe(session, place.parts[0], trial)
 
     _read_steps(session, trajectory, place.subagent)
@@ -148,11 +170,21 @@ def _add_total(session: Session, trajectory: Trajectory, place: _Place) -> None:
         total.ts = None  # it must follow the subagent's last request, which has the same time
 
 
+def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    """Terminus puts the task at the end of a first prompt that is the same for every run."""
+    records = list(find(b'"terminus-2"'))
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        (record,) = records
+        _, task = record["steps"][0]["message"].split("\nTask Description:\n", 1)
+        yield None, task.partition("\nCurrent terminal state:")[0].strip()
+
+
 READER = Reader(
     "atif",
     _recognises,
     _read,
     recognises_file=lambda _, start: bool(_START.match(start)),
     companions=_companions,
+    titles=_titles,
     is_conversion=True,
 )

@@ -4,10 +4,18 @@ from pathlib import Path
 
 import msgspec
 
-from episodic_analysis.formats.atif.records import read_document
+from episodic_analysis.formats import chat
+from episodic_analysis.formats.atif.metrics import usage_of
+from episodic_analysis.formats.atif.records import Metrics, read_document, source_at
+from episodic_analysis.formats.copilot import sessions as copilot
 from episodic_analysis.formats.session import Session
+from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
+from episodic_analysis.text.json_text import encode_labels
 
+RESULT_FILE = "result.json"
+# The agents' own logs whose session id Harbor leaves out of the trajectory.
+NATIVE_LOGS = {"mini-swe-agent.trajectory.json": chat.READER, "copilot-cli.jsonl": copilot.READER}
 _FULL_REWARD = 1
 
 
@@ -25,12 +33,20 @@ class _Timing(msgspec.Struct, gc=False):
     finished_at: str | None = None
 
 
+class _Usage(msgspec.Struct, gc=False):
+    n_input_tokens: int | None = None
+    n_cache_tokens: int | None = None
+    n_output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
 class Trial(msgspec.Struct, gc=False):
     """A trial, or one step of a trial that has several."""
 
     task_name: str | None = None
     trial_name: str | None = None
     step_name: str | None = None
+    agent_result: _Usage | None = None
     verifier_result: _Verdict | None = None
     reward_valid: bool | None = None
     exception_info: _Exception | None = None
@@ -49,7 +65,7 @@ def result_file(folder: Path) -> Path | None:
     if folder.name != "agent":
         return None
     is_step = folder.parent.parent.name == "steps"
-    return (folder.parent.parent.parent if is_step else folder.parent) / "result.json"
+    return (folder.parent.parent.parent if is_step else folder.parent) / RESULT_FILE
 
 
 def trial_of(folder: Path) -> Trial | None:
@@ -66,6 +82,27 @@ def trial_of(folder: Path) -> Trial | None:
     return None if trial.step_results else trial
 
 
+def native_run_id(folder: Path) -> str | None:
+    for name, reader in NATIVE_LOGS.items():
+        if (folder / name).is_file():
+            return next((event.run_id for event in reader.read(source_at(folder / name))), None)
+    return None
+
+
+def events_without_trajectory(source: Source, trial: Trial) -> list[Event]:
+    """Some agents write no trajectory, and some crash first. Their trials count all the same."""
+    started = trial.agent_execution.started_at if trial.agent_execution else None
+    run_id = native_run_id(source.path.parent / "agent") or trial.trial_name or source.path.stem
+    session = Session(source, run_id, started)
+    session.start.labels = encode_labels(trial=trial.trial_name)
+    used = trial.agent_result or _Usage()
+    metrics = Metrics(used.n_input_tokens, used.n_output_tokens, used.n_cache_tokens, used.cost_usd)
+    if usage := usage_of(metrics, None):
+        session.add(Event("usage_total", **usage), f"{run_id}:total")
+    add_outcome(session, trial)
+    return session.close()
+
+
 def add_outcome(session: Session, trial: Trial) -> None:
     """These events have the ticket, which keeps them where the agent's own log replaces ours."""
     success, failure, timing = trial.success(), trial.exception_info, trial.agent_execution
@@ -75,6 +112,8 @@ def add_outcome(session: Session, trial: Trial) -> None:
         events.insert(0, Event("error", level="ERROR", error_type=kind, message=message or None))
         if kind == "AgentTimeoutError":
             events[-1].ending = "cut_off"
+    else:
+        events[-1].ending = "finished"
     session.ts = (timing.finished_at if timing else None) or session.ts
     for event in events:
         event.ticket, event.labels = trial.task_name, session.start.labels

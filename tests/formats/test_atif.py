@@ -1,0 +1,192 @@
+import json
+
+import pandas as pd
+import pytest
+
+import episodic_analysis as ea
+from episodic_analysis.schema import TOKENS
+from tests.agent_logs import SESSIONS, exec_session, iso, pi_session
+from tests.atif_logs import SESSION, calling, reply, save, save_trial, step, trajectory
+from tests.logs import rows, write
+
+
+def load(folder, document):
+    return ea.load(save(folder / "trajectory.json", document))
+
+
+def tokens(log):
+    spend = log.spend.to_pandas()
+    return [spend[name].sum() for name in TOKENS]
+
+
+def totals(calls):
+    counts = {"prompt_tokens": 150, "cached_tokens": 50, "completion_tokens": 10, "cost_usd": 0.25}
+    return {f"total_{name}": count * calls for name, count in counts.items()}
+
+
+def test_one_run_and_its_copy(tmp_path):
+    save(tmp_path / "copy.json", trajectory())
+    save(tmp_path / "trajectory.json", trajectory(final_metrics=totals(2)))
+    log = ea.load(tmp_path)
+    found = rows(log.runs, "run_id", "llm_calls", "cost_usd", "ending", "status")
+    assert found == [(SESSION, 2, 0.5, "finished", "unknown")]
+    assert tokens(log) == [200, 100, 0, 20]
+    assert rows(log.tool_calls, "command", "outcome", "duration_ms") == [("make", "failed", None)]
+    messages = log.run(SESSION).replay().messages()
+    assert [message["content"] for message in messages] == ["build it", "on it", "no rule", "done"]
+
+
+def test_a_cost_of_zero_is_unpriced(tmp_path):
+    log = load(tmp_path, trajectory(reply(1, cost=0), final_metrics={"total_cost_usd": 0}))
+    assert rows(log.spend, "cost_usd", "basis") == [(pytest.approx(0.000155), "estimated")]
+
+
+@pytest.mark.parametrize(
+    ("producer", "expected"), [("toy", [70, 50, 30, 10]), ("opencode", [100, 50, 30, 14])]
+)
+def test_cache_writes_and_reasoning(tmp_path, producer, expected):
+    answer = reply(1)
+    answer["metrics"]["extra"] = {"cache_write_tokens": 30, "reasoning_tokens": 4}
+    document = trajectory(answer, producer=producer, final_metrics=totals(1))
+    assert tokens(load(tmp_path, document)) == expected
+
+
+def test_usage_that_is_only_in_the_total(tmp_path):
+    final = totals(1) | {"total_cost_usd": None}
+    log = load(tmp_path, trajectory(reply(1, metrics=None), final_metrics=final))
+    assert rows(log.runs, "cost_usd") == [pytest.approx(0.000155)]
+
+
+def test_a_result_without_an_id_answers_the_last_call(tmp_path):
+    screen = calling(1, {"content": "$"}, tools=("bash", "mark_task_complete"))
+    prompt = step(0, "user", "Rules.\nTask Description:\nFix it\n\nCurrent terminal state:\n$")
+    log = load(tmp_path, trajectory(prompt, screen, producer="terminus-2"))
+    assert rows(log.tool_calls, "step", "response_step") == [(4, None), (5, 6)]
+    assert (rows(log.runs, "ending"), list(log.titles())) == (["finished"], ["Fix it"])
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+@pytest.mark.parametrize("calls_in_total", [1, 3])
+def test_a_subagent_counts_once_whether_or_not_the_total_has_it(tmp_path, embedded, calls_in_total):
+    child = trajectory(reply(2), session="child", trajectory_id="sub", final_metrics=totals(2))
+    link = {"trajectory_id": "sub"} if embedded else {"trajectory_path": "/moved/sub.json"}
+    result = {"source_call_id": "c0", "subagent_trajectory_ref": [link]}
+    parent = trajectory(calling(1, result), final_metrics=totals(calls_in_total))
+    if embedded:
+        parent["subagent_trajectories"] = [child]
+    else:
+        save(tmp_path / "subagents" / "sub.json", child)
+    save(tmp_path / "trajectory.json", parent)
+    log = ea.load(tmp_path)
+    assert rows(log.runs, "run_id", "llm_calls", "cost_usd") == [(SESSION, 2, 0.75)]
+    assert tokens(log) == [300, 150, 0, 30]
+    assert rows(log.llm_calls, "agent") == [None, "sub"]
+
+
+def test_a_continuation_joins_its_run(tmp_path):
+    first = trajectory(final_metrics=totals(2), continued_trajectory_ref="trajectory.cont-1.json")
+    steps = (reply(2, is_copied_context=True), reply(3))
+    rest = trajectory(*steps, session=f"{SESSION}-cont-1", final_metrics=totals(4))
+    save_trial(tmp_path / "build__1", first, {"reward": 1})
+    save(tmp_path / "build__1" / "agent" / "trajectory.cont-1.json", rest)
+    found = rows(ea.load(tmp_path).runs, "llm_calls", "cost_usd", "status")
+    assert found == [(3, 1, "succeeded")]
+
+
+def test_runs_without_an_id_of_their_own_stay_apart(tmp_path):
+    for number, session in enumerate([None, None, "unknown", "unknown"]):
+        save(tmp_path / f"{number}.json", trajectory(reply(1, str(number)), session=session))
+    assert rows(ea.load(tmp_path).runs, "llm_calls") == [1] * 4
+
+
+def test_rewards_are_outcomes_and_tasks_are_tickets(tmp_path):
+    document = trajectory(session="unknown")
+    timeout = {"exception_type": "AgentTimeoutError", "exception_message": "timed out"}
+    save_trial(tmp_path / "a__1", document, {"reward": 1.0, "style": 0})
+    save_trial(tmp_path / "a__2", document, {"score": 0.5})
+    save_trial(tmp_path / "a__3", document, {"reward": 0}, exception_info=timeout)
+    save_trial(tmp_path / "b__1", document, None)
+    save_trial(tmp_path / "b__2", document, {"reward": 0}, reward_valid=False)
+    save_trial(tmp_path / "b__3", None, {"reward": 1}, agent_result={"cost_usd": 2})
+    log = ea.load(tmp_path)
+    assert sorted(rows(log.runs, "run_id", "ticket", "status", "ending", "cost_usd")) == [
+        ("a__1", "a", "succeeded", "finished", 0.5),
+        ("a__2", "a", "failed", "finished", 0.5),
+        ("a__3", "a", "failed", "cut_off", 0.5),
+        ("b__1", "b", "unknown", "finished", 0.5),
+        ("b__2", "b", "unknown", "finished", 0.5),
+        ("b__3", "b", "succeeded", "finished", 2),
+    ]
+    assert rows(log.problems, "code") == []
+    assert not ea.pass_rates(log).table.empty
+
+
+def test_each_step_of_a_trial_has_its_own_reward(tmp_path):
+    results = [{"step_name": n, "verifier_result": {"rewards": {"reward": int(n)}}} for n in "01"]
+    save_trial(tmp_path / "a__1", None, {"reward": 0.5}, step_results=results)
+    for name in "01":
+        save(tmp_path / f"a__1/steps/{name}/agent/trajectory.json", trajectory(session=None))
+    found = rows(ea.load(tmp_path).runs, "ticket", "status")
+    assert sorted(found) == [("a/0", "failed"), ("a/1", "succeeded")]
+
+
+def test_a_reward_that_comes_later_is_seen(tmp_path):
+    path = save(tmp_path / "a__1" / "agent" / "trajectory.json", trajectory())
+    assert rows(ea.load(path).runs, "status") == ["unknown"]
+    save_trial(tmp_path / "a__1", None, {"reward": 1})
+    assert rows(ea.load(path).runs, "status") == ["succeeded"]
+
+
+MINI_SWE_AGENT = {
+    "trajectory_format": "mini-swe-agent-1",
+    "messages": [{"role": "user", "content": "build it"}, {"role": "assistant", "content": "no"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "records", "session", "source"),
+    [
+        ("pi.txt", pi_session(SESSION), SESSION, "pi"),
+        ("copilot-cli.jsonl", SESSIONS["copilot"], "copilot-cli", "copilot"),
+        ("mini-swe-agent.trajectory.json", [MINI_SWE_AGENT], SESSION, "chat"),
+        ("codex.txt", exec_session(SESSION), SESSION, "atif"),
+    ],
+)
+def test_a_run_in_two_formats_counts_once_with_its_reward(tmp_path, name, records, session, source):
+    timing = {"finished_at": iso(9)}
+    folder = tmp_path / "a__1"
+    save_trial(folder, trajectory(session=session), {"reward": 1}, agent_execution=timing)
+    write(folder / "agent" / name, *records)
+    log = ea.load(tmp_path)
+    assert rows(log.runs, "source", "ticket", "status") == [(source, "a", "succeeded")]
+    alone = ea.load(folder / "agent" / ("trajectory.json" if source == "atif" else name))
+    figures = ("llm_calls", "tool_calls", "cost_usd")
+    assert rows(log.runs, *figures) == rows(alone.runs, *figures)
+
+
+@pytest.mark.parametrize("name", ["codex", "daydream", "harbor-golden", "harbor-job"])
+def test_real_logs(corpus, name):
+    expected = json.loads((corpus / "expected.json").read_text())[f"atif/{name}"]
+    log = ea.load(corpus / "atif" / name)
+    runs, spend, calls = log.runs.to_pandas(), log.spend.to_pandas(), log.llm_calls.to_pandas()
+    found = {
+        "runs": len(runs),
+        "llm_calls": runs.llm_calls.sum(),
+        "tool_calls": runs.tool_calls.sum(),
+        "tool_errors": runs.tool_errors[runs.tool_calls > 0].sum(min_count=1),
+        "succeeded": runs.status.eq("succeeded").sum(),
+        **{column: spend[column].sum(min_count=1) for column in (*TOKENS, "cost_usd")},
+    }
+    step_sums = {column: calls[column].sum(min_count=1) for column in (*TOKENS, "cost_usd")}
+    del expected["basis"]
+    for figures, wanted in ((step_sums, expected.pop("step_sums", {})), (found, expected)):
+        known = {key: None if pd.isna(figures[key]) else figures[key] for key in wanted}
+        assert known == pytest.approx(wanted)
+
+
+def test_real_conversions_give_way_to_their_originals(corpus):
+    originals = [corpus / "claude-code" / "katas", corpus / "codex" / "sregym"]
+    log = ea.load([*originals, corpus / "atif" / "harbor-job", corpus / "atif" / "codex"])
+    figures = ("run_id", "source", "llm_calls", "tool_calls", "tool_errors", "cost_usd")
+    assert rows(log.runs, *figures) == rows(ea.load(originals).runs, *figures)
+    assert rows(log.runs, "status").count("succeeded") == 4

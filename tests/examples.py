@@ -4,6 +4,7 @@ import json
 
 from tests.agent_logs import SESSIONS
 from tests.atif_logs import trajectory
+from tests.evaluation_logs import EVALUATIONS
 
 NOON = 1780315200
 
@@ -126,6 +127,7 @@ RECORDS = {
     "chat": _chat(),
     "atif": [trajectory(final_metrics={"total_prompt_tokens": 400, "total_cost_usd": 1})],
     **SESSIONS,
+    **EVALUATIONS,
 }
 EXAMPLES = {
     name: "".join(json.dumps(record) + "\n" for record in records).encode()

@@ -100,11 +100,9 @@ class Index:
 
     def _copies(self, files: Collection[FileState]) -> set[str]:
         """Files that hold just what another does, and saved replays of runs that are here."""
-        originals: dict[tuple[int, int], str] = {}
+        originals: dict[tuple[object, ...], str] = {}
         states = sorted((s for s in files if s.size), key=lambda s: (len(s.name), s.name))
-        copies = {
-            s.name for s in states if originals.setdefault((s.size, s.digest), s.name) != s.name
-        }
+        copies = {s.name for s in states if originals.setdefault(s.content(), s.name) != s.name}
         replays = [s.name for s in sorted(states, key=lambda s: -s.lines) if s.is_replay]
         if replays:
             known = set(self._run[~self.entries.is_in("file", *replays)].tolist())

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from episodic_analysis.formats import chat, episodic, gemini, pi
+from episodic_analysis.formats import chat, episodic, gemini, langfuse, pi
 from episodic_analysis.formats.atif import trajectories as atif
 from episodic_analysis.formats.claude_code import stream, transcript
 from episodic_analysis.formats.codex import exec_output, rollout
 from episodic_analysis.formats.copilot import sessions as copilot
+from episodic_analysis.formats.inspect_logs import samples as inspect_logs
 from episodic_analysis.formats.opencode import sessions as opencode
 from episodic_analysis.formats.otlp import traces
 from episodic_analysis.readers.records import Reader, Traits
@@ -23,6 +24,9 @@ READERS: list[Reader] = [
     opencode.EXPORT_READER,
     opencode.STORE_READER,
     atif.READER,
+    inspect_logs.ZIP_READER,
+    inspect_logs.JSON_READER,
+    langfuse.READER,
     traces.READER,
     chat.READER,
 ]

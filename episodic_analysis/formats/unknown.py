@@ -17,8 +17,10 @@ Record = dict[str, Any]
 # Producers that are known by one of their first records. Adding a format for one replaces its line.
 _PRODUCERS: dict[str, Callable[[Record], bool]] = {
     "`opencode run --format json`": lambda r: str(r.get("sessionID")).startswith("ses_"),
-    "Langfuse": lambda r: "observations" in r and ("trace" in r or "htmlPath" in r),
-    "Inspect": lambda r: _inner(r, "eval", "task") is not None and "plan" in r,
+    "Langfuse's API": lambda r: "observations" in r and "htmlPath" in r,
+    "Inspect (a log without samples)": lambda r: (
+        _inner(r, "eval", "task") is not None and "plan" in r
+    ),
 }
 # Endings of a key's name that hint at one of our fields, best first.
 _HINTS = {

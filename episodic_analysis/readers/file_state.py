@@ -42,6 +42,10 @@ class FileState(msgspec.Struct, array_like=True, gc=False):
     def note_companions(self, paths: Iterable[Path]) -> None:
         self.companions = tuple((path, _stamp(path)) for path in map(os.fsencode, paths))
 
+    def content(self) -> tuple[object, ...]:
+        """Equal for copies. The same bytes beside other companions can give other events."""
+        return (self.size, self.digest, *(path for path, stamp in self.companions if stamp))
+
     def is_current(self, stamp: Stamp) -> bool:
         """Whether the file, which has this stamp now, and its companions are as they were read."""
         if stamp != self.stamp or self.unpacking_failed:

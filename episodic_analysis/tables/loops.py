@@ -22,7 +22,7 @@ def add_repeats(calls: Rows, rows: np.ndarray, events: Rows) -> None:
     `rows` are the calls' rows in `events`. A new call or a person's message ends a series. So a
     cycle of several old calls is a loop, and running the tests again after each edit is not.
     """
-    if "args_hash" not in calls:
+    if "args_hash" not in calls or not len(calls):
         return
     lane = lanes(events)
     order = order_by(lane[rows])

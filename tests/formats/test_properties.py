@@ -11,6 +11,7 @@ import episodic_analysis as ea
 from episodic_analysis.readers import batches
 from episodic_analysis.tables.columns import COLUMNS
 from tests.agent_logs import SESSIONS
+from tests.evaluation_logs import EVALUATIONS
 from tests.examples import EXAMPLES, RECORDS, episodic
 from tests.logs import assert_same_tables, rows, write
 
@@ -56,8 +57,8 @@ def test_one_folder_can_mix_every_format(tmp_path):
         (tmp_path / f"{name}.jsonl").write_bytes(data)
     tables = check_everything(tmp_path)
     formats = {"episodic", "claude-code", "claude-stream", "codex", "otlp", "chat", "atif"}
-    assert {file["format"] for file in tables["files"]} == formats | SESSIONS.keys()
-    assert (tables["problems"], len(tables["runs"])) == ([], 18)
+    assert {file["format"] for file in tables["files"]} == {*formats, *SESSIONS, *EVALUATIONS}
+    assert (tables["problems"], len(tables["runs"])) == ([], 20)
 
 
 @given(st.randoms(use_true_random=True))
@@ -112,5 +113,5 @@ def test_the_size_of_a_batch_changes_nothing(tmp_path, monkeypatch):
     whole = ea.load(tmp_path, cache=False)
     monkeypatch.setattr(batches, "_EVENTS_PER_BATCH", 2)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 1)
-    assert len(rows(whole.runs, "run_id")) == 16
+    assert len(rows(whole.runs, "run_id")) == 19
     assert_same_tables(whole, ea.load(tmp_path, cache=False))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -166,8 +167,9 @@ def _add_total(session: Session, trajectory: Trajectory, place: _Place) -> None:
         models = {event.model for event in session.events if event.model}
         total.model = models.pop() if len(models) == 1 else None
     session.add(total, f"{session.start.run_id}:total:{place.subagent}")
-    if place.subagent:
-        total.ts = None  # it must follow the subagent's last request, which has the same time
+    if total.ts and any(event.agent and event.ts == total.ts for event in session.events):
+        with suppress(ValueError, OverflowError):  # a request after a total would count on top
+            total.ts = (datetime.fromisoformat(total.ts) + timedelta(microseconds=1)).isoformat()
 
 
 def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:

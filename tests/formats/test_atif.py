@@ -125,7 +125,8 @@ def test_each_step_of_a_trial_has_its_own_reward(tmp_path):
     results = [{"step_name": n, "verifier_result": {"rewards": {"reward": int(n)}}} for n in "01"]
     save_trial(tmp_path / "a__1", None, {"reward": 0.5}, step_results=results)
     for name in "01":
-        save(tmp_path / f"a__1/steps/{name}/agent/trajectory.json", trajectory(session=None))
+        document = trajectory(reply(1, name), session=None)
+        save(tmp_path / f"a__1/steps/{name}/agent/trajectory.json", document)
     found = rows(ea.load(tmp_path).runs, "ticket", "status")
     assert sorted(found) == [("a/0", "failed"), ("a/1", "succeeded")]
 

@@ -22,7 +22,7 @@ def without_copies(events: Rows) -> tuple[Rows, np.ndarray]:
         _merge_equal_uids(events, keep)
     keep &= ~_in_a_fuller_log(events)
     copies = np.flatnonzero(~keep)
-    events = without_spans(events.take(np.flatnonzero(keep)))
+    events = without_spans(events.take(_outcomes_last(events, np.flatnonzero(keep))))
     if "response_id" in events:
         keep = np.ones(len(events), bool)
         _merge_equal_responses(events, keep)
@@ -39,9 +39,21 @@ def shared_ids(events: Rows) -> pa.Table:
     return pa.table({"run_id": runs, "uid": pa.concat_arrays(ids)})
 
 
+def _is_converted(events: Rows) -> np.ndarray:
+    return events.is_in("source", *formats_where(lambda traits: traits.is_conversion))
+
+
+def _outcomes_last(events: Rows, rows: np.ndarray) -> np.ndarray:
+    """A conversion's outcome ends its run, also where the agent's own log has no times."""
+    is_outcome = (_is_converted(events) & events.has("ticket"))[rows]
+    if not is_outcome.any():
+        return rows
+    return rows[np.lexsort((is_outcome, events.codes("run_id")[rows]))]
+
+
 def _in_a_fuller_log(events: Rows) -> np.ndarray:
     """Find the events of conversions and logs without requests, where another log has the run."""
-    converted = events.is_in("source", *formats_where(lambda traits: traits.is_conversion))
+    converted = _is_converted(events)
     lesser = events.is_in("source", *formats_where(lambda traits: not traits.has_requests))
     if not (lesser | converted).any():
         return lesser

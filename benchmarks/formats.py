@@ -1,6 +1,7 @@
 """The first load of 100 MB in each format: `python -m benchmarks.formats [FORMAT ...]`.
 
-It needs EPISODIC_CORPUS. The logs are real ones, repeated with new ids and times.
+It needs EPISODIC_CORPUS. The logs are real ones, repeated with new ids and times. Inspect's
+are measured unpacked. `inspect-peer` sets 10 MB of them beside inspect_ai, which it installs.
 """
 
 import json
@@ -8,6 +9,7 @@ import os
 import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -15,12 +17,15 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from benchmarks.contenders import PEERS
 from benchmarks.measuring import heading, row, typical
-from benchmarks.speed import ROUNDS, first
+from benchmarks.speed import ROUNDS, first, race
 from benchmarks.workloads import MB, made
+from episodic_analysis.readers.containers import zipfile
 
 MEGABYTES = int(os.environ.get("EPISODIC_BENCH_MB", 100))
-_IDS = re.compile(rb'\b(?:ses|msg|prt|resp)_|"(?=[0-9a-f]{8}-[0-9a-f]{4}-)')
+_IDS = re.compile(rb'\b(?:ses|msg|prt|resp)_|"(?=[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}")')
+_INSPECT_IDS = re.compile(rb'"(?=[0-9A-Za-z]{22}")')
 _EPOCH_MS = re.compile(rb"\b17\d{11}\b")
 
 
@@ -95,11 +100,54 @@ def _store(folder: Path) -> None:
         database.commit()
 
 
+def _harbor_job(folder: Path) -> None:
+    job, written = _corpus("atif/harbor-job"), 0
+    for number in count():
+        for trial in sorted(job.iterdir()):
+            name = f"{trial.name}{number}"
+            (folder / name / "agent").mkdir(parents=True)
+            for file in ("result.json", "agent/trajectory.json"):
+                data = (trial / file).read_bytes().replace(trial.name.encode(), name.encode())
+                written += (folder / name / file).write_bytes(_copy(data, number))
+            if written >= MEGABYTES * MB:
+                return
+
+
+def _inspect_logs(folder: Path, megabytes: int = MEGABYTES) -> None:
+    originals, written = [], 0
+    for path in sorted(_corpus("inspect").rglob("*.eval")):
+        with zipfile.ZipFile(path) as archive:
+            originals.append({name: archive.read(name) for name in archive.namelist()})
+    for number in count():
+        for place, members in enumerate(originals):
+            path = folder / f"{number}-{place}.eval"
+            with zipfile.ZipFile(path, "w", zipfile.ZIP_ZSTANDARD) as archive:
+                for name, data in members.items():
+                    archive.writestr(name, _INSPECT_IDS.sub(b'"%04x' % number, data))
+                    written += len(data)
+            if written >= megabytes * MB:
+                return
+
+
+def beside_inspect() -> None:
+    python = PEERS / "inspect/bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS / "inspect"], check=True)
+        packages = ["inspect_ai==0.3.299", "pandas", "pyarrow"]
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    folder = made("inspect-10", partial(_inspect_logs, megabytes=10))
+    heading("Work", "Ours", "Peer", "Theirs", "Times as fast")
+    race("10 MB of Inspect logs", folder, "our_transcripts", {"first": "inspect_frames"}, python)
+
+
 WORKLOADS: dict[str, Callable[[Path], None]] = {
+    "atif": _harbor_job,
     "codex-exec": partial(_fill, _capture),
     "copilot": _repeated("copilot/session-state/*/events.jsonl"),
     "gemini": _repeated("gemini/sregym/*.jsonl"),
     "gemini-documents": _repeated("gemini/entire/chats/*.json"),
+    "inspect": _inspect_logs,
+    "langfuse": _repeated("langfuse/*/*.json"),
     "opencode": _repeated("opencode/*/*.json"),
     "opencode-store": _store,
     "pi": _repeated("pi/*/*.jsonl"),
@@ -111,9 +159,12 @@ def workload(name: str) -> Path:
 
 
 def main(names: list[str]) -> None:
-    heading("Format", f"First load of {MEGABYTES} MB")
-    for name in names or WORKLOADS:
+    if formats := [name for name in names or WORKLOADS if name != "inspect-peer"]:
+        heading("Format", f"First load of {MEGABYTES} MB")
+    for name in formats:
         row(name, typical([first("our_load", workload(name)) for _ in range(ROUNDS)]))
+    if not names or "inspect-peer" in names:
+        beside_inspect()
 
 
 if __name__ == "__main__":

@@ -163,6 +163,17 @@ def scout_transcripts(folder):
     return lambda: asyncio.run(count())
 
 
+def inspect_frames(folder):
+    import pandas  # noqa: F401
+    from inspect_ai.analysis import events_df, samples_df
+
+    def work():
+        samples, events = samples_df(folder, quiet=True), events_df(folder, quiet=True)
+        return {"runs": len(samples), "tool calls": int(events["event"].eq("tool").sum())}
+
+    return work
+
+
 def our_load(folder):
     ea = ours()
     return lambda: {"events": int(ea.load(folder).runs.steps.sum().execute())}

@@ -112,7 +112,7 @@ def in_threads(function: Callable[[T], R], items: list[T], number: int = CORES) 
 
 
 def unread_bytes(state: FileState) -> int:
-    packed = state.path.endswith((b".gz", b".zst"))
+    packed = state.path.endswith((b".gz", b".zst", b".eval"))
     return max(state.stamp[0] * (8 if packed else 1) - state.whole_bytes, 0)
 
 

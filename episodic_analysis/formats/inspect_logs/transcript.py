@@ -26,6 +26,7 @@ from episodic_analysis.usage import read_usage
 _ATTACHMENT = "attachment://"
 _QUOTED_ATTACHMENT = re.compile(r'(?<!\\)"(attachment://\w+)"')
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
+_READ = {"model", "tool", "subtask", "span_begin", "step", "compaction", "interrupt"}
 _STOPS = ABNORMAL_STOPS | {"model_length": "cut_off"}
 
 
@@ -35,7 +36,7 @@ class _Agent(NamedTuple):
     in_agent_span: bool = False  # so another agent's span inside this one is a subagent
 
 
-_GRADER = _Agent("grader", "grader")
+_MAIN, _GRADER = _Agent(), _Agent("grader", "grader")
 
 
 class Transcript:
@@ -53,18 +54,20 @@ class Transcript:
 
     def read(self) -> None:
         session = self._session
-        unread = [(raw, _Agent()) for raw in reversed(self._sample.events)]
+        unread = [(raw, _MAIN) for raw in reversed(self._sample.events)]
         position, is_scoring = 0, False
         while unread:
             raw, outer = unread.pop()
             if (entry := session.source.decode(raw, Entry)) is None:
                 continue
             position += 1
+            session.ts = entry.timestamp or session.ts
+            session.start.ts = session.start.ts or session.ts
+            if entry.event not in _READ:
+                continue
             agent = _GRADER if is_scoring else self._agents.get(entry.span_id, outer)
             key = f"{session.start.run_id}:{entry.uuid or position}"
-            session.ts, session.agent = entry.timestamp or session.ts, agent.id
-            session.start.ts = session.start.ts or session.ts
-            before, inside = len(session.events), agent
+            session.agent, before, inside = agent.id, len(session.events), agent
             if entry.event == "model" and (request := session.source.decode(raw, Request)):
                 self._read_request(key, request)
                 self._requests[entry.uuid] = session.events[before:]
@@ -82,7 +85,8 @@ class Transcript:
             for event in session.events[before:]:
                 if event.agent and not event.agent_type:
                     event.agent_type = agent.type if event.agent == agent.id else event.agent
-            unread += [(nested, inside) for nested in reversed(entry.events)]
+            if entry.events:
+                unread += [(nested, inside) for nested in reversed(entry.events)]
         session.agent = None
         if None not in self._replies and not any(e.event == "user_message" for e in session.events):
             given = self._sample.input

@@ -117,6 +117,14 @@ def test_the_scan_leaves_out_other_lines():
     assert kept.numbers == [2]
 
 
+def test_the_scan_keeps_the_numbers_of_lines_in_several_blocks():
+    lines = [b"git PUSH -f", b"", b"push", rb"git pu\u0073h", b"git push", rb"\u0073", b"git"]
+    block = Block(b"\n".join(lines) + b"\n", range(11, 18), None)
+    found = list(matching_lines(["git push"], [("a", block), ("b", block)]))
+    assert [key for key, _ in found] == ["a", "b"]
+    assert list(found[1][1].lines()) == [(11 + n, lines[n] + b"\n") for n in (0, 3, 4)]
+
+
 def brute_force(log, text):
     events = log.events.to_pyarrow().to_pylist()
     pattern = re.compile(re.escape(text), re.IGNORECASE)

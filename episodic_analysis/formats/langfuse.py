@@ -67,6 +67,8 @@ def _recognises(record: dict[str, Any]) -> bool:
     observations = record.get("observations")
     if not isinstance(observations, list) or not record.keys() & {"trace", "scores"}:
         return False
+    if "htmlPath" in record:  # the API's answer, which has another shape
+        return False
     return any(isinstance(o, dict) and "traceId" in o and "startTime" in o for o in observations)
 
 

@@ -71,3 +71,9 @@ def test_real_logs(corpus):
     del expected["basis"]
     assert found == expected
     assert rows(log.tool_calls, "tool") == ["searchLangfuseDocs"]
+
+
+def test_an_answer_of_the_api_is_named_and_not_read(tmp_path):
+    answer = {"htmlPath": "/t", "observations": [observation("g", "GENERATION", 0)], "scores": []}
+    with pytest.raises(ea.EpisodicError, match="Langfuse's API"):
+        log_of(tmp_path, answer)

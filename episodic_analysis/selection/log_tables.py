@@ -86,10 +86,12 @@ class LogTables:
 
     @property
     def tz(self) -> str:
+        """The time zone of days and dates."""
         return self.origin.tz
 
     @property
     def as_of(self) -> pd.Timestamp:
+        """The moment that `last` counts back from."""
         return self.origin.as_of
 
     @property

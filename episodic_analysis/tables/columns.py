@@ -1,4 +1,4 @@
-"""The columns of each table, in order. docs/tables.md says what they mean.
+"""The columns of each table, in order. docs/columns.toml says what they mean.
 
 To add a column, put its name in its table's list. Unless it is a field of `Event`, also put it
 under its type in `_DERIVED`.

@@ -156,7 +156,8 @@ MINI_SWE_AGENT = {
 def test_a_run_in_two_formats_counts_once_with_its_reward(tmp_path, name, records, session, source):
     timing = {"finished_at": iso(9)}
     folder = tmp_path / "a__1"
-    save_trial(folder, trajectory(session=session), {"reward": 1}, agent_execution=timing)
+    document = trajectory(session=session, producer=name.partition(".")[0])
+    save_trial(folder, document, {"reward": 1}, agent_execution=timing)
     write(folder / "agent" / name, *records)
     log = ea.load(tmp_path)
     assert rows(log.runs, "source", "ticket", "status") == [(source, "a", "succeeded")]
@@ -191,3 +192,8 @@ def test_real_conversions_give_way_to_their_originals(corpus):
     figures = ("run_id", "source", "llm_calls", "tool_calls", "tool_errors", "cost_usd")
     assert rows(log.runs, *figures) == rows(ea.load(originals).runs, *figures)
     assert rows(log.runs, "status").count("succeeded") == 4
+
+
+def test_a_step_from_an_unknown_source_is_reported(tmp_path):
+    log = load(tmp_path, trajectory(reply(1), reply(2) | {"source": "Agent"}))
+    assert (rows(log.problems, "code"), rows(log.runs, "llm_calls")) == (["bad_field"], [1])

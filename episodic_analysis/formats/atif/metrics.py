@@ -14,6 +14,7 @@ _ROUNDING = 1e-6
 _WRITES = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
 _WRITE_KEYS = (*_WRITES, *(f"total_{key}" for key in _WRITES))
 _PRICE_KEYS = ("cache_creation", "service_tier", "speed", "inference_geo", "server_tool_use")
+_USUAL = (None, "", "standard", {"web_search_requests": 0, "web_fetch_requests": 0})
 
 
 def usage_of(metrics: Metrics | None, producer: str | None, writes: Any = None) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def usage_of(metrics: Metrics | None, producer: str | None, writes: Any = None) 
     if metrics is None:
         return {}
     extra = metrics.extra or {}
-    usage = {key: extra[key] for key in _PRICE_KEYS if key in extra}
+    usage = {key: extra[key] for key in _PRICE_KEYS if extra.get(key) not in _USUAL}
     usage |= {
         "prompt_tokens": metrics.prompt_tokens,
         "completion_tokens": metrics.completion_tokens,

@@ -1,7 +1,7 @@
 """The parts of a trajectory that are read."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -67,7 +67,7 @@ class StepExtra(msgspec.Struct, gc=False):
 
 
 class Step(msgspec.Struct, gc=False):
-    source: str = ""
+    source: Literal["system", "user", "agent"] | None = None
     timestamp: str | None = None
     model_name: str | None = None
     message: str | list[Any] | None = None

@@ -14,7 +14,6 @@ from episodic_analysis.formats.atif.metrics import total_of, totals_omit_subagen
 from episodic_analysis.formats.atif.records import AgentExtra, Trajectory, file_name, read_document
 from episodic_analysis.formats.atif.steps import StepReader
 from episodic_analysis.formats.atif.trials import (
-    NATIVE_LOGS,
     RESULT_FILE,
     Trial,
     add_outcome,
@@ -67,11 +66,10 @@ def _companions(path: Path) -> Iterator[Path]:
     if path.name == RESULT_FILE:
         yield path.parent / "agent" / _MAIN_FILE
         return
-    for main in _main_files(path):
+    main_files = _main_files(path)
+    for main in main_files:
         yield from _parts(main)
-    for folder in path.parents[:2]:
-        if result := result_file(folder):
-            yield from (result, *(folder / name for name in NATIVE_LOGS))
+    yield from filter(None, (result_file(main.parent) for main in main_files or [path]))
 
 
 def _place_of(path: Path, trajectory: Trajectory) -> _Place:
@@ -115,7 +113,8 @@ def _events(source: Source, trajectory: Trajectory, place: _Place) -> list[Event
     timing = trial.agent_execution if trial else None
     times = (step.timestamp for step in trajectory.own_steps() if step.timestamp)
     started = next(times, timing.started_at if timing else None)
-    run_id = (trial and native_run_id(place.folder)) or _run_id(place.parts[0], trial)
+    native_id = native_run_id(place.folder, place.parts[0].agent.name) if trial else None
+    run_id = native_id or _run_id(place.parts[0], trial)
     session = Session(source, run_id, started)
     _describe(session, place.parts[0], trial)
 

@@ -15,7 +15,10 @@ from episodic_analysis.text.json_text import encode_labels
 
 RESULT_FILE = "result.json"
 # The agents' own logs whose session id Harbor leaves out of the trajectory.
-NATIVE_LOGS = {"mini-swe-agent.trajectory.json": chat.READER, "copilot-cli.jsonl": copilot.READER}
+_NATIVE_LOGS = {
+    "mini-swe-agent": ("mini-swe-agent.trajectory.json", chat.READER),
+    "copilot-cli": ("copilot-cli.jsonl", copilot.READER),
+}
 _FULL_REWARD = 1
 
 
@@ -82,9 +85,9 @@ def trial_of(folder: Path) -> Trial | None:
     return None if trial.step_results else trial
 
 
-def native_run_id(folder: Path) -> str | None:
-    for name, reader in NATIVE_LOGS.items():
-        if (folder / name).is_file():
+def native_run_id(folder: Path, producer: str | None = None) -> str | None:
+    for agent, (name, reader) in _NATIVE_LOGS.items():
+        if producer in (agent, None) and (folder / name).is_file():
             return next((event.run_id for event in reader.read(source_at(folder / name))), None)
     return None
 

@@ -119,6 +119,20 @@ def describe(tool: str, args: Any) -> tuple[str | None, bool | None]:
     return None, None
 
 
+def describe_logged(command: str) -> tuple[str | None, bool | None]:
+    """Describe a logged `command`: a whole command line, or a name that `describe` gave earlier.
+
+    >>> describe_logged("git fetch + git rebase + more")
+    ('git fetch + git rebase + more', False)
+    >>> describe_logged("expr 1 + 2")
+    ('expr', False)
+    """
+    names = command.split(_AND)
+    if len(names) > 1 and all(describe("bash", name)[0] == name for name in names):
+        return command, False
+    return describe("bash", command)
+
+
 def _script(script: str, depth: int) -> _Found:
     """Name the script by its best statement. If more work follows a program, name that too.
 

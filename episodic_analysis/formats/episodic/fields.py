@@ -12,7 +12,7 @@ from episodic_analysis.readers import values
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.schema import TOOL
 from episodic_analysis.text.arguments import args_hash
-from episodic_analysis.text.commands import describe
+from episodic_analysis.text.commands import describe, describe_logged
 from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.text.places import target
 
@@ -130,7 +130,7 @@ def _calls(events: Rows) -> None:
 
 
 def _describe_script(script: str) -> tuple[str | None, bool | None]:
-    command, piped = describe("bash", {"command": script})
+    command, piped = describe_logged(script)
     return command, piped or None
 
 

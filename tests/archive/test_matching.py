@@ -8,6 +8,7 @@ import pytest
 
 import episodic_analysis as ea
 from tests.archive.archives import KEY, files_of, logged, run
+from tests.examples import EXAMPLES
 from tests.logs import rows, write
 
 # Format 1 wrote `archive` from `logs`, under KEY. Never write it again.
@@ -99,3 +100,15 @@ def test_a_run_from_format_1_that_turns_out_to_be_a_subagent_counts_once(tmp_pat
     parent = {"run_id": "p", "ts": "2026-06-01T10:02:59Z", "event": "llm_call", "cost_usd": 64}
     archive.add(logged(tmp_path, "trials.jsonl", [*linked, parent]))
     assert costs(archive) == [0, 1, 2, 4, 24, 32, 64]
+
+
+def test_a_run_of_a_format_that_was_unknown_is_replaced_when_it_is_read(tmp_path):
+    (path := tmp_path / "events.jsonl").write_bytes(EXAMPLES["copilot"])
+    real = ea.load(path, cache=False).runs.select("run_id", "source", "steps", "llm_calls")
+    [wanted] = real.to_pyarrow().to_pylist()
+    write(path, *[{"run_id": wanted["run_id"], "event": "planning"}] * 50)
+    archive = ea.Archive(tmp_path / "history")
+    archive.add(ea.load(path, cache=False))
+    path.write_bytes(EXAMPLES["copilot"])
+    archive.add(ea.load(path, cache=False))
+    assert archive.log().runs.select(*wanted).to_pyarrow().to_pylist() == [wanted]

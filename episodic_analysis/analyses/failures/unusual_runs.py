@@ -106,8 +106,9 @@ def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
     )
     frame = fetch(runs.left_join(_longest_repeats(log), "run_id"))
     frame["repeats"] = frame.repeats.fillna(1).where(frame.hashed)
-    # A label with a value for nearly every run, such as a request's id, says nothing of its kind.
-    return frame, {c: n for c, n in labels.items() if 1 < frame[c].nunique() <= len(frame) / 2}
+    # A label whose values seldom repeat, such as a request's id, says nothing of a run's kind.
+    kinds = {c: n for c, n in labels.items() if 1 < frame[c].nunique() <= frame[c].count() / 2}
+    return frame, kinds
 
 
 def _longest_repeats(log: Log) -> ibis.Table:

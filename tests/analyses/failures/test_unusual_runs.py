@@ -56,6 +56,12 @@ def test_a_run_with_much_of_the_spend_is_listed_however_widely_runs_vary(tmp_pat
     assert [row[:3] for row in listed(log)] == [["huge", "cost", 8]]
 
 
+def test_a_label_that_never_repeats_does_not_divide_the_peers(tmp_path):
+    starts = [{"event": "run_start", "run_id": f"r{n}", "serial": f"s{n}"} for n in range(8)]
+    log = log_of(tmp_path, *starts, *ordinary(), run("costly", cost=9))
+    assert ea.unusual_runs(log).table.compared_with.tolist() == ["21 runs in the log"]
+
+
 def test_a_run_has_one_row_that_says_everything(tmp_path):
     table = ea.unusual_runs(log_of(tmp_path, *ordinary(), run("x", turns=12, cost=9))).table
     assert table[["reason", "finding"]].values.tolist() == [

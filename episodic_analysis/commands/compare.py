@@ -1,7 +1,6 @@
 """`episodic compare`: the release gate."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from episodic_analysis.log import Log
 
 _EXIT = {"holds": 0, "worse": 3, "unclear": 4}
-_FILE = options.LocalPath(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(short_help="Say whether a change is safe, with an exit status for CI.")
@@ -25,8 +23,8 @@ _FILE = options.LocalPath(exists=True, dir_okay=False, path_type=Path)
               show_default=True, help="The limit, as a difference of failure rates.")  # fmt: skip
 @click.option("--max-cost-increase", default=0.10, type=click.FloatRange(0), metavar="SHARE",
               show_default=True, help="The limit, as a share of the cost per run.")  # fmt: skip
-@click.option("--outcomes-before", type=_FILE, metavar="FILE.csv", help="BEFORE's own outcomes.")
-@click.option("--outcomes-after", type=_FILE, metavar="FILE.csv", help="AFTER's own outcomes.")
+@options.outcomes("--outcomes-before", "BEFORE's own outcomes.")
+@options.outcomes("--outcomes-after", "AFTER's own outcomes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
 @options.reading
 def compare(
@@ -34,8 +32,8 @@ def compare(
     after: str,
     max_failure_increase: float,
     max_cost_increase: float,
-    outcomes_before: Path | None,
-    outcomes_after: Path | None,
+    outcomes_before: str | None,
+    outcomes_after: str | None,
     as_json: bool,
     **given: Any,
 ) -> None:

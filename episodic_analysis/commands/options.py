@@ -100,8 +100,12 @@ def _option(
     )
 
 
+def outcomes(name: str, help: str) -> Callable[[_Command], _Command]:
+    return _option(name, _absolute, "FILE.csv", help)
+
+
 _READING: Sequence[Any] = (
-    _option("--outcomes", _absolute, "FILE.csv", "Which runs solved their task."),
+    outcomes("--outcomes", "Which runs solved their task."),
     _option("--format", _format, "FILE.toml", "How to read a home-grown log."),
     _option("--prices", _prices, "FILE.toml", "Your own prices for models."),
     _option("--tz", _zone, "ZONE", "The time zone of days.  [default: UTC]"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import RATED, counted_runs
+from episodic_analysis.analyses.run_counts import JUDGED, RATED, counted_runs
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 
@@ -58,6 +58,21 @@ def both_sides(before: pd.DataFrame, after: pd.DataFrame) -> tuple[pd.DataFrame,
     tickets = pd.factorize(runs["ticket"], sort=True)[0]
     alone = tickets.max(initial=-1) + np.cumsum(tickets < 0)
     return runs.assign(group=np.where(tickets < 0, alone, tickets)), notes
+
+
+def is_graded(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """For each run, whether its side has outcomes.
+
+    A transcript can show that a run broke down, but never that it solved its task.
+    """
+    side = runs["after"]
+    any_success = (runs["status"] == "succeeded").groupby(side).transform("any")
+    return any_success | runs["status"].isin(JUDGED).groupby(side).transform("all")
+
+
+def is_priced(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """For each run, whether it has a cost and no call without a price."""
+    return runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
 
 
 def ticket_mix(runs: pd.DataFrame) -> tuple[bool, list[str]]:

@@ -91,11 +91,9 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
         return kept.astype({"total": float, "count": float}).dropna(subset=["total", "count"])
 
     succeeded, unknown = runs["status"] == "succeeded", runs["status"] == "unknown"
-    # A transcript can show that a run broke down, but never that it solved its task.
-    by_side = pd.DataFrame({"succeeded": succeeded, "unknown": unknown}).groupby(runs["after"])
-    graded = bool((by_side["succeeded"].any() | ~by_side["unknown"].any()).all())
+    graded = bool(cohorts.is_graded(runs).all())
     judged, good = ~(unknown & graded), succeeded | (unknown & (not graded))
-    priced = runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
+    priced = cohorts.is_priced(runs)
     unpriced = (~priced)[judged].groupby(runs["after"]).mean().max() > _MAX_UNPRICED
     ungraded_unit = "run" if good.all() else "finished run"
     cost_unit = "success" if graded else ungraded_unit

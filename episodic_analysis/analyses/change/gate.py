@@ -43,11 +43,8 @@ def decide(
     runs, notes = cohorts.both_sides(before, after)
     paired, _ = cohorts.ticket_mix(runs)
     runs = runs.assign(failed=runs["status"].isin(UNSUCCESSFUL))
-    judged = runs["status"].isin(JUDGED)
-    # A transcript can show that a run broke down, but never that it solved its task.
-    has_outcomes = (runs["status"] == "succeeded") | judged.groupby(runs["after"]).transform("all")
-    judged &= has_outcomes.groupby(runs["after"]).transform("any")
-    priced = runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
+    judged = runs["status"].isin(JUDGED) & cohorts.is_graded(runs)
+    priced = cohorts.is_priced(runs)
     estimates = {
         FAILURES: failure_rate(runs[judged], paired) if judged.any() else None,
         COST: cost_per_run(runs[priced], paired, max_cost),

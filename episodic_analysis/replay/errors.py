@@ -5,16 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from episodic_analysis.exceptions import RecordedError as RecordedError
 from episodic_analysis.replay.calls import Line, detail_of
 from episodic_analysis.replay.media import as_text
-
-
-class RecordedError(Exception):
-    """A recorded failure whose own class is unknown, or can't be rebuilt safely."""
-
-    def __init__(self, message: str, error_type: str | None = None, result: Any = None) -> None:
-        super().__init__(message)
-        self.error_type, self.result = error_type, result
 
 
 def recorded_error(line: Line) -> Exception:

@@ -112,11 +112,13 @@ def duckdb_dashboard(folder):
 
 
 def our_daily_cost(folder):
-    ea = ours()
+    """The whole command, imports included, as with ccusage."""
+    episodic = Path(sys.executable).with_name("episodic")
+    command = [episodic, "analyze", "cost_breakdown", folder, "--by", "day", "--json"]
 
     def work():
-        days = ea.cost_breakdown(ea.load(folder), by="day").table
-        return {str(row["day"])[:10]: row[TOKENS].fillna(0).to_dict() for _, row in days.iterrows()}
+        days = json.loads(subprocess.check_output(command))["rows"]
+        return {row["day"][:10]: {name: row[name] or 0 for name in TOKENS} for row in days}
 
     return work
 

@@ -5,15 +5,19 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
 
 import psutil
 
+from benchmarks.workloads import WORK
+
 ROOT = Path(__file__).parent.parent
+ROUNDS = int(os.environ.get("EPISODIC_BENCH_ROUNDS", 3))
 
 
 class Figure(NamedTuple):
@@ -25,12 +29,12 @@ class Figure(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
 
 
-def command(words: list[Any], cache: Path) -> Figure:
+def command(words: list[Any], cache: Path, code: Path = ROOT) -> Figure:
     """Memory is the most that the process and its children had resident at one time."""
-    settings = os.environ | {"EPISODIC_CACHE_DIR": str(cache)}
+    settings = os.environ | {"EPISODIC_CACHE_DIR": str(cache), "PYTHONPATH": str(code)}
     with TemporaryFile() as output:
         began, peak = time.perf_counter(), 0
-        process = psutil.Popen(words, stdout=output, env=settings, cwd=ROOT)
+        process = psutil.Popen(words, stdout=output, env=settings, cwd=code)
         family, listed = [process], began
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -54,6 +58,13 @@ def contender(name: str, folder: Path, cache: Path, python: Any = sys.executable
                     pass
     figure = command([python, "-m", "benchmarks.contenders", name, folder], cache)
     return figure._replace(**json.loads(figure.answer.splitlines()[-1]))
+
+
+@contextmanager
+def empty_cache() -> Iterator[Path]:
+    WORK.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=WORK) as folder:
+        yield Path(folder)
 
 
 def typical(figures: list[Figure]) -> Figure:

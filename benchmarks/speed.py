@@ -7,33 +7,15 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 
 from benchmarks import workloads
 from benchmarks.contenders import PEERS
-from benchmarks.measuring import Figure, command, contender, heading, row, typical
-
-ROUNDS = int(os.environ.get("EPISODIC_BENCH_ROUNDS", 3))
-TRANSCRIPTS = ("claude-code/katas", "claude-code/projects")
-READERS = {
-    "claude-code": TRANSCRIPTS,
-    "claude-stream": ("claude-code/github-bench",),
-    "codex": ("codex",),
-    "otlp": ("otlp",),
-    "chat": ("chat",),
-}
-
-
-@contextmanager
-def empty_cache() -> Iterator[Path]:
-    workloads.WORK.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=workloads.WORK) as folder:
-        yield Path(folder)
+from benchmarks.measuring import ROUNDS, Figure, contender, empty_cache, heading, row, typical
+from benchmarks.processes import commands, notebooks, release
+from benchmarks.workloads import READERS, TRANSCRIPTS
 
 
 def first(name: str, folder: Path) -> Figure:
@@ -120,17 +102,6 @@ def scale() -> None:
         row(f"{size} GB", figure, f"{figure.seconds / figures[1].seconds:.1f}")
 
 
-def commands() -> None:
-    heading("Command", "With an empty cache")
-    small = workloads.one_run_a_file(1) / "0.jsonl"
-    for words in (["--help"], ["check", small], ["report", "-o", workloads.WORK / "report.html"]):
-        figures = []
-        for _ in range(ROUNDS):
-            with empty_cache() as cache:
-                figures.append(command([Path(sys.executable).with_name("episodic"), *words], cache))
-        row(f"`episodic {words[0]}`", typical(figures))
-
-
 def shapes() -> None:
     """Every public function, on a million events and on shapes that are far from the usual."""
     chosen = os.environ.get("EPISODIC_BENCH_SHAPES", "").split() or workloads.SHAPES
@@ -141,14 +112,15 @@ def shapes() -> None:
     row("peak MB", *(f"{figure.megabytes:,.0f}" for figure in figures.values()))
 
 
-SECTIONS = (episodic, transcripts, readers, append, scale, commands, shapes)
+SECTIONS = (episodic, transcripts, readers, append, scale, commands, notebooks, release, shapes)
+ON_REAL_LOGS = (transcripts, readers, commands, notebooks, release)
 
 if __name__ == "__main__":
     known = {section.__name__: section for section in SECTIONS}
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"No section {', '.join(unknown)}. Choose from: {', '.join(known)}.")
     for name in sys.argv[1:] or known:
-        if name in ("transcripts", "readers") and "EPISODIC_CORPUS" not in os.environ:
+        if known[name] in ON_REAL_LOGS and "EPISODIC_CORPUS" not in os.environ:
             print(f"\nSkipped {name}: EPISODIC_CORPUS names no folder of real logs.")
         else:
             known[name]()

@@ -15,6 +15,14 @@ from episodic_analysis.simulation.settings import STORIES, Fleet
 
 WORK = Path(os.environ.get("EPISODIC_BENCH_DIR", Path(__file__).parent / ".work"))
 MB = 10**6
+TRANSCRIPTS = ("claude-code/katas", "claude-code/projects")
+READERS = {
+    "claude-code": TRANSCRIPTS,
+    "claude-stream": ("claude-code/github-bench",),
+    "codex": ("codex",),
+    "otlp": ("otlp",),
+    "chat": ("chat",),
+}
 _IDS = re.compile(
     rb'("(?:sessionId|session_id|uuid|parentUuid|requestId|call_id|forked_from_id'
     rb'|parent_thread_id)": ?"'

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from episodic_analysis.archive.archive import Archive as Archive
     from episodic_analysis.display.report import Report as Report
     from episodic_analysis.exceptions import EpisodicError as EpisodicError
+    from episodic_analysis.exceptions import RecordedError as RecordedError
     from episodic_analysis.exceptions import ReplayMismatch as ReplayMismatch
     from episodic_analysis.formats.episodic.mapping import Format as Format
     from episodic_analysis.loading import load as load
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from episodic_analysis.recording.capture.decorator import tool as tool
     from episodic_analysis.recording.capture.http import instrument as instrument
     from episodic_analysis.recording.recorder import Recorder as Recorder
-    from episodic_analysis.replay.errors import RecordedError as RecordedError
     from episodic_analysis.replay.replay import Replay as Replay
     from episodic_analysis.run.run import Run as Run
     from episodic_analysis.study import Study as Study
@@ -60,7 +60,7 @@ _HOMES = {
     "Archive": "archive.archive",
     "EpisodicError": "exceptions",
     "ReplayMismatch": "exceptions",
-    "RecordedError": "replay.errors",
+    "RecordedError": "exceptions",
     "failure_causes": "analyses.failures.failure_causes",
     "phase_health": "analyses.failures.phase_health",
     "tool_performance": "analyses.tools.tool_performance",

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from episodic_analysis.display import markup
+from episodic_analysis.display.cells import cell
 from episodic_analysis.display.grid import runs_shown, short_id, table_html, table_text
 from episodic_analysis.display.shown_rows import ShownRows, shown_rows
 from episodic_analysis.display.specs import renamed, titled
@@ -46,6 +47,34 @@ class Report:
         object.__setattr__(self, "title", plain(self.title))
         object.__setattr__(self, "headline", plain(self.headline))
         object.__setattr__(self, "notes", tuple(plain(note) for note in self.notes))
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        rows: Any,
+        headline: str,
+        empty: str = "There are no rows.",
+        *,
+        draw: Callable[[pd.DataFrame], Any] | None = None,
+    ) -> "Report":
+        """A report on a query of your own. `rows` is an Ibis table or a data frame.
+
+        Each `{column}` in `headline` is filled in from the first row, with its unit. With no rows,
+        the headline is `empty`. `draw` is given the rows, if there are any, and returns a chart.
+
+        >>> import pandas as pd
+        >>> rows = pd.DataFrame({"tool": ["Bash", "Read"], "cost_usd": [1.5, 0.2]})
+        >>> ea.Report.of("Cost", rows, "{tool} cost {cost_usd}.").headline
+        'Bash cost $1.50.'
+        >>> ea.Report.of("Cost", rows.head(0), "{tool} cost {cost_usd}.", "No calls.").headline
+        'No calls.'
+        """
+        table = rows if isinstance(rows, pd.DataFrame) else rows.to_pandas()
+        if table.empty:
+            return cls(title, table, empty)
+        first = {str(name): cell(str(name), values.iloc[0]) for name, values in table.items()}
+        return cls(title, table, headline.format_map(first), draw=draw and partial(draw, table))
 
     def chart(self) -> Any:
         """The Altair chart. With nothing to draw, it holds the headline alone."""

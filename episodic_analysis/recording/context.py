@@ -21,6 +21,7 @@ class Scope:
     turns: int = 0  # how many turns began inside it
     is_open: bool = True
     outer: tuple["Scope", ...] = field(default=(), repr=False)
+    phases: list["Scope"] = field(default_factory=list, repr=False)  # its run's, down to itself
     thread: threading.Thread = field(default_factory=threading.current_thread, repr=False)
 
 
@@ -42,7 +43,10 @@ def entered(scope: Scope) -> Iterator[Scope]:
     if scope.kind == "run" and not scope.outer:
         scope.outer = _players_of_main_thread()
     token = _scopes.set((*scope.outer, scope))
-    if scope.kind != "phase":
+    if scope.kind == "phase":
+        own = (each for each in _scopes.get() if each.owner is scope.owner)
+        scope.phases = [each for each in own if each.kind == "phase"]
+    else:
         _open[scope] = None
     try:
         yield scope
@@ -101,11 +105,9 @@ def phases_of(journal: object, open_phases: list[Scope]) -> list[Scope]:
 
     A plain thread is in those that are open, unless some of them run side by side.
     """
-    if not open_phases:
-        return []
-    inherited = [scope for scope in _scopes.get() if scope.owner is journal]
-    if inherited:
-        return [scope for scope in inherited if scope.kind == "phase" and scope.is_open]
+    for scope in reversed(_scopes.get()):
+        if scope.owner is journal and scope.is_open:
+            return scope.phases
     phases = list(open_phases)
     return phases if _are_nested(phases) else []
 

@@ -59,6 +59,9 @@ class Episode(Outcome):
         the decision log. `error=` takes an exception. A `level="DEBUG"` event is written only
         while the run is being debugged.
         """
+        return self._record(event, fields)
+
+    def _record(self, event: str, fields: Fields) -> int | None:
         if "level" in fields:
             fields["level"] = str(fields["level"] or "INFO").upper().replace("WARNING", "WARN")
             if fields["level"] == "DEBUG" and not self._is_debugged():
@@ -80,13 +83,13 @@ class Episode(Outcome):
 
     def llm_call(self, **fields: Any) -> int | None:
         """Record a model request, which starts a turn. `input_tokens` leaves out cached tokens."""
-        return self.record("llm_call", **fields)
+        return self._record("llm_call", fields)
 
     def tool_call(self, tool: str, args: Any = None, **fields: Any) -> int | None:
         """Record a finished call that was not wrapped: its `result` or `error`, `duration_ms`."""
         failed = bool(fields.get("error")) or fields.get("success") is False
         call = {"tool": tool, "args": args, "is_error": failed}
-        return self.record("tool_call", **(call | fields))
+        return self._record("tool_call", call | fields)
 
     def on_flag_change(self, snapshot: Any, mutation: Any = None) -> None:
         """Give this to a policy-flag object as its on-mutate hook."""
@@ -103,7 +106,7 @@ class Episode(Outcome):
         which: Fields = {"phase": name, "attempt": attempt if attempt > 1 else None}
         with entered(Scope("phase", journal, name)) as scope:
             journal.open_phases.append(scope)
-            self.record("phase_start", **which)
+            self._record("phase_start", which)
             try:
                 yield phase
             except BaseException as error:
@@ -115,7 +118,7 @@ class Episode(Outcome):
             finally:
                 journal.open_phases.remove(scope)
                 ending = {"success": True, "turns": scope.turns if journal.turn else None}
-                self.record("phase_end", **(which | ending | phase.outcome))
+                self._record("phase_end", which | ending | phase.outcome)
 
     def tool(self, function: Tool, name: str | None = None, ignore: Collection[str] = ()) -> Tool:
         """Wrap a tool for this run alone. It takes whatever `ea.tool` does, and returns a copy."""
@@ -163,7 +166,7 @@ class Episode(Outcome):
         """Record the end of the run, and say whether it is known to have succeeded."""
         if self._completion is None:
             failed = any(success is False for success in self._phase_outcomes.values())
-            self.record("completion", **({"success": not failed} | self.outcome))
+            self._record("completion", {"success": not failed} | self.outcome)
         self._reported = None
         succeeded = (self._completion or {}).get("success") is True
         return succeeded and self.outcome.get("success", True) is True

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from episodic_analysis.recording.tools.results import content_of, is_empty, reports_error
+from episodic_analysis.recording.tools.results import is_empty, reports_error, text_of
 from episodic_analysis.recording.values import describe_exception, to_json, to_masked_json, type_of
 from episodic_analysis.schema import COMPOUND, FIELDS, TEXT_FIELDS, TOOL
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
-from episodic_analysis.text.json_text import encode_json
 from episodic_analysis.text.masking import mask_value
 from episodic_analysis.text.messages import key_error_line
 from episodic_analysis.text.places import target
@@ -63,13 +62,15 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
     detail: Fields = {}
     for key, value in fields.items():
         kind = type(value)
+        if value is None and key not in ("result", "reply"):
+            continue
         if event == "run_start" and _is_label_name(key):
             _place_label(key, value, skeleton, detail)
         # Most fields are numbers and names that recur, and this is the Recorder's hot path.
         elif key in _PLAIN and (
-            kind is bool
-            or (kind is int and 0 <= value < 2**63)
+            (kind is int and 0 <= value < 2**63)
             or (kind is float and math.isfinite(value))
+            or kind is bool
         ):
             skeleton[key] = value
         elif key in _PLAIN and kind is str and len(value) <= _SHORT:
@@ -77,9 +78,10 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
         elif kind is msgspec.Raw:  # already encoded, and masked if it needs to be
             place = detail if key in TEXT_FIELDS else _rest(detail)
             place[key] = value
-        elif value is not None or key in ("result", "reply"):
+        else:
             _place(event, key, value, skeleton, detail)
-    _describe_text(event, detail, skeleton)
+    if detail:
+        _describe_text(event, detail, skeleton)
     if skeleton.get("truncated"):
         detail["truncated"] = True
     return detail
@@ -91,15 +93,18 @@ def _describe_text(event: str, detail: Fields, skeleton: Fields) -> None:
         tool, args = str(skeleton.get("tool")), detail["args"]
         skeleton["args_hash"] = args_hash(args)
         command, piped = describe(tool, args)
-        found = {"command": command, "piped": piped, "target": target(tool, args)}
-        for name, value in found.items():
-            if value is not None:
-                skeleton.setdefault(name, value)
+        if command is not None:
+            skeleton.setdefault("command", command)
+        if piped is not None:
+            skeleton.setdefault("piped", piped)
+        if place := target(tool, args):
+            skeleton.setdefault("target", place)
     measured = _MEASURED.get(event, "")
-    if measured in detail and "text_chars" not in skeleton:
-        text = content_of(detail[measured])
-        skeleton["text_chars"] = len(text if isinstance(text, str) else encode_json(text))
-    if "result" in detail and event in TOOL and not skeleton.get("is_error"):
+    if measured not in detail:
+        return
+    if "text_chars" not in skeleton:
+        skeleton["text_chars"] = len(text_of(detail[measured]))
+    if measured == "result" and not skeleton.get("is_error"):
         if is_empty(detail["result"]) and "outcome" not in skeleton:
             skeleton.setdefault("empty", True)
         elif reports_error(detail["result"]):
@@ -139,9 +144,8 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
     is_annotated = isinstance(value, Annotated)
     value = value.value if is_annotated else value
     plain, faithful = to_json(value)
-    (plain,) = mask_value({key: plain}).values()
     if name in TEXT_FIELDS:
-        detail[name] = plain
+        detail[name] = mask_value(plain)
         if not faithful and name in ("result", "reply", "output"):
             _rest(detail)["type"] = type_of(value)
             if is_annotated:
@@ -150,7 +154,9 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
                 skeleton["truncated"] = True
             else:
                 detail["truncated"] = True
-    elif name == "detail":
+        return
+    (plain,) = mask_value({key: plain}).values()
+    if name == "detail":
         _rest(detail).update(plain if isinstance(plain, dict) else {"value": plain})
     elif name in ("message", "error") and isinstance(plain, str):
         skeleton[name] = key_error_line(plain)[:_SHORT]

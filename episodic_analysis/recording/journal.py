@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -18,11 +19,12 @@ from episodic_analysis.recording.fields import Fields, divide
 from episodic_analysis.recording.files import RunFiles
 from episodic_analysis.recording.layout import log_path
 from episodic_analysis.recording.provisional import KeptSteps
-from episodic_analysis.recording.wrapping import enclosing_calls
+from episodic_analysis.recording.wrapping import enclosing_call
 from episodic_analysis.schema import FLAG, TOOL, TOTAL
 from episodic_analysis.text.masking import MASK
 
 _encode = msgspec.json.Encoder().encode
+_FRACTIONS = [f".{millisecond:03}Z" for millisecond in range(1000)]
 _LEVELS = {"error": "ERROR", "cost_ceiling": "WARN", "compaction": "WARN"}
 # Inside a wrapped tool, these events name its step as their `trigger_step`.
 _LINKED = frozenset((*FLAG, "error", "tool_call", "llm_call"))
@@ -55,12 +57,15 @@ class Journal:
         self._faults = faults
         self._closed = False
         self._api_keys: tuple[bytes, ...] = ()
-        self._start_in_this_process()
-
-    def _start_in_this_process(self) -> None:
-        self._pid = os.getpid()
-        self.lock = threading.RLock()
         self._files: list[RunFiles] = []  # the last is the one in use
+        self.start_in_this_process()
+        _journals.add(self)
+
+    def start_in_this_process(self) -> None:
+        """A forked child must not reuse its parent's files, step numbers or lock."""
+        while self._files:
+            self._files.pop().close()
+        self.lock = threading.RLock()
         self._only_errors = False
         self.conversation = Conversation()
         self._error_steps: set[int] = set()
@@ -76,11 +81,12 @@ class Journal:
 
     def trigger_step(self) -> int | None:
         """The step of the wrapped tool that the caller is in."""
-        return next((c.step for c in enclosing_calls() if c.owner is self and c.step), None)
+        call = enclosing_call(self)
+        return call.step if call else None
 
     def now(self) -> str:
         second, millisecond = divmod(round(self._clock() * 1000), 1000)
-        return f"{_iso(second)}.{millisecond:03}Z"
+        return _iso(second) + _FRACTIONS[millisecond]
 
     def hide(self, api_key: bytes) -> None:
         """Mask a key that a request was sent with, whatever its shape, wherever it is quoted."""
@@ -89,7 +95,10 @@ class Journal:
 
     def note_unknown_call(self) -> None:
         self.conversation.requested.may_miss_calls = True
-        self._faults.report(self.run_id, LookupError(_UNKNOWN_CALL))
+        self.report_fault(LookupError(_UNKNOWN_CALL))
+
+    def report_fault(self, error: Exception) -> None:
+        self._faults.report(self.run_id, error)
 
     def catching_faults(self) -> AbstractContextManager[None]:
         return self._faults.caught(self.run_id)
@@ -101,27 +110,25 @@ class Journal:
         phases: list[Scope] | None = None,
         *,
         starts_call: bool = False,
+        ends_call: int | None = None,
         linked: bool = True,
     ) -> int | None:
         """Return the step's index, or None if it could not be written.
 
-        A `linked` line is tied to the tool that the caller is in, and to the model's request.
+        A wrapped call's two lines get an id from its first step, which `ends_call` gives. A
+        `linked` line is tied to the tool that the caller is in, and to the model's request.
         """
         try:
             line: Fields = {"ts": "", "run_id": self.run_id, "step_index": 0, "event": event}
             if self._parent_run_id:
                 line["parent_run_id"] = self._parent_run_id
             if phases is None:
-                phases = self.phases()
+                phases = phases_of(self, self.open_phases)
             if phases:
                 line["phase"] = phases[-1].phase
             if linked and event in _LINKED and (trigger_step := self.trigger_step()):
                 line["trigger_step"] = trigger_step
             detail = divide(event, fields, line)
-            if self._pid != os.getpid():  # a forked child must not reuse its parent's numbers
-                for files in self._files:
-                    files.close()
-                self._start_in_this_process()
             with self.lock:
                 files = self._files_for(event)
                 step = line["step_index"] = files.last_step = files.last_step + 1
@@ -129,14 +136,14 @@ class Journal:
                 if linked and event == "tool_call":
                     self.conversation.claim(line, self.turn + 1)
                 self._set_turn(event, line, phases)
-                if starts_call:
-                    line["call_id"] = f"c{step}"
-                else:
+                if starts_call or ends_call:
+                    line["call_id"] = f"c{ends_call or step}"
+                if not starts_call:
                     self._set_level(event, line, step)
                 self._append(line, detail, files)
                 return step
         except Exception as error:
-            self._faults.report(self.run_id, error)
+            self.report_fault(error)
             return None
 
     def _files_for(self, event: str) -> RunFiles:
@@ -171,7 +178,7 @@ class Journal:
                 head = {"ts": line["ts"], "run_id": self.run_id, "step_index": step}
                 files.detail.write(self._encode(head | detail))
             except OSError as error:
-                self._faults.report(self.run_id, error)
+                self.report_fault(error)
         try:
             files.skeleton.write(self._encode(line))
         finally:
@@ -219,8 +226,18 @@ class Journal:
         with self.lock:
             self._only_errors = True
             kept = sorted(self._error_steps.union(*self._unrecovered.values()))
-            own = self._files if self._pid == os.getpid() else []
-            return {files.detail.path.name: kept for files in own if files.detail.path.exists()}
+            paths = [files.detail.path for files in self._files]
+            return {path.name: kept for path in paths if path.exists()}
+
+
+def _restart_journals() -> None:
+    for journal in _journals:
+        journal.start_in_this_process()
+
+
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_restart_journals)
 
 
 @lru_cache(maxsize=1)

@@ -14,46 +14,42 @@ import msgspec
 from episodic_analysis.text.masking import mask, mask_value
 
 _MAX_DEPTH = 100
+_ONLY_STR = frozenset([str])
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 BINARY = "data:application/octet-stream;base64,"
 
 
-def to_json(value: Any, classes: set[str] | None = None) -> tuple[Any, bool]:
+def to_json(value: Any) -> tuple[Any, bool]:
     """Return the nearest JSON value, and whether it can stand in for the original.
-
-    The names of the classes that had to be converted are added to `classes`.
 
     >>> to_json({"a": [1, None]}), to_json({"a": (1, float("inf"))})
     (({'a': [1, None]}, True), ({'a': [1, 'inf']}, False))
     """
-    faithful = True
-    ancestors: set[int] = set()
+    classes: set[str] = set()
+    return _convert(value, classes, ()), not classes
 
-    def convert(item: Any) -> Any:
-        nonlocal faithful
-        if _is_scalar(item):
-            return item
-        if id(item) in ancestors or len(ancestors) > _MAX_DEPTH:
-            faithful = False
-            return "..."
-        ancestors.add(id(item))
-        converted: Any
-        if type(item) is list:
-            converted = [convert(x) for x in item]
-        elif type(item) is dict and all(type(key) is str for key in item):
-            converted = {convert(key): convert(x) for key, x in item.items()}
-        else:
-            faithful = False
-            if classes is not None:
-                classes.add(_class_name(item))
-            try:
-                converted = convert(_simpler(item))
-            except Exception:  # the value's own methods failed
-                converted = f"<{type(item).__name__}>"
-        ancestors.remove(id(item))
-        return converted
 
-    return convert(value), faithful
+def _convert(item: Any, classes: set[str], ancestors: tuple[int, ...]) -> Any:
+    """Add the name of each class that JSON lacks to `classes`."""
+    kind = type(item)
+    if (kind is str and item.isascii()) or _is_scalar(item):
+        return item
+    if id(item) in ancestors or len(ancestors) > _MAX_DEPTH:
+        classes.add("...")
+        return "..."
+    ancestors += (id(item),)
+    if kind is list:
+        return [_convert(each, classes, ancestors) for each in item]
+    if kind is dict and _ONLY_STR.issuperset(map(type, item)):
+        return {
+            _convert(key, classes, ancestors): _convert(each, classes, ancestors)
+            for key, each in item.items()
+        }
+    classes.add("dict with other keys" if kind is dict else kind.__qualname__)
+    try:
+        return _convert(_simpler(item), classes, ancestors)
+    except Exception:  # the value's own methods failed
+        return f"<{kind.__name__}>"
 
 
 def to_masked_json(value: Any) -> Any:
@@ -66,7 +62,7 @@ def type_of(value: Any) -> dict[str, Any]:
     kind = type(value)
     described: dict[str, Any] = {"module": kind.__module__, "name": kind.__qualname__}
     inside: set[str] = set()
-    to_json(value, inside)
+    _convert(value, inside, ())
     if inside := inside - {kind.__qualname__}:
         described["holds"] = sorted(inside)
     return described
@@ -102,14 +98,10 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
     return described
 
 
-def _class_name(item: Any) -> str:
-    return "dict with other keys" if type(item) is dict else type(item).__qualname__
-
-
 def _is_scalar(value: Any) -> bool:
     kind = type(value)
     if kind is str:
-        return value.isascii() or _without_surrogates(value) == value  # type: ignore[no-any-return]
+        return bool(_without_surrogates(value) == value)
     if kind is int:
         return bool(-(2**63) <= value < 2**64)
     return math.isfinite(value) if kind is float else kind is bool or value is None

@@ -1,10 +1,10 @@
 """Watching a function's calls without changing what it takes, returns or raises."""
 
-import inspect
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from episodic_analysis.recording.functions import is_async
@@ -31,14 +31,14 @@ class Call:
 
     @property
     def elapsed_ms(self) -> float:
-        return round((time.perf_counter() - self.began) * 1000, 3)
+        return milliseconds(time.perf_counter() - self.began)
 
     def returned(self, result: Any) -> Any:
         """Return what the caller gets. A generator's call goes on until it ends."""
-        if inspect.isgenerator(result):
+        if isinstance(result, GeneratorType):
             self.result, self.detail["iterated"] = [], "sync"
             return _iterated(self, result)
-        if inspect.isasyncgen(result):
+        if isinstance(result, AsyncGeneratorType):
             self.result, self.detail["iterated"] = [], "async"
             return _iterated_async(self, result)
         self.result = result
@@ -87,7 +87,15 @@ def enclosing_calls() -> Iterator[Call]:
 
 
 def enclosing_call(owner: object) -> Call | None:
-    return next((call for call in enclosing_calls() if call.owner is owner), None)
+    """The innermost of them that belongs to this run or player."""
+    call = current_call.get()
+    while call is not None and (call.is_over or call.owner is not owner):
+        call = call.outer
+    return call
+
+
+def milliseconds(seconds: float) -> float:
+    return round(seconds * 1e6) / 1000
 
 
 def interruption(error: BaseException) -> str | None:
@@ -113,7 +121,7 @@ def watch(
     """
     with call:
         result = function(*args, **kwargs)
-    if not inspect.iscoroutine(result):
+    if not isinstance(result, CoroutineType):
         return call.returned(result)
     if not is_async(declared or function):  # a lambda or a decorator hid that it is async
         call.detail["awaited"] = True

@@ -3,7 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-TEXT_BLOCKS = ("text", "input_text", "output_text")
+from episodic_analysis.recording.tools.results import is_text_block
+
 _IMAGES = ("image", "image_url", "input_image")
 _OTHER_MEDIA = ("audio", "input_audio", "document", "file", "input_file")
 
@@ -34,7 +35,7 @@ def parts_of(value: Any) -> list[str | Image]:
     if isinstance(value, dict) and isinstance(value.get("content"), list):  # an MCP result
         blocks = value["content"]
     media = [_media(block) for block in blocks]
-    is_text = blocks is value and bool(blocks) and all(map(_is_text, blocks))
+    is_text = blocks is value and bool(blocks) and all(map(is_text_block, blocks))
     if not (any(media) or is_text):
         return [json.dumps(value, ensure_ascii=False)]
     return [found or _text(block) for block, found in zip(blocks, media, strict=True)]
@@ -45,13 +46,8 @@ def as_text(value: Any) -> str:
     return "\n".join(part if isinstance(part, str) else "[image]" for part in parts_of(value))
 
 
-def _is_text(block: Any) -> bool:
-    is_typed = isinstance(block, dict) and block.get("type") in TEXT_BLOCKS
-    return is_typed and isinstance(block.get("text"), str)
-
-
 def _text(block: Any) -> str:
-    if _is_text(block):
+    if is_text_block(block):
         return str(block["text"])
     return block if isinstance(block, str) else json.dumps(block, ensure_ascii=False)
 

@@ -16,7 +16,7 @@ from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.requested import requested
 from episodic_analysis.recording.values import describe_exception
-from episodic_analysis.recording.wrapping import interruption
+from episodic_analysis.recording.wrapping import interruption, milliseconds
 from episodic_analysis.text.json_text import decode_json, encode_json
 from episodic_analysis.text.masking import mask_value
 from episodic_analysis.usage import read_reply
@@ -177,7 +177,7 @@ class Exchange(Request):
         return hash(tuple(hashes or bytes(self._prompt.fields.get(self._api.MESSAGES, b""))))
 
     def _ms(self, moment: float) -> float:
-        return round((moment - self.began) * 1000, 3)
+        return milliseconds(moment - self.began)
 
 
 def _error_fields(error: Json | None, fallback: str) -> Fields:

@@ -37,7 +37,7 @@ class ModelCall(Call):
             # Copied now, as the function may add its reply to the messages it was given.
             encoded = Prompt(msgspec.json.encode(to_json(prompt)[0]))
         self._request = Request(journal, encoded)
-        super().__init__(journal)
+        super().__init__(journal, self._request.trigger_step)
 
     def add(self, item: Any) -> None:
         if not self.result:

@@ -8,10 +8,9 @@ from episodic_analysis.recording.fields import Annotated, Fields
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, ToolFunction
 from episodic_analysis.recording.tools.requested import Requested
-from episodic_analysis.recording.tools.results import content_of, is_error_text
+from episodic_analysis.recording.tools.results import is_error_text, text_of
 from episodic_analysis.recording.values import to_json
 from episodic_analysis.recording.wrapping import Call, enclosing_call, interruption, watch
-from episodic_analysis.text.json_text import encode_json
 
 
 def record_tool_call(
@@ -23,12 +22,14 @@ def record_tool_call(
 ) -> Any:
     """Call the tool, or `function` in its place, and record that."""
     function, call = function or tool.function, None
-    with journal.catching_faults():
+    try:
         name, named = tool.identify(args, kwargs)
         outer = enclosing_call(journal)
         # A tool that was wrapped twice, such as a function and its framework's tool, counts once.
         if not (isinstance(outer, ToolCall) and outer.name == name and outer.tool is not tool):
             call = ToolCall(journal, tool, name, named)
+    except Exception as error:
+        journal.report_fault(error)
     if call is None:
         return function(*args, **kwargs)
     return watch(call, function, args, kwargs, tool.function)
@@ -41,8 +42,8 @@ class ToolCall(Call):
         self.tool, self.name = tool, name
         self._journal, self._phases = journal, journal.phases()
         fields = {"tool": name, "args": args, "acts": tool.acts.get(name)}
-        super().__init__(journal, journal.write("tool_call", fields, starts_call=True))
-        self._has_invalid_arguments = self.step in journal.conversation.invalid_calls
+        step = journal.write("tool_call", fields, self._phases, starts_call=True)
+        super().__init__(journal, step)
 
     def add(self, item: Any) -> None:
         # Copied now, as a generator may change an item after it has given it.
@@ -51,35 +52,32 @@ class ToolCall(Call):
 
     def write(self, error: BaseException | None) -> None:
         fields: Fields = {"tool": self.name, "duration_ms": self.elapsed_ms}
-        fields["call_id"] = None if self.step is None else f"c{self.step}"
         if error is None or "iterated" in self.detail:
-            fields["result"] = self.result
+            fields["result"] = Annotated(self.result) if self.tool.has_return_type else self.result
         if error is None:
             fields["is_error"] = False
-            with self._journal.catching_faults():
-                fields |= self._returned_error()
+            if self.tool.name is None:
+                with self._journal.catching_faults():
+                    fields |= self._returned_error()
         elif outcome := interruption(error):
             fields |= {"is_error": False, "outcome": outcome}
         else:
             fields["error"] = error
             self._journal.last_failure = error, self.step
-        if self._has_invalid_arguments and (fields.get("error") or fields["is_error"]):
+        failed = "error" in fields or fields["is_error"]
+        if failed and self.step in self._journal.conversation.invalid_calls:
             fields["rejected"] = "invalid_arguments"
         if self.tool.name is None:
             self.detail["mcp"] = True
         fields["detail"] = self.detail or None
-        if "result" in fields and self.tool.has_return_type:
-            fields["result"] = Annotated(self.result)
-        self._journal.write("tool_response", fields, self._phases)
+        self._journal.write("tool_response", fields, self._phases, ends_call=self.step)
 
     def _returned_error(self) -> Fields:
         """An MCP tool fails by returning a result that is flagged."""
-        if self.tool.name is not None:
-            return {}
         if not any(getattr(self.result, flag, None) is True for flag in ("is_error", "isError")):
             return {}
         self.detail["returned"] = True
-        return {"is_error": True, "message": _as_text(to_json(self.result)[0])}
+        return {"is_error": True, "message": text_of(to_json(self.result)[0])}
 
 
 def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult | None) -> None:
@@ -103,11 +101,6 @@ def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult 
     if result is not None:
         end["result"] = result.content
         if failed:
-            end["message"] = _as_text(result.content)
+            end["message"] = text_of(result.content)
     if result is not None or failed:
         journal.write("tool_response", end | {"is_error": bool(failed)}, call.phases)
-
-
-def _as_text(result: Any) -> str:
-    content = content_of(result)
-    return content if isinstance(content, str) else encode_json(content)

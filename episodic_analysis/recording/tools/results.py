@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from episodic_analysis.text.json_text import decode_json
+from episodic_analysis.text.json_text import decode_json, encode_json
 
 _LONGEST_REPORT = 4000  # longer text is not decoded to look for an error
 _ERROR_TEXT = re.compile(
@@ -16,13 +16,21 @@ _RETRY_REQUEST = "Fix the errors and try again."  # pydantic-ai's words for one
 
 def content_of(result: Any) -> Any:
     """The text of a result that is only text blocks, as MCP's often are; else the result."""
+    if isinstance(result, str):
+        return result
     blocks = result
     if isinstance(result, dict) and not result.keys().isdisjoint(("is_error", "isError")):
         structured = result.get("structured_content") or result.get("structuredContent")
         blocks = result.get("content") or structured or []
-    if isinstance(blocks, list) and all(_is_text(block) for block in blocks):
+    if isinstance(blocks, list) and all(map(is_text_block, blocks)):
         return "\n".join(block["text"] for block in blocks)
     return result
+
+
+def text_of(result: Any) -> str:
+    """The text of a result, or else its JSON."""
+    content = content_of(result)
+    return content if isinstance(content, str) else encode_json(content)
 
 
 def is_empty(result: Any) -> bool:
@@ -65,6 +73,10 @@ def _decoded(value: Any) -> Any:
     return decode_json(value) if is_short_json and value.startswith(("{", "[")) else value
 
 
-def _is_text(block: Any) -> bool:
-    is_typed = isinstance(block, dict) and block.get("type") in ("text", "input_text")
+def is_text_block(block: Any) -> bool:
+    is_typed = isinstance(block, dict) and block.get("type") in (
+        "text",
+        "input_text",
+        "output_text",
+    )
     return is_typed and isinstance(block.get("text"), str)

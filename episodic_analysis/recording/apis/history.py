@@ -69,14 +69,14 @@ class History:
                 step, shared = self._shared_start(name, hashes)
                 found = list(map(places.get, hashes[shared:]))
                 items = zip(prompt.items[name][shared:], found, strict=True)
-                new[name] = [_masked(name, item) for item, place in items if place is None]
+                new[name] = [masked(name, item) for item, place in items if place is None]
                 if len(new[name]) < len(hashes):
                     start = [[step, 0, shared]] if shared else []
                     repeats[name] = start + _segments(found)
             elif hashes and (place := places.get(hashes[0])) and place[1] == _WHOLE:
                 repeats[name] = place[0]
             else:
-                new[name] = _masked(name, value)
+                new[name] = masked(name, value)
         return Raw(_encode(new)), repeats
 
     def remember(self, prompt: Prompt, step: int) -> None:
@@ -140,8 +140,8 @@ def _segments(places: list[tuple[int, int] | None]) -> list[Any]:
     return segments
 
 
-class _Masked:
-    """Every run of an agent sends the same instructions and tools, and a chat its history."""
+class _MaskedValues:
+    """A cache: each run of an agent sends the same instructions and tools, a chat its history."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, int], Raw] = {}
@@ -149,14 +149,14 @@ class _Masked:
 
     def __call__(self, name: str, value: Raw) -> Raw:
         key = name, xxh3_128_intdigest(value)
-        masked = self._known.get(key)
-        if masked is None:
+        found = self._known.get(key)
+        if found is None:
             (plain,) = mask_value({name: _decode(value)}).values()
             if self._size > _CACHED_BYTES:
                 self._known, self._size = {}, 0
-            masked = self._known[key] = Raw(_encode(plain))
-            self._size += len(masked) + _ENTRY_BYTES
-        return masked
+            found = self._known[key] = Raw(_encode(plain))
+            self._size += len(found) + _ENTRY_BYTES
+        return found
 
 
-_masked = _Masked()
+masked = _MaskedValues()

@@ -13,6 +13,7 @@ import pandas as pd
 
 from episodic_analysis.analyses.change.compare import compare
 from episodic_analysis.analyses.change.early_warning import early_warning
+from episodic_analysis.analyses.change.gate import COST, gate
 from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
 from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.run_counts import (
@@ -54,6 +55,23 @@ class Split:
             return Report("Before and after", pd.DataFrame(), self.about)
         found = compare(self.before, self.after)
         return replace(found, headline=f"{self.about} {found.headline}")
+
+    def gate(self, max_failure_increase: float = 0.05, max_cost_increase: float = 0.10) -> Report:
+        """Is the change shown to be safe? The test of `episodic compare`, one row a measure.
+
+        `change_share` lies between `low_share` and `high_share`, and has to stay under
+        `limit_share`. They are differences of failure rates, and shares of the cost before.
+
+        >>> ea.Study().split().gate().table.set_index("measure").verdict["cost per run"]
+        'worse'
+        """
+        if self.before is self.after:
+            return Report("Release gate", pd.DataFrame(), self.about)
+        found = gate(self.before, self.after, max_failure_increase, max_cost_increase).report
+        shares = {name: f"{name}_share" for name in ("change", "low", "high", "limit")}
+        table = found.table.rename(columns=shares)
+        table["unit"] = ["usd" if measure == COST else "share" for measure in table["measure"]]
+        return replace(found, table=table, headline=f"{self.about} {found.headline}")
 
     def __repr__(self) -> str:
         return plain(self.about)

@@ -43,7 +43,7 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
     one, so the `share` column adds up to 1. `kind` is quiet_fault, divergence, ceiling, api_error,
     error, cut_off, association, ticket or unexplained. `evidence` is one message, or the counts
     that set failures apart. `example_run_id` is the earliest such run, and `example_step`, `file`
-    and `line` are where it went wrong.
+    and `line` are where it went wrong. `run_ids` lists all its runs, and `steps` their steps.
 
     >>> ea.failure_causes(ea.sample().where(ticket="SHOP-77")).table[["phase", "cause", "runs"]]
         phase         cause  runs
@@ -93,18 +93,23 @@ def failure_causes(log: Log, baseline: Log | None = None) -> Report:
 
 def _causes(failures: pd.DataFrame, tz: str) -> pd.DataFrame:
     in_order = failures.sort_values(["started_at", "run_id"], ignore_index=True)
-    causes = in_order.groupby(_KEYS, dropna=False)
+    steps = in_order["step"].astype("Int64")
+    causes = in_order.groupby(_KEYS, dropna=False, sort=False)
     table = in_order.assign(
         runs=causes["run_id"].transform("size"),
         cost_usd=causes["cost_usd"].transform("sum", min_count=1),
         unpriced_calls=causes["unpriced_calls"].transform("sum"),
         first_seen_at=in_order["started_at"].dt.tz_convert(tz),
         example_run_id=in_order["run_id"],
-        example_step=in_order["step"].astype("Int64"),
+        example_step=steps,
         ticket=in_order["ticket"].where(causes["ticket"].transform("nunique", dropna=False) == 1),
     ).drop_duplicates(_KEYS)
     table["share"] = table["runs"] / len(failures)
     table = table[[*_SHOWN, "kind", "ticket", "unpriced_calls", "file", "line"]]
+    members = in_order.groupby(causes.ngroup()).indices.values()
+    for name, column in (("run_ids", in_order["run_id"]), ("steps", steps)):
+        values = column.to_numpy(object, na_value=None)
+        table[name] = pd.Series([list(values[rows]) for rows in members], table.index, object)
     return largest_first(table, ["runs", "cost_usd"], _KEYS)
 
 

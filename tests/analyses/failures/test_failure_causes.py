@@ -8,6 +8,7 @@ from scipy import stats
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.statistics.association import associations, upper_tails
+from tests.logs import log_of
 from tests.ticket_runs import call, ceiling, llm, log_of_runs, phase, run, shell, values
 
 TIMEOUT = {"event": "error", "error_type": "Timeout", "message": "gave up after 30 s"}
@@ -227,3 +228,18 @@ def test_an_association_across_tickets_stands(tmp_path, outcomes):
     failing = [one for n in range(6) for one in trials(f"T{n}", outcomes, "find")]
     report = ea.failure_causes(log_of_runs(tmp_path, *passing(8), *failing))
     assert values(report, "cause") == ["associated with using find"]
+
+
+def test_a_cause_lists_its_runs_and_their_steps(tmp_path):
+    def crash(name, message, waits):
+        events = [*[{"event": "llm_call"}] * waits, {"event": "error", "error": message}]
+        return [e | {"run_id": name} for e in [*events, {"event": "completion", "success": False}]]
+
+    silent = {"run_id": "d", "event": "completion", "success": False}
+    runs = [*crash("a", "Full", 0), *crash("b", "Gone", 1), *crash("c", "Gone", 2), silent]
+    table = ea.failure_causes(log_of(tmp_path, *runs)).table
+    assert table[["cause", "run_ids", "steps"]].values.tolist() == [
+        ["Gone", ["b", "c"], [2, 3]],
+        ["Full", ["a"], [1]],
+        ["unexplained", ["d"], [None]],
+    ]

@@ -6,6 +6,7 @@ Names are imported on first use, so that an agent that only records never loads 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from episodic_analysis.collector import collector_paused
 from episodic_analysis.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -84,10 +85,13 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with collector_paused():
+            module = import_module(f"{__name__}.{_HOMES[name]}")
     except ModuleNotFoundError as error:
         error.add_note(f"{name} needs all of episodic-analysis, and not the Recorder alone.")
         raise
+    globals()[name] = getattr(module, name)  # so that later uses don't come here
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

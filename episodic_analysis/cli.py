@@ -1,6 +1,9 @@
 """The `episodic` command."""
 
+import atexit
 import errno
+import gc
+from functools import partial
 from typing import Any
 
 import click
@@ -16,6 +19,8 @@ from episodic_analysis.commands.show import show
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.version import __version__
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class _SearchError(click.ClickException):
@@ -49,3 +54,8 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="episodic")
 def main() -> None:
     """Find out from an agent's logs why runs fail, where the money goes, and which tool to fix."""
+    # Nearly all that a command makes is alive until it ends. By default, looking for garbage among
+    # it would take 0.3 s while it works, and 0.2 s more as Python exits.
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)

@@ -1,7 +1,5 @@
 """`episodic report`: a notebook's findings as one page."""
 
-import atexit
-import gc
 import os
 import shlex
 from pathlib import Path
@@ -55,7 +53,6 @@ def report(
     from episodic_analysis.report.execution import execute
     from episodic_analysis.report.page import page
 
-    atexit.register(gc.freeze)  # or else the exit would search all that was imported for garbage
     shown = execute(cells, source, own=notebook is not None)
     arguments = ["PATHS"] if no_text and paths else _arguments_for_show(paths, given)
     save_page(output, page(*shown, arguments))

@@ -37,6 +37,12 @@ def runs_shown(rows: ShownRows) -> list[str]:
     return list(dict.fromkeys(filter(None, ids)))
 
 
+def first_row(table: pd.DataFrame) -> dict[str, str]:
+    """Each column's first value, as a table shows it."""
+    shown = {column.name: column.cells[0] for column in _columns(table.head(1), limit=160)}
+    return dict.fromkeys(map(str, table), words.UNKNOWN) | shown
+
+
 def short_id(run_id: str) -> str:
     return run_id[:13] if _RANDOM_ID.fullmatch(run_id) else run_id
 

@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.display import markup
-from episodic_analysis.display.cells import cell
-from episodic_analysis.display.grid import runs_shown, short_id, table_html, table_text
+from episodic_analysis.display.grid import first_row, runs_shown, short_id, table_html, table_text
 from episodic_analysis.display.shown_rows import ShownRows, shown_rows
 from episodic_analysis.display.specs import renamed, titled
 from episodic_analysis.display.words import plain
@@ -73,7 +72,7 @@ class Report:
         table = rows if isinstance(rows, pd.DataFrame) else rows.to_pandas()
         if table.empty:
             return cls(title, table, empty)
-        first = {str(name): cell(str(name), values.iloc[0]) for name, values in table.items()}
+        first = first_row(table)
         return cls(title, table, headline.format_map(first), draw=draw and partial(draw, table))
 
     def chart(self) -> Any:

@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.paths import replacing
 from episodic_analysis.recording.apis.words import is_model_reply, words_in
-from episodic_analysis.recording.files import codec_of, opened, replacing
+from episodic_analysis.recording.files import codec_of, opened
 from episodic_analysis.recording.layout import (
     COMPRESSED,
     DETAIL_SUFFIX,

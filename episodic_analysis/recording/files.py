@@ -1,18 +1,16 @@
 """Writing a recording's files, so that a kill loses nothing that was written."""
 
 import gzip
-import os
 import re
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from io import FileIO
 from itertools import count
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 from episodic_analysis.paths import owner_only
+from episodic_analysis.paths import replacing as replacing
 from episodic_analysis.recording.layout import (
     STEPS_PER_RECORDING,
     detail_path,
@@ -68,18 +66,6 @@ class RunFiles:
     def close(self) -> None:
         self.skeleton.close()
         self.detail.close()
-
-
-@contextmanager
-def replacing(path: Path, draft_suffix: str = "") -> Iterator[BinaryIO]:
-    """Write a file that only its owner can read. A kill leaves the old file or the new one."""
-    descriptor, draft = tempfile.mkstemp(draft_suffix, ".", path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 def opened(path: Path) -> IO[bytes]:

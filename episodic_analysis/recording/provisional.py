@@ -13,8 +13,9 @@ from pathlib import Path
 
 import msgspec
 
+from episodic_analysis.paths import replacing
 from episodic_analysis.recording.detail import keep_only
-from episodic_analysis.recording.files import opened, replacing
+from episodic_analysis.recording.files import opened
 from episodic_analysis.recording.layout import DETAIL_SUFFIX, file_stem, stored_forms
 
 _FOLDER = ".provisional"

@@ -1,7 +1,6 @@
 """Answering an agent's HTTP requests to its model from the recording."""
 
 import asyncio
-import functools
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -11,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.recording.apis import chat_completions, sse
+from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Json
-from episodic_analysis.recording.capture.http import ModelRequest
+from episodic_analysis.recording.capture.http import ModelRequest, stream_class
 from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, offered_tools, wrapped_names
 from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.replay import results
@@ -138,7 +137,7 @@ def _response(seen: ModelRequest, call: Call) -> Any:
     chunks = [call.result.encode() if is_text else msgspec.json.encode(call.result)]
     if not call.is_error and seen.prompt.get("stream"):
         headers, chunks = {"content-type": "text/event-stream"}, _events(seen, call.result, detail)
-    stream = _stream_class(library)(call, chunks)
+    stream = stream_class(_Stream, library)(call, chunks)
     status = call.line.get("http_status") or 200
     response = library.Response(status, headers=headers, stream=stream, request=seen.request)
     response.elapsed = timedelta(0)
@@ -150,8 +149,8 @@ def _events(seen: ModelRequest, reply: Json, detail: Json) -> list[bytes]:
     if "error_event" in detail:
         events.append(detail["error_event"])
     chunks = list(map(sse.write, events))
-    if seen.api is chat_completions and seen.api.stop(reply) and "exception" not in detail:
-        chunks.append(sse.DONE)
+    if seen.api.END_OF_STREAM and seen.api.stop(reply) and "exception" not in detail:
+        chunks.append(seen.api.END_OF_STREAM)
     return chunks
 
 
@@ -166,8 +165,3 @@ class _Stream:
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return results.items_async(self._call, self._chunks)
-
-
-@functools.cache
-def _stream_class(library: Any) -> Any:
-    return type("Replayed", (_Stream, library.SyncByteStream, library.AsyncByteStream), {})

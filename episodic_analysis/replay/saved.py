@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.files import replacing
+from episodic_analysis.paths import replacing, require_replaceable
 from episodic_analysis.replay.calls import Line
 from episodic_analysis.replay.script import Pending
 
@@ -43,8 +43,9 @@ def write(target: Path, lines: list[Line], header: Header, sources: Iterable[Pat
     # The header goes first: `load` knows a replay by its first bytes, and a prompt can be long.
     lines = [{"replay": header} | lines[0], *lines[1:]]
     try:
-        if target.exists():
-            _require_replaceable(target, sources)
+        if target.exists() and any(each.exists() and each.samefile(target) for each in sources):
+            raise EpisodicError(f"{target} is one of the log's own files. Give another name.")
+        require_replaceable(target, "a saved replay", _is_empty_or_replay)
         target.resolve().parent.mkdir(parents=True, exist_ok=True)
         with replacing(target.resolve()) as file:
             file.write(msgspec.json.Encoder().encode_lines(lines))
@@ -80,14 +81,8 @@ def read(path: Path) -> tuple[list[Line], Header]:
     return lines, header
 
 
-def _require_replaceable(target: Path, sources: Iterable[Path]) -> None:
-    if any(source.exists() and source.samefile(target) for source in sources):
-        raise EpisodicError(f"{target} is one of the log's own files. Choose another name.")
-    if target.is_file():
-        with target.open("rb") as file:
-            if not (first := file.readline()) or _header_in(first) is not None:
-                return
-    raise EpisodicError(f"{target} exists, and is not a saved replay. Choose another name.")
+def _is_empty_or_replay(start: bytes) -> bool:
+    return not start or start.replace(b" ", b"").startswith(b'{"replay":{"format":')
 
 
 def _header_in(raw: bytes) -> Line | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from episodic_analysis.recording.apis.api import (
+    ABNORMAL_STOPS,
     Json,
     ToolRequest,
     ToolResult,
@@ -15,7 +16,7 @@ from episodic_analysis.recording.apis.api import (
 from episodic_analysis.text.json_text import decode_json, encode_json
 
 NAME, MESSAGES = "messages", "messages"
-_STOPS = {"max_tokens": "cut_off", "model_context_window_exceeded": "cut_off", "refusal": "refused"}
+END_OF_STREAM = b""
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
@@ -33,7 +34,7 @@ def calls(reply: Json) -> Iterator[ToolRequest]:
 
 
 def stop(reply: Json) -> str | None:
-    return _STOPS.get(reply["stop_reason"], "normal") if reply.get("stop_reason") else None
+    return ABNORMAL_STOPS.get(reply["stop_reason"], "normal") if reply.get("stop_reason") else None
 
 
 def assemble(events: list[Json]) -> Json:

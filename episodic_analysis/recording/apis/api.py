@@ -5,6 +5,19 @@ from typing import Any, NamedTuple, Protocol
 
 Json = dict[str, Any]
 
+# Each provider's reasons for a reply that did not end normally, as an `abnormal_stop`.
+ABNORMAL_STOPS = {
+    "length": "cut_off",
+    "max_tokens": "cut_off",
+    "max_output_tokens": "cut_off",
+    "model_context_window_exceeded": "cut_off",
+    "content_filter": "refused",
+    "content-filter": "refused",
+    "refusal": "refused",
+    "safety": "refused",
+    "error": "broken",
+}
+
 
 class ToolRequest(NamedTuple):
     """A call that a reply asks the agent to make."""
@@ -23,6 +36,7 @@ class ToolResult(NamedTuple):
 class Api(Protocol):
     NAME: str
     MESSAGES: str  # the request's field that holds the conversation
+    END_OF_STREAM: bytes  # what follows the last event of a finished reply
 
     def results(self, message: Json) -> Iterator[ToolResult]:
         """The tool results in one message of a request."""

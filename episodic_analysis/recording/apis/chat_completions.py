@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from episodic_analysis.recording.apis.api import (
+    ABNORMAL_STOPS,
     Json,
     ToolRequest,
     ToolResult,
@@ -15,9 +16,9 @@ from episodic_analysis.recording.apis.api import (
 )
 
 NAME, MESSAGES = "chat_completions", "messages"
+END_OF_STREAM = b"data: [DONE]\n\n"
 # In a delta these replace the earlier value. Every other string is added to it.
 _WHOLE = ("role", "id", "type", "name", "format", "finish_reason", "native_finish_reason")
-_STOPS = {"length": "cut_off", "content_filter": "refused", "error": "broken"}
 
 
 def results(message: Json) -> Iterator[ToolResult]:
@@ -41,7 +42,7 @@ def stop(reply: Json) -> str | None:
         return None
     if (choice.get("message") or {}).get("refusal"):
         return "refused"
-    return _STOPS.get(choice["finish_reason"], "normal")
+    return ABNORMAL_STOPS.get(choice["finish_reason"], "normal")
 
 
 def assemble(events: list[Json]) -> Json:

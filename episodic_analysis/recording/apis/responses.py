@@ -14,6 +14,7 @@ from episodic_analysis.recording.apis.api import (
 )
 
 NAME, MESSAGES = "responses", "input"
+END_OF_STREAM = b""
 # Besides functions, the agent itself runs these. The server runs the other built-in tools.
 _LOCAL_CALLS = {
     "computer_call": "computer",
@@ -154,5 +155,7 @@ def has_token(event: Json) -> bool:
 
 
 def without_request(reply: Json) -> Json:
-    """A reply repeats the request's instructions and tools, which the prompt already holds."""
+    """This API's replies repeat the instructions and tools, which the prompt already holds."""
+    if reply.get("object") != "response":
+        return reply
     return without(reply, ("instructions",)) | {"tools": []}

@@ -7,7 +7,6 @@ import msgspec
 
 from episodic_analysis.recording.apis.api import Json
 
-DONE = b"data: [DONE]\n\n"
 _DATA = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
 _decode = msgspec.json.Decoder(Json).decode
 

@@ -6,9 +6,10 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
-from episodic_analysis.recording.apis import responses, sse
+from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
 from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.apis.words import words_in
 from episodic_analysis.recording.capture.messages import record_new_messages
 from episodic_analysis.recording.capture.request import Request
@@ -138,8 +139,7 @@ class Exchange(Request):
         fields |= {"model": self._prompt.get("model"), "provider": provider and provider[1]}
         fields |= read_reply(reply)
         fields["turn"] = self.turn
-        stored = responses.without_request(reply) if api is responses else reply
-        fields["reply"] = encoded(mask_value(stored))
+        fields["reply"] = encoded(mask_value(without_request(reply)))
         if stop != "normal":
             fields |= {"abnormal_stop": stop, "level": "WARN"}
         # An agent doesn't run the calls in half of a stream.

@@ -128,7 +128,8 @@ def follow(response: Any, exchange: Exchange | None, replayed: bool = False) -> 
             if response.is_closed:  # a mock transport gives its body at once
                 exchange.end(is_whole=True, body=response.content)
             else:
-                response.stream = _tee_class(library_of(response))(response.stream, exchange)
+                tee = stream_class(_Tee, library_of(response))
+                response.stream = tee(response.stream, exchange)
     return response
 
 
@@ -177,6 +178,6 @@ class _Tee:
 
 
 @functools.cache
-def _tee_class(library: Any) -> Any:
-    """A library accepts only its own stream classes."""
-    return type("Tee", (_Tee, library.SyncByteStream, library.AsyncByteStream), {})
+def stream_class(base: type, library: Any) -> Any:
+    """A library accepts only subclasses of its own stream classes."""
+    return type(base.__name__, (base, library.SyncByteStream, library.AsyncByteStream), {})

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.recording.apis import responses
 from episodic_analysis.recording.apis.history import Prompt
 from episodic_analysis.recording.apis.registry import api_of_reply, api_of_stream
+from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.capture.http import (
     follow,
     library_of,
@@ -115,5 +115,4 @@ class ModelCall(Call):
         self.detail |= {"joined": api.NAME, "chunks": sizes}
         if not faithful:
             self.detail["type"] = type_of(items[0])
-        reply = api.assemble(events)
-        return responses.without_request(reply) if api is responses else reply
+        return without_request(api.assemble(events))

@@ -6,6 +6,7 @@ from typing import Any
 from episodic_analysis.text.json_text import decode_json, encode_json
 
 _LONGEST_REPORT = 4000  # longer text is not decoded to look for an error
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
 _ERROR_TEXT = re.compile(
     r"\s*(?:Error\b(?! (?:rate|count|log))|(?:error|ERROR):|[A-Z]\w*(?:Error|Exception)[:(]"
     r"|Traceback \(most recent call last\)"
@@ -74,9 +75,5 @@ def _decoded(value: Any) -> Any:
 
 
 def is_text_block(block: Any) -> bool:
-    is_typed = isinstance(block, dict) and block.get("type") in (
-        "text",
-        "input_text",
-        "output_text",
-    )
+    is_typed = isinstance(block, dict) and block.get("type") in _TEXT_BLOCKS
     return is_typed and isinstance(block.get("text"), str)

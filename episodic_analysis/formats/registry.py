@@ -12,8 +12,7 @@ from episodic_analysis.formats.opencode import sessions as opencode
 from episodic_analysis.formats.otlp import traces
 from episodic_analysis.readers.records import Reader, Traits
 
-# The first that recognises a file reads it. The episodic format is tried after all of these.
-READERS: list[Reader] = [
+_ORIGINALS: list[Reader] = [
     transcript.READER,
     stream.READER,
     rollout.READER,
@@ -23,13 +22,14 @@ READERS: list[Reader] = [
     pi.READER,
     opencode.EXPORT_READER,
     opencode.STORE_READER,
-    atif.READER,
     inspect_logs.ZIP_READER,
     inspect_logs.JSON_READER,
     langfuse.READER,
     traces.READER,
     chat.READER,
 ]
+# The first that recognises a file reads it. The episodic format is tried after all of these.
+READERS = [*_ORIGINALS, atif.reader(_ORIGINALS)]
 
 
 def traits_of(name: str | None) -> Traits:

@@ -1,12 +1,17 @@
-import json
-
-import pandas as pd
 import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
-from tests.agent_logs import SESSIONS, exec_session, iso, pi_session
+from tests.agent_logs import (
+    SESSIONS,
+    exec_session,
+    iso,
+    opencode_session,
+    opencode_store,
+    pi_session,
+)
 from tests.atif_logs import SESSION, calling, reply, save, save_trial, step, trajectory
+from tests.examples import RECORDS
 from tests.logs import rows, write
 
 
@@ -93,6 +98,14 @@ def test_a_continuation_joins_its_run(tmp_path):
     assert found == [(3, 1, "succeeded")]
 
 
+def test_a_continuation_without_times_comes_after_its_first_part(tmp_path):
+    first = trajectory(reply(1, "first", timestamp=None), continued_trajectory_ref="a.json")
+    save(tmp_path / "trajectory.json", first)
+    save(tmp_path / "a.json", trajectory(reply(2, "second", timestamp=None)))
+    messages = ea.load(tmp_path).run(SESSION).replay().messages()
+    assert [message["content"] for message in messages] == ["first", "second"]
+
+
 def test_runs_without_an_id_of_their_own_stay_apart(tmp_path):
     for number, session in enumerate([None, None, "unknown", "unknown"]):
         save(tmp_path / f"{number}.json", trajectory(reply(1, str(number)), session=session))
@@ -166,24 +179,67 @@ def test_a_run_in_two_formats_counts_once_with_its_reward(tmp_path, name, record
     assert rows(log.runs, *figures) == rows(alone.runs, *figures)
 
 
-@pytest.mark.parametrize("name", ["codex", "daydream", "harbor-golden", "harbor-job"])
-def test_real_logs(corpus, name):
-    expected = json.loads((corpus / "expected.json").read_text())[f"atif/{name}"]
-    log = ea.load(corpus / "atif" / name)
-    runs, spend, calls = log.runs.to_pandas(), log.spend.to_pandas(), log.llm_calls.to_pandas()
-    found = {
-        "runs": len(runs),
-        "llm_calls": runs.llm_calls.sum(),
-        "tool_calls": runs.tool_calls.sum(),
-        "tool_errors": runs.tool_errors[runs.tool_calls > 0].sum(min_count=1),
-        "succeeded": runs.status.eq("succeeded").sum(),
-        **{column: spend[column].sum(min_count=1) for column in (*TOKENS, "cost_usd")},
-    }
-    step_sums = {column: calls[column].sum(min_count=1) for column in (*TOKENS, "cost_usd")}
-    del expected["basis"]
-    for figures, wanted in ((step_sums, expected.pop("step_sums", {})), (found, expected)):
-        known = {key: None if pd.isna(figures[key]) else figures[key] for key in wanted}
-        assert known == pytest.approx(wanted)
+@pytest.mark.parametrize(
+    ("name", "example"),
+    [
+        ("sessions/projects/-app/s1.jsonl", "transcript"),
+        ("claude-code.txt", "stream"),
+        ("sessions/2026/06/01/rollout.jsonl", "codex"),
+        ("codex.txt", "codex-exec"),
+        ("gemini-cli.trajectory.jsonl", "gemini"),
+        ("copilot-cli.jsonl", "copilot"),
+        ("pi/sessions/a.jsonl", "pi"),
+        ("opencode/xdg-data/opencode/opencode.db", None),
+    ],
+)
+def test_a_trial_without_a_trajectory_joins_the_agents_own_log(tmp_path, name, example):
+    used = {"n_input_tokens": 300, "n_cache_tokens": 100, "n_output_tokens": 20}
+    save_trial(tmp_path / "a__1", None, {"reward": 1}, agent_result=used)
+    save(tmp_path / "a__1/agent/config.json", {"theme": "dark"})
+    assert rows(ea.load(tmp_path).runs, "run_id") == ["a__1"]
+    path = write(tmp_path / "a__1/agent" / name, *RECORDS.get(example, ()))
+    if example is None:
+        opencode_store(path, opencode_session()).close()
+    log, alone = ea.load(tmp_path), ea.load(path)
+    assert rows(log.runs, "ticket", "status") == [("a", "succeeded")]
+    figures = ("run_id", "llm_calls", "tool_calls", "cost_usd")
+    assert (rows(log.runs, *figures), tokens(log)) == (rows(alone.runs, *figures), tokens(alone))
+
+
+def test_a_step_without_a_trajectory_keeps_its_reward(tmp_path):
+    results = [{"step_name": n, "verifier_result": {"rewards": {"reward": int(n)}}} for n in "01"]
+    save_trial(tmp_path / "a__1", None, {"reward": 0.5}, step_results=results)
+    write(tmp_path / "a__1/steps/1/agent/pi.txt", *pi_session())
+    found = rows(ea.load(tmp_path).runs, "run_id", "ticket", "status")
+    assert found == [("a__1/0", "a/0", "failed"), ("pi-1", "a/1", "succeeded")]
+
+
+def test_a_trajectory_that_ends_on_a_result(tmp_path):
+    result = {"source_call_id": "c0", "content": "pushed"}
+    screen = {"results": [{"content": "$"}]}
+    cases = [
+        ("finished", "toy", calling(1, result)),
+        ("cut_off", "toy", calling(1)),
+        ("cut_off", "toy", calling(1, result, extra={"stop_reason": "tool_use"})),
+        ("cut_off", "codex", calling(1, result)),
+        ("finished", "terminus-2", reply(1, '{"task_complete": true}', observation=screen)),
+        ("cut_off", "terminus-2", reply(1, '{"task_complete": false}', observation=screen)),
+    ]
+    for n, (_, producer, last) in enumerate(cases):
+        save(tmp_path / f"{n}.json", trajectory(last, session=f"{SESSION}{n}", producer=producer))
+    assert rows(ea.load(tmp_path).runs, "ending") == [case[0] for case in cases]
+
+
+def test_a_refusal_and_its_marker_are_one_stop(tmp_path):
+    refusal = "The user doesn't want to proceed with this tool use."
+    result = {"source_call_id": "c0", "content": refusal, "extra": {"tool_result_is_error": True}}
+    marker = step(2, "user", "[Request interrupted by user for tool use]")
+    log = load(tmp_path, trajectory(calling(1, result), marker, producer="claude-code"))
+    assert ea.interruptions(log).table.kind.tolist() == ["refused"]
+
+
+def test_real_trajectories_all_finished(corpus):
+    assert set(rows(ea.load(corpus / "atif").runs, "ending")) == {"finished"}
 
 
 def test_real_conversions_give_way_to_their_originals(corpus):

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from episodic_analysis.readers.lines import LineReader
-from episodic_analysis.readers.records import Source, source_of
+from episodic_analysis.readers.records import source_of
 
 T = TypeVar("T")
 
@@ -121,8 +121,6 @@ def file_name(reference: str) -> str:
 
 def read_document(path: Path, kind: type[T]) -> T | None:
     """Read a file that belongs with the one being read. Return None if it is absent or broken."""
-    return next(source_at(path).records(kind), None) if path.is_file() else None
-
-
-def source_at(path: Path) -> Source:
-    return source_of(str(path), LineReader(str(path)).blocks())
+    if not path.is_file():
+        return None
+    return next(source_of(str(path), LineReader(str(path)).blocks()).records(kind), None)

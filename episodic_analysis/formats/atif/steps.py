@@ -1,5 +1,7 @@
 """Turn one trajectory's steps into events."""
 
+import re
+
 from episodic_analysis.formats.atif.metrics import usage_of
 from episodic_analysis.formats.atif.records import Result, Step, StepExtra, Trajectory
 from episodic_analysis.formats.claude_code.lines import CallStatus
@@ -9,9 +11,22 @@ from episodic_analysis.formats.session import MISSING_USAGE, Session
 from episodic_analysis.schema import Event
 
 _NO_EXTRA = StepExtra()
-_INTERRUPTIONS = ("[Request interrupted by user", "<turn_aborted>")
+_INTERRUPTIONS = ("[Request interrupted by user]", "<turn_aborted>")
 _FINISHING_TOOLS = ("finish", "mark_task_complete")  # OpenHands' and Terminus's
-_INJECTED = ("<environment_context>", "# AGENTS.md instructions", "<task-notification>")
+# Terminus can log a reply as the model wrote it, with the call inside.
+_TASK_COMPLETE = re.compile(r'"task_complete":\s*true|<task_complete>\s*true')
+# These end a run with an answer or a finishing tool. Others log a whole turn as one step, with
+# its answer beside its calls, or stop when a tool has submitted the work.
+_END_WITH_ANSWER = (
+    *("claude-code", "codex", "copilot-cli", "gemini-cli", "opencode", "pi"),
+    *("openhands", "terminus-2"),
+)
+_INJECTED = (
+    "[Request interrupted by user",
+    "<environment_context>",
+    "# AGENTS.md instructions",
+    "<task-notification>",
+)
 
 
 class StepReader:
@@ -91,8 +106,19 @@ class StepReader:
                 self._read_result(answered, result, extra)
             elif content := text_of(result.content):
                 session.add_prompt(f"{key}:result:{number}", content, automatic=True)
-        if step.tool_calls and step.tool_calls[-1].function_name in _FINISHING_TOOLS:
+        if self._ends_run(step, text, extra):
             session.finish_turn(session.events[-1])
+
+    def _ends_run(self, step: Step, text: str, extra: StepExtra) -> bool:
+        """Whether the agent was done after this step, although the step has calls or results."""
+        calls, trajectory = step.tool_calls or [], self._trajectory
+        if calls and calls[-1].function_name in _FINISHING_TOOLS:
+            return True
+        if step is not trajectory.steps[-1] or trajectory.continued_trajectory_ref:
+            return False
+        if self._producer in _END_WITH_ANSWER:
+            return self._producer == "terminus-2" and bool(_TASK_COMPLETE.search(text))
+        return bool(step.results()) and extra.stop_reason not in ("tool_use", "tool_calls")
 
     def _read_result(self, call_id: str, result: Result, step: StepExtra) -> None:
         text, own = text_of(result.content), result.extra

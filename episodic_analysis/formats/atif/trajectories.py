@@ -1,9 +1,10 @@
 """Find the run that a trajectory belongs to, and read it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import msgspec
 import xxhash
 
 from episodic_analysis.formats.atif.metrics import total_of, totals_omit_subagents
+from episodic_analysis.formats.atif.native_logs import candidates, native_run_id
 from episodic_analysis.formats.atif.records import AgentExtra, Trajectory, file_name, read_document
 from episodic_analysis.formats.atif.steps import StepReader
 from episodic_analysis.formats.atif.trials import (
@@ -18,7 +20,6 @@ from episodic_analysis.formats.atif.trials import (
     Trial,
     add_outcome,
     events_without_trajectory,
-    native_run_id,
     result_file,
     trial_of,
 )
@@ -32,6 +33,7 @@ _MAIN_FILE = "trajectory.json"
 _START = re.compile(rb'\s*\{\s*"schema_version":\s*"ATIF-v1\.')
 # Some producers write one word, such as `unknown`, as the id of every session.
 _UNIQUE_ID = re.compile(r"(?=.*\d).{12}|ses_")
+_NEW_ID_PRODUCERS = ("mini-swe-agent",)  # Harbor makes up an id when it converts their logs
 
 
 class _Place(msgspec.Struct):
@@ -40,6 +42,7 @@ class _Place(msgspec.Struct):
     folder: Path  # of the run's first file
     parts: list[Trajectory]  # the main agent's files, in order
     subagent: str | None = None
+    earlier: list[Trajectory] = []  # the parts that this file continues
 
 
 def _recognises(record: dict[str, Any]) -> bool:
@@ -64,7 +67,13 @@ def _parts(path: Path) -> dict[Path, Trajectory | None]:
 
 def _companions(path: Path) -> Iterator[Path]:
     if path.name == RESULT_FILE:
-        yield path.parent / "agent" / _MAIN_FILE
+        # A trial with a trajectory here has no steps, so most results need not be read twice.
+        is_simple = (path.parent / "agent" / _MAIN_FILE).exists()
+        trial = (None if is_simple else read_document(path, Trial)) or Trial()
+        for folder in trial.runs(path.parent):
+            yield folder / _MAIN_FILE
+            if not (folder / _MAIN_FILE).exists():
+                yield from (folder, *candidates(folder))
         return
     main_files = _main_files(path)
     for main in main_files:
@@ -77,7 +86,7 @@ def _place_of(path: Path, trajectory: Trajectory) -> _Place:
         files = _parts(main)
         parts = [part for part in files.values() if part]
         if path in files:
-            return _Place(main.parent, parts)
+            return _Place(main.parent, parts, earlier=parts[: list(files).index(path)])
         if any(path.name in part.subagent_files() for part in parts):
             return _Place(main.parent, parts, path.stem.removeprefix("trajectory."))
     return _Place(path.parent, [trajectory])
@@ -87,37 +96,40 @@ def _digest(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value))[:12]
 
 
-def _run_id(first: Trajectory, trial: Trial | None) -> str:
-    """Prefer the session's id, which the agent's own log has too."""
+def _run_id(place: _Place, trial: Trial | None, natives: Sequence[Reader]) -> str:
+    """Prefer the id that the agent's own log has, so that the two are one run."""
+    first = place.parts[0]
     logged = first.session_id or first.trajectory_id
-    if logged and _UNIQUE_ID.match(logged):
-        return logged
-    if trial and trial.trial_name:
-        return trial.trial_name
-    return f"{logged or first.agent.name or 'atif'}-{_digest(first.steps)}"
+    unique = logged if logged and _UNIQUE_ID.match(logged) else None
+    if trial and (not unique or first.agent.name in _NEW_ID_PRODUCERS):
+        unique = native_run_id(place.folder, natives) or unique or trial.trial_name
+    return unique or f"{logged or first.agent.name or 'atif'}-{_digest(first.steps)}"
 
 
-def _read(source: Source) -> Iterator[Event]:
-    if source.path.name == RESULT_FILE:
-        for trial in source.records(Trial):
-            if not trial.step_results and not (source.path.parent / "agent" / _MAIN_FILE).exists():
-                yield from events_without_trajectory(source, trial)
+def _read(natives: Sequence[Reader], source: Source) -> Iterator[Event]:
+    if source.path.name != RESULT_FILE:
+        for trajectory in source.records(Trajectory):
+            if trajectory.steps:
+                yield from _events(source, trajectory, natives)
         return
-    for trajectory in source.records(Trajectory):
-        if trajectory.steps:
-            yield from _events(source, trajectory, _place_of(source.path, trajectory))
+    for result in source.records(Trial):
+        for folder, trial in result.runs(source.path.parent).items():
+            if not (folder / _MAIN_FILE).exists():
+                yield from events_without_trajectory(source, trial, native_run_id(folder, natives))
 
 
-def _events(source: Source, trajectory: Trajectory, place: _Place) -> list[Event]:
+def _events(source: Source, trajectory: Trajectory, natives: Sequence[Reader]) -> list[Event]:
+    place = _place_of(source.path, trajectory)
     trial = trial_of(place.folder)
     timing = trial.agent_execution if trial else None
     times = (step.timestamp for step in trajectory.own_steps() if step.timestamp)
     started = next(times, timing.started_at if timing else None)
-    native_id = native_run_id(place.folder, place.parts[0].agent.name) if trial else None
-    run_id = native_id or _run_id(place.parts[0], trial)
-    session = Session(source, run_id, started)
+    session = Session(source, _run_id(place, trial, natives), started)
     _describe(session, place.parts[0], trial)
 
+    for part in place.earlier:
+        _read_steps(session, part, None)
+    own_start = len(session.events) + 1
     _read_steps(session, trajectory, place.subagent)
     session.agent = None
     session.ts = max((event.ts for event in session.events if event.ts), default=None)
@@ -126,7 +138,10 @@ def _events(source: Source, trajectory: Trajectory, place: _Place) -> list[Event
     if trial and not place.subagent and not is_continued:
         add_outcome(session, trial)
     events = session.close()
-    return events if trajectory is place.parts[0] else events[1:]
+    if is_continued or place.earlier:  # they may have no times, and their names don't sort
+        for number, event in enumerate(events):
+            event.step_index = number
+    return events if trajectory is place.parts[0] else events[own_start:]
 
 
 def _describe(session: Session, first: Trajectory, trial: Trial | None) -> None:
@@ -180,12 +195,14 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
         yield None, task.partition("\nCurrent terminal state:")[0].strip()
 
 
-READER = Reader(
-    "atif",
-    _recognises,
-    _read,
-    recognises_file=lambda _, start: bool(_START.match(start)),
-    companions=_companions,
-    titles=_titles,
-    is_conversion=True,
-)
+def reader(natives: Sequence[Reader]) -> Reader:
+    """`natives` are the formats in which an agent may have written its own log of a trial."""
+    return Reader(
+        "atif",
+        _recognises,
+        partial(_read, natives),
+        recognises_file=lambda _, start: bool(_START.match(start)),
+        companions=_companions,
+        titles=_titles,
+        is_conversion=True,
+    )

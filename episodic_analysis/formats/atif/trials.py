@@ -4,21 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from episodic_analysis.formats import chat
 from episodic_analysis.formats.atif.metrics import usage_of
-from episodic_analysis.formats.atif.records import Metrics, read_document, source_at
-from episodic_analysis.formats.copilot import sessions as copilot
+from episodic_analysis.formats.atif.records import Metrics, file_name, read_document
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_labels
 
 RESULT_FILE = "result.json"
-# The agents' own logs whose session id Harbor leaves out of the trajectory.
-_NATIVE_LOGS = {
-    "mini-swe-agent": ("mini-swe-agent.trajectory.json", chat.READER),
-    "copilot-cli": ("copilot-cli.jsonl", copilot.READER),
-}
 _FULL_REWARD = 1
 
 
@@ -62,6 +55,16 @@ class Trial(msgspec.Struct, gc=False):
         reward = next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
         return None if reward is None or self.reward_valid is False else reward >= _FULL_REWARD
 
+    def runs(self, folder: Path) -> "dict[Path, Trial]":
+        """Return the trial in `folder`, or each of its steps, by the folder of its agent's logs."""
+        steps = {}
+        for step in self.step_results or ():
+            step.task_name = f"{self.task_name}/{step.step_name}"
+            step.trial_name = f"{self.trial_name}/{step.step_name}"
+            step.reward_valid = self.reward_valid if step.exception_info else None
+            steps[folder / "steps" / file_name(step.step_name or "") / "agent"] = step
+        return steps or {folder / "agent": self}
+
 
 def result_file(folder: Path) -> Path | None:
     """Return where the result would be, if `folder` is where a trial keeps its agent's logs."""
@@ -74,28 +77,13 @@ def result_file(folder: Path) -> Path | None:
 def trial_of(folder: Path) -> Trial | None:
     path = result_file(folder)
     trial = read_document(path, Trial) if path else None
-    if trial is None or not trial.task_name:
-        return None
-    for step in trial.step_results or ():
-        if step.step_name == folder.parent.name:
-            step.task_name = f"{trial.task_name}/{step.step_name}"
-            step.trial_name = f"{trial.trial_name}/{step.step_name}"
-            step.reward_valid = trial.reward_valid if step.exception_info else None
-            return step
-    return None if trial.step_results else trial
+    return trial.runs(path.parent).get(folder) if path and trial and trial.task_name else None
 
 
-def native_run_id(folder: Path, producer: str | None = None) -> str | None:
-    for agent, (name, reader) in _NATIVE_LOGS.items():
-        if producer in (agent, None) and (folder / name).is_file():
-            return next((event.run_id for event in reader.read(source_at(folder / name))), None)
-    return None
-
-
-def events_without_trajectory(source: Source, trial: Trial) -> list[Event]:
+def events_without_trajectory(source: Source, trial: Trial, native_id: str | None) -> list[Event]:
     """Some agents write no trajectory, and some crash first. Their trials count all the same."""
     started = trial.agent_execution.started_at if trial.agent_execution else None
-    run_id = native_run_id(source.path.parent / "agent") or trial.trial_name or source.path.stem
+    run_id = native_id or trial.trial_name or source.path.stem
     session = Session(source, run_id, started)
     session.start.labels = encode_labels(trial=trial.trial_name)
     used = trial.agent_result or _Usage()

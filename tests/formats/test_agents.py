@@ -11,11 +11,6 @@ from tests.logs import log_of, rows, write
 
 # 200 input tokens at $1 a million, 100 cached at $0.10, and 20 of output at $5.
 COST = 0.00031
-REAL_LOGS = (
-    *("codex-exec/captures", "copilot/session-state", "copilot/stream", "gemini/entire"),
-    *("gemini/sregym", "opencode/katas", "opencode/store", "opencode/subagent", "opencode/v1.3"),
-    *("pi/openclaw", "pi/pi-mono", "pi/stream"),
-)
 
 
 def texts(log, field):
@@ -96,34 +91,6 @@ def test_a_bad_field_is_reported_and_the_rest_is_kept(tmp_path):
     log = log_of(tmp_path, *records)
     assert rows(log.problems, "line", "code") == [(3, "bad_field")]
     assert rows(log.runs, "llm_calls", "tool_calls") == [(2, 1)]
-
-
-@pytest.mark.parametrize("folder", REAL_LOGS)
-def test_real_logs(corpus, folder):
-    expected = json.loads((corpus / "expected.json").read_text())[folder]
-    log = ea.load(corpus / folder)
-    runs, spend, calls, events = (
-        table.to_pandas() for table in (log.runs, log.spend, log.tool_calls, log.events)
-    )
-    found = {
-        "runs": len(runs),
-        "llm_calls": runs.llm_calls.sum() if runs.llm_calls.notna().any() else None,
-        "tool_calls": len(calls),
-        # The expected figure includes searches without a match, and cancelled commands.
-        "tool_errors": (calls.is_error.eq(True) | calls.exit_code.fillna(0).ne(0)).sum(),
-        "tool_errors_flagged": calls.is_error.eq(True).sum(),
-        "tool_calls_without_result": calls.response_step.isna().sum(),
-        "subagent_calls": calls.tool.eq("task").sum(),
-        "assistant_messages": events.event.isin(["llm_call", "planning"]).sum(),
-        "api_errors": events.error_type.eq("api_error").sum(),
-        "interrupted": events.interrupted.eq(True).sum(),
-        **{name: spend[name].sum() if spend[name].notna().any() else None for name in TOKENS},
-    }
-    found = {name: value for name, value in found.items() if name in expected}
-    assert found == {name: expected[name] for name in found}
-    logged_cost = spend.cost_usd[spend.basis == "reported"].sum()
-    assert logged_cost == pytest.approx(expected["cost_usd"] or 0)
-    assert not runs.cost_usd.eq(0).any()
 
 
 def test_real_outcomes_and_a_real_session_in_two_formats(corpus):

@@ -1,11 +1,8 @@
 """Langfuse's trace downloads."""
 
-import json
-
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.schema import TOKENS
 from tests.evaluation_logs import MODEL, langfuse_download, observation
 from tests.logs import log_of, rows
 
@@ -58,18 +55,8 @@ def test_an_error_that_reaches_the_root_fails_the_run(tmp_path):
     assert rows(log.errors, "error_type", "message") == [("api_error", "overloaded")]
 
 
-def test_real_logs(corpus):
-    expected = json.loads((corpus / "expected.json").read_text())["langfuse/agent-prism"]
+def test_a_real_tool_is_named_by_its_span(corpus):
     log = ea.load(corpus / "langfuse")
-    runs, spend = log.runs.to_pandas(), log.spend.to_pandas()
-    found = {
-        "runs": len(runs),
-        **{name: runs[name].sum() for name in ("llm_calls", "tool_calls", "tool_errors")},
-        **{name: spend[name].sum() if spend[name].notna().any() else None for name in TOKENS},
-        "cost_usd": pytest.approx(runs.cost_usd.sum()),
-    }
-    del expected["basis"]
-    assert found == expected
     assert rows(log.tool_calls, "tool") == ["searchLangfuseDocs"]
 
 

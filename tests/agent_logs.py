@@ -8,6 +8,8 @@ import json
 import sqlite3
 from datetime import UTC, datetime
 
+from tests.logs import rows
+
 MODEL = "claude-haiku-4-5"
 NOON_MS = 1780315200_000
 
@@ -19,6 +21,12 @@ def ms(second):
 def iso(second):
     time = datetime.fromtimestamp(ms(second) / 1000, UTC)
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def refusals(log):
+    """Who refused each refused call. Only a person's refusal is an interruption."""
+    refused = log.events.filter(log.events.outcome == "refused")
+    return ["rule" if automatic else "person" for automatic in rows(refused, "automatic")]
 
 
 def pi_header(session="pi-1", second=0):

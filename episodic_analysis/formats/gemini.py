@@ -27,6 +27,11 @@ _EXIT_CODE = re.compile(
 _OUTPUT_START = re.compile(r"(?:<untrusted_context>\n)?(?:Command: (?s:.*?)\n)??Output: ")
 _WORKSPACE = re.compile(r"\*\*Workspace Directories:\*\*\n +- (.+)")
 _UNKNOWN_TOOL = re.compile(r'Tool "[^"]*" not found')
+_BY_PERSON = re.compile(r".{0,40}User (?:denied execution|did not allow tool call)")
+_BY_RULE = re.compile(
+    r"Tool execution (?:for .{1,200} )?(?:denied by policy|requires user confirmation)"
+    r"|Tool execution blocked: |Agent execution stopped by hook: |Path not in workspace: "
+)
 _LIMITS_MS = {
     **dict.fromkeys(("read_file", "write_file", "replace", "list_directory"), LOCAL_TOOL_MS),
     **dict.fromkeys(("ask_user", "enter_plan_mode", "exit_plan_mode"), 0),
@@ -176,11 +181,11 @@ class _Chat:
         self.session.ts, text = call.timestamp, _result_text(call)
         result = self.session.add_result(call.id, text, is_error=call.status == "error")
         result.started_agent = call.agent_id
-        if call.status == "cancelled" and "User denied execution" in text[:100]:
+        if call.status == "cancelled" and _BY_PERSON.match(text):
             set_refused(result, by_person=True)
         elif call.status == "cancelled":
             result.outcome = "cancelled"
-        elif call.status == "error" and "denied by policy" in text[:200]:
+        elif call.status == "error" and _BY_RULE.match(text):
             set_refused(result, by_person=False)
         elif call.status == "error" and _UNKNOWN_TOOL.match(text):
             result.rejected = "unknown_tool"

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from episodic_analysis.readers.records import Source
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS as ABNORMAL_STOPS
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
@@ -15,19 +16,6 @@ CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "tool_sea
 HOSTED_ITEMS = ("web_search_call", "image_generation_call")
 MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")  # the model's output that has no role
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
-
-# Each provider's reasons for a reply that did not end normally, as an `abnormal_stop`.
-ABNORMAL_STOPS = {
-    "length": "cut_off",
-    "max_tokens": "cut_off",
-    "max_output_tokens": "cut_off",
-    "model_context_window_exceeded": "cut_off",
-    "content_filter": "refused",
-    "content-filter": "refused",
-    "refusal": "refused",
-    "safety": "refused",
-    "error": "broken",
-}
 
 _IMAGE_PARTS = ("input_image", "image_url", "image")
 IMAGE_CHARS = 4_000  # text that takes about as many tokens as a full-size image

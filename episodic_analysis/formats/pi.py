@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS
+from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS, text_of
 from episodic_analysis.formats.session import (
     MISSING_USAGE,
     Session,
     elapsed_ms,
     set_exit_code,
+    set_refused,
 )
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import TOKENS, Event
@@ -20,6 +21,7 @@ from episodic_analysis.usage import read_usage
 
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})$")
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
+_SUBAGENT_PROMPT = "[Subagent Context]"
 
 
 class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
@@ -143,7 +145,7 @@ class _SessionReader:
             self._read_result(message, text)
         elif message.role == "user":
             key = f"{message.timestamp}:{args_hash(text)}"
-            prompt = session.add_prompt(key, text, automatic=text.startswith("[Subagent Context]"))
+            prompt = session.add_prompt(key, text, automatic=text.startswith(_SUBAGENT_PROMPT))
             prompt.text_chars = len(text) + _images(message) * IMAGE_CHARS
         elif message.role == "system" and not session.events:
             sections = [text, *message.sections.values()]
@@ -191,6 +193,8 @@ class _SessionReader:
                 set_exit_code(result, int(exit_code[1]), output)
             elif last_line in ("Command aborted", "Operation aborted"):
                 result.outcome = "cancelled"
+            elif text == "Tool execution was blocked":  # by an extension that gave no reason
+                set_refused(result, by_person=False)
             elif text.startswith("Validation failed for tool "):
                 result.rejected = "invalid_arguments"
             elif _UNKNOWN_TOOL.match(text):
@@ -237,6 +241,11 @@ def _text(content: str | list[_Block]) -> str:
 
 
 def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
+    for entry in find(b"[Subagent Task]"):  # no person types in an OpenClaw subagent's session
+        message = entry.get("message")
+        text = text_of(message.get("content")) if isinstance(message, dict) else ""
+        if text.startswith(_SUBAGENT_PROMPT):
+            yield None, text.partition("[Subagent Task]")[2]
     for entry in find(b'"session_info"'):
         if entry.get("type") == "session_info":
             yield None, entry.get("name")

@@ -1,5 +1,5 @@
 import episodic_analysis as ea
-from tests.agent_logs import exec_item, exec_session
+from tests.agent_logs import exec_item, exec_session, refusals
 from tests.examples import RECORDS
 from tests.logs import assert_same_tables, log_of, rows, write
 
@@ -34,6 +34,7 @@ def test_other_items_and_a_failed_turn(tmp_path):
         ("mcp__docs__find", "failed", None),
         ("exec_command", "refused", None),
     ]
+    assert refusals(log) == ["rule"]
     assert rows(log.runs, "ending", "cost_usd") == [("api_error", None)]
 
 

@@ -1,7 +1,13 @@
 import pytest
 
 import episodic_analysis as ea
-from tests.agent_logs import copilot_line, copilot_reply, copilot_session, copilot_shutdown
+from tests.agent_logs import (
+    copilot_line,
+    copilot_reply,
+    copilot_session,
+    copilot_shutdown,
+    refusals,
+)
 from tests.logs import log_of, rows, write
 
 
@@ -59,3 +65,26 @@ def test_a_subagent(tmp_path):
     log = log_of(tmp_path, *lines[:4], *inner, *lines[4:-1], copilot_shutdown(5, 3))
     assert rows(log.llm_calls, "agent_type") == [None, "explore", None]
     assert rows(log.runs, "turns", "cost_complete") == [(2, True)]
+
+
+def test_who_refused_a_call_that_has_no_permission_line(tmp_path):
+    errors = [
+        ("denied", "Permission to run this tool was denied due to the following rules: `shell`"),
+        ("denied", "Permission denied and could not request permission from user"),
+        ("denied", "The user rejected this tool call. User feedback: private words"),
+        ("rejected", "The user rejected this tool call."),
+        ("failure", "Permission denied"),
+    ]
+    lines = copilot_session()[:3]
+    for second, (code, message) in enumerate(errors, start=10):
+        call, error = {"toolCallId": str(second)}, {"code": code, "message": message}
+        lines += [
+            copilot_line(second, "tool.execution_start", toolName="bash", **call),
+            copilot_line(
+                second + 0.5, "tool.execution_complete", success=False, error=error, **call
+            ),
+        ]
+    log = log_of(tmp_path, *lines)
+    assert refusals(log) == ["rule", "rule", "person", "person"]
+    assert "private" not in str(rows(log.events, "message"))
+    assert ea.interruptions(log).table.said.dropna().tolist() == ["private words"]

@@ -7,6 +7,7 @@ from tests.agent_logs import (
     gemini_message,
     gemini_reply,
     gemini_session,
+    refusals,
 )
 from tests.logs import log_of, rows, write
 
@@ -56,10 +57,23 @@ def test_outcomes(tmp_path):
         ("ok", "success", {"output": "Output: a\nError: (none)\nExit Code: 0\nSignal: (none)"}),
         ("failed", "success", {"output": "Command was automatically cancelled because it"}),
         ("failed", "error", {"error": "File not found"}),
-        ("refused", "cancelled", {"error": "[Operation Cancelled] Reason: User denied execution."}),
-        ("refused", "error", {"error": "Tool execution denied by policy."}),
         ("cancelled", "cancelled", {"error": "[Operation Cancelled] Reason: aborted"}),
     ]
     calls = [gemini_call(response, status) for _, status, response in cases]
     log = log_of(tmp_path, gemini_header(), gemini_reply(2, toolCalls=calls))
     assert rows(log.tool_calls, "outcome") == [case[0] for case in cases]
+
+
+def test_who_refused_a_call(tmp_path):
+    by_person = ["User denied execution.", "User did not allow tool call"]
+    by_rule = [
+        "Tool execution denied by policy.",
+        'Tool execution for "Shell" requires user confirmation, which is not supported',
+        "Tool execution blocked: no pushes",
+        'Path not in workspace: Attempted path "/etc"',
+    ]
+    reasons = [f"[Operation Cancelled] Reason: {reason}" for reason in by_person]
+    calls = [gemini_call({"error": reason}, "cancelled") for reason in reasons]
+    calls += [gemini_call({"error": reason}, "error") for reason in by_rule]
+    log = log_of(tmp_path, gemini_header(), gemini_reply(2, toolCalls=calls))
+    assert refusals(log) == ["person"] * 2 + ["rule"] * 4

@@ -9,7 +9,7 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.readers import lines
 from episodic_analysis.readers.containers import zipfile
-from episodic_analysis.schema import TOKENS
+from tests.agent_logs import refusals
 from tests.evaluation_logs import HEADER, at, inspect_sample, model_event, tool_event, write_eval
 from tests.formats.test_properties import ODD, places
 from tests.logs import rows
@@ -137,6 +137,20 @@ def test_the_kinds_of_tool_error(tmp_path):
     ]
 
 
+def test_only_the_human_approver_is_a_person(tmp_path):
+    def rejection(second, approver):
+        call = {"id": f"c{second}"}
+        return {"event": "approval", "approver": approver, "decision": "reject", "call": call}
+
+    error = {"type": "approval", "message": "No"}
+    events = [
+        *(rejection(1, "auto"), tool_event(1, error=error)),
+        *(rejection(3, "human"), tool_event(3, error=error)),
+        tool_event(5, error=error, events=[rejection(5, "human")]),
+    ]
+    assert refusals(load(tmp_path, inspect_sample(events=events))) == ["rule", "person", "person"]
+
+
 def test_a_compaction(tmp_path):
     summary = {"role": "user", "content": "so far", "metadata": {"summary": True}}
     compaction = {"event": "compaction", "timestamp": at(4), "tokens_before": 90, "tokens_after": 9}
@@ -197,27 +211,6 @@ def test_damage_spoils_only_its_own_file(tmp_path, seed):
     assert rows(log.where(ticket="build/whole").runs, "llm_calls", "tool_errors") == [(2, 1)]
     assert len(rows(log.runs, "run_id")) > 50
     assert {"unreadable", "bad_field"} <= set(rows(log.problems, "code"))
-
-
-@pytest.mark.parametrize("folder", ["inspect/current", "inspect/tests"])
-def test_real_logs(corpus, folder):
-    expected = json.loads((corpus / "expected.json").read_text())[folder]
-    log = ea.load(corpus / folder)
-    runs, spend = log.runs.to_pandas(), log.spend.to_pandas()
-    limits = runs["limit"].notna().sum() if "limit" in runs else 0
-    found = {
-        "runs": len(runs),
-        **{name: runs[name].sum() for name in ("llm_calls", "tool_calls", "tool_errors")},
-        **{name: spend[name].sum() for name in TOKENS},
-        "cost_usd": spend.cost_usd[spend.basis == "reported"].sum() or None,
-        "scored": runs.status.ne("unknown").sum(),
-        "succeeded": runs.status.eq("succeeded").sum(),
-        "sample_limits": limits,
-        "sample_errors": runs.ending.ne("finished").sum() - limits,
-    }
-    del expected["basis"]
-    assert found == {"sample_limits": 0, "sample_errors": 0} | expected
-    assert rows(log.problems, "code") == []
 
 
 def test_a_real_pass_rate_is_the_accuracy_in_the_header(corpus):

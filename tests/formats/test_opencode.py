@@ -17,6 +17,7 @@ from tests.agent_logs import (
     opencode_session,
     opencode_store,
     opencode_tool,
+    refusals,
 )
 from tests.logs import log_of, rows, write
 
@@ -63,6 +64,7 @@ def test_outcomes_and_durations(tmp_path):
         opencode_tool("read", output="text"),
         opencode_tool("bash", metadata={"exit": 0}),
         opencode_tool("edit", status="error", error=feedback),
+        opencode_tool("edit", status="error", error="The user has specified a rule which prevents"),
         opencode_tool("invalid", input={"error": "Model tried to call unavailable tool 'x'"}),
     ]
     parts = [tool | {"callID": str(n)} for n, tool in enumerate(tools)]
@@ -73,9 +75,11 @@ def test_outcomes_and_durations(tmp_path):
         ("ok", None),
         ("ok", None),
         ("refused", None),
+        ("refused", None),
         ("failed", "unknown_tool"),
     ]
     assert rows(log.tool_calls, "duration_ms")[:2] == [500, None]
+    assert refusals(log) == ["person", "rule"]
     assert "private" not in str(rows(log.events, "message"))
     assert rows(log.runs, "ending") == ["api_error"]
     assert rows(log.errors, "http_status")[-1] == 529

@@ -1,7 +1,7 @@
 import pytest
 
 import episodic_analysis as ea
-from tests.agent_logs import PI_CALL, iso, pi_header, pi_message, pi_reply, pi_session
+from tests.agent_logs import PI_CALL, iso, pi_header, pi_message, pi_reply, pi_session, refusals
 from tests.logs import log_of, rows, write
 
 
@@ -59,3 +59,16 @@ def test_usage_beyond_the_usual_shape_is_not_lost(tmp_path):
     found = rows(log_of(tmp_path, pi_header(), *replies).spend, "cost_usd", "cost_gap")
     assert [cost for cost, _ in found] == pytest.approx([0.000155, 0.002155, 0.000155])
     assert [gap is None for _, gap in found] == [True, True, False]
+
+
+def test_a_call_that_an_extension_blocked(tmp_path):
+    blocked = pi_message(
+        3, "toolResult", "Tool execution was blocked", toolCallId="c1", isError=True
+    )
+    assert refusals(log_of(tmp_path, *pi_session()[:3], blocked)) == ["rule"]
+
+
+def test_an_openclaw_subagents_title_is_its_task(tmp_path):
+    prompt = "[Subagent Context] You are a subagent.\n\n[Subagent Task]\n\nFind the rate.\n\nBegin."
+    log = log_of(tmp_path, pi_header(), pi_message(1, "user", [{"type": "text", "text": prompt}]))
+    assert log.titles().tolist() == ["Find the rate."]

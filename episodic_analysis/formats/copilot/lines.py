@@ -16,6 +16,11 @@ class Result(msgspec.Struct, gc=False):
     kind: str = ""  # the answer to a request for permission
 
 
+class Error(msgspec.Struct, gc=False):
+    message: str = ""
+    code: str | None = None
+
+
 class Requests(msgspec.Struct, gc=False):
     count: int = 0
 
@@ -47,7 +52,7 @@ class Data(Place, gc=False, rename="camel"):
     arguments: Any = None
     success: bool | None = None
     result: Result | None = None
-    error: str | dict[str, Any] | None = None
+    error: str | Error | None = None
     agent_name: str | None = None
     reason: str | None = None
     message: str | None = None

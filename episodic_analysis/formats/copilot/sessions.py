@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.copilot.lines import Data, Line
+from episodic_analysis.formats.copilot.lines import Data, Error, Line
 from episodic_analysis.formats.copilot.totals import Totals
 from episodic_analysis.formats.openai_shapes import join_paragraphs
 from episodic_analysis.formats.session import Session, elapsed_ms, set_exit_code, set_refused
@@ -14,6 +14,7 @@ from episodic_analysis.schema import Event
 _TYPES = ("session.start", "session.resume", "user.message", "assistant.message")
 _EXIT_CODE = re.compile(r"<[^<>\n]*exit code (-?\d{1,10})>\s*\Z")
 _NOT_TYPED = ("skill-", "agent-", "automation-", "system")  # values of a prompt's `source`
+_BY_PERSON = "The user rejected this tool call"
 _PROMPT_TOOLS = ("ask_user", "exit_plan_mode")
 
 
@@ -117,13 +118,15 @@ class _SessionReader:
 
     def read_result(self, data: Data) -> None:
         session, call = self.session, self.session.open_call(data.tool_call_id)
-        error = data.error.get("message") if isinstance(data.error, dict) else data.error
-        text = (data.result.content if data.result else "") or str(error or "")
+        error = data.error if isinstance(data.error, Error) else Error(data.error or "")
+        text = (data.result.content if data.result else "") or error.message
         is_error = None if data.success is None else not data.success
         result = session.add_result(data.tool_call_id, text, is_error=is_error)
         answer, answered_at = self._permissions.pop(data.tool_call_id, ("", None))
-        if answer.startswith("denied"):
-            set_refused(result, by_person=answer == "denied-interactively-by-user")
+        # A rule, or a run with no one to ask, denies a call without asking for permission.
+        if answer.startswith("denied") or error.code in ("denied", "rejected"):
+            by_person = answer == "denied-interactively-by-user" or text.startswith(_BY_PERSON)
+            set_refused(result, by_person=by_person)
         elif answer == "cancelled":
             result.outcome = "cancelled"
         elif exit_code := _EXIT_CODE.match(text, max(text.rfind("<"), 0)):

@@ -26,7 +26,7 @@ from episodic_analysis.usage import read_usage
 _ATTACHMENT = "attachment://"
 _QUOTED_ATTACHMENT = re.compile(r'(?<!\\)"(attachment://\w+)"')
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
-_READ = {"model", "tool", "subtask", "span_begin", "step", "compaction", "interrupt"}
+_READ = {"model", "tool", "subtask", "span_begin", "step", "compaction", "interrupt", "approval"}
 _STOPS = ABNORMAL_STOPS | {"model_length": "cut_off"}
 
 
@@ -49,6 +49,7 @@ class Transcript:
         self._replies: dict[str | None, Event] = {}  # each agent's latest
         self._requests: dict[str | None, list[Event]] = {}  # each with its prompts, by uuid
         self._unanswered: dict[str | None, Call] = {}
+        self._declined: set[str | None] = set()  # the calls that a person rejected
         self._seen: set[object] = set()
         self._compaction: Event | None = None
 
@@ -82,12 +83,17 @@ class Transcript:
                 self._read_compaction(key, self._detail(raw))
             elif entry.event == "interrupt" and self._detail(raw).source == "user_cancel":
                 session.interrupt()
+            elif entry.event == "approval":
+                self._read_approval(self._detail(raw))
             for event in session.events[before:]:
                 if event.agent and not event.agent_type:
                     event.agent_type = agent.type if event.agent == agent.id else event.agent
             if entry.events:
                 unread += [(nested, inside) for nested in reversed(entry.events)]
         session.agent = None
+        for event in session.events:  # older logs have the decision after the call
+            if event.refused and event.call_id in self._declined:
+                set_refused(event, by_person=True)
         if None not in self._replies and not any(e.event == "user_message" for e in session.events):
             given = self._sample.input
             messages = [Message(role="user", content=given)] if isinstance(given, str) else given
@@ -210,6 +216,10 @@ class Transcript:
             result.rejected = "unknown_tool" if _UNKNOWN_TOOL.match(text) else "invalid_arguments"
         elif error.type != "unknown":
             result.error_type = error.type
+
+    def _read_approval(self, detail: Detail) -> None:
+        if detail.call and (detail.approver, detail.decision) == ("human", "reject"):
+            self._declined.add(detail.call.id)
 
     def _read_compaction(self, key: str, detail: Detail) -> None:
         notes = detail.metadata

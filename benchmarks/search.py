@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks import workloads
 from benchmarks.measuring import command, heading, row
 
-WORDS = ("zanzibar", "flaky", "push --force", "the")  # absent, rare, less rare, common
+WORDS = ("zanzibar", "flaky", "the", "push --force", "go to the", "permission denied", "München")
 REPEATS = 3
 
 

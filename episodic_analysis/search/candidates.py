@@ -1,16 +1,17 @@
 """The events in log files that may match a search. Only what the scan points to is parsed."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import groupby
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.registry import traits_of
-from episodic_analysis.formats.texts import BLOCK_BYTES, has_changed, require_unchanged
+from episodic_analysis.formats.texts import has_changed, require_unchanged
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.parsed import hash_uid
@@ -18,7 +19,16 @@ from episodic_analysis.readers.records import Reader, source_of
 from episodic_analysis.recording.layout import DETAIL_FOLDER, DETAIL_SUFFIX, file_stem
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.search.query import Query
-from episodic_analysis.search.scanning import matching_lines
+from episodic_analysis.search.scanning import Scanner
+
+_THREADS = min(os.cpu_count() or 1, 8)
+_BLOCK_BYTES = 2**19  # small enough to stay in the processor's cache
+_GROUP_BYTES, _AHEAD_BYTES = 2**22, 2**20
+
+
+class _Hit(NamedTuple):
+    file: FileState
+    lines: Block | None = None  # None if the whole file must be read
 
 
 class Candidate(NamedTuple):
@@ -31,11 +41,6 @@ class Candidate(NamedTuple):
     text: dict[str, Any] | None = None
 
 
-class _Piece(NamedTuple):
-    name: str  # of the log file
-    is_whole: bool  # a match here means that the whole log file must be read
-
-
 def candidates(
     query: Query,
     states: Mapping[str, FileState],
@@ -43,57 +48,104 @@ def candidates(
     gaps: list[str],
 ) -> Iterator[Candidate]:
     """Search `files`, each given with its runs' ids. Add to `gaps` why any can't be read."""
-    blocks = _blocks(states, files, gaps)
-    matches = matching_lines(query.phrases, blocks)
-    for name, pieces in groupby(matches, key=lambda match: match[0].name):
-        state = states[name]
+    scanner, details_in = Scanner(query.phrases), cache(_details_in)
+
+    def scan(group: list[FileState]) -> Iterator[_Hit]:
+        for state in group:
+            try:
+                others = _other_files(state, files[state.name], details_in)
+                yield from _hits(scanner, state, others)
+            except EpisodicError as error:
+                gaps.append(str(error))
+
+    for state, block in _in_threads(map(scan, _groups(states[name] for name in files))):
         format = traits_of(state.format)
-        for piece, block in pieces:
-            if not isinstance(format, Reader):
-                lines = [None] if piece.is_whole else block.numbers
-                yield from (Candidate(name, line) for line in lines)
-            else:
-                yield from _parsed(query, state, format, _own(state) if piece.is_whole else [block])
-            if piece.is_whole:
-                break
+        if isinstance(format, Reader):
+            yield from _parsed(query, state, format, [block] if block else _reader(state).blocks())
+        elif block:
+            yield from (Candidate(state.name, line) for line in block.numbers)
+        else:
+            yield Candidate(state.name)
 
 
-def _blocks(
-    states: Mapping[str, FileState], files: Mapping[str, Iterable[str]], gaps: list[str]
-) -> Iterator[tuple[_Piece, Block]]:
-    """All the bytes that each file's text comes from. Those of other files come first."""
-    details_in = cache(_details_in)
-    for name, run_ids in files.items():
-        state = states[name]
-        path, format = os.fsdecode(state.path), traits_of(state.format)
-        try:
-            if isinstance(format, Reader) and format.unpack:
-                has_changed(path, state)  # a database may change, but must be there
-            else:
-                require_unchanged(path, state)
-        except EpisodicError as error:
-            gaps.append(str(error))
-            continue
-        others = [os.fsdecode(other) for other, _ in state.companions]
-        if not isinstance(format, Reader) and (details := details_in(Path(path).parent)):
-            stems = {Path(path).name.partition(".")[0], *map(file_stem, run_ids)}
-            others = [detail for stem in stems for detail in details.get(stem, ())]
-        elif isinstance(format, Reader) and (format.unpack or format.resumable):
-            others = []
-        for other in others:
-            reader = LineReader(other, block_bytes=BLOCK_BYTES)
-            yield from ((_Piece(name, is_whole=True), block) for block in reader.blocks())
-        is_whole = isinstance(format, Reader) and not (format.resumable and not format.unpack)
-        yield from ((_Piece(name, is_whole), block) for block in _own(state, gaps))
+def _groups(states: Iterable[FileState]) -> Iterator[list[FileState]]:
+    """Small files are scanned together, since handing work to a thread takes time."""
+    group, size = [], 0
+    for state in states:
+        group.append(state)
+        size += state.size
+        if size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
 
 
-def _own(state: FileState, gaps: list[str] | None = None) -> Iterator[Block]:
+def _in_threads(scans: Iterable[Iterator[_Hit]]) -> Iterator[_Hit]:
+    """Chain the scans. Threads work ahead, on the next few and until they have found much."""
+
+    def begin(scan: Iterator[_Hit]) -> Iterator[_Hit]:
+        hits, size = [], 0
+        while size < _AHEAD_BYTES and (hit := next(scan, None)):
+            hits.append(hit)
+            size += len(hit.lines.data) if hit.lines else 0
+        return chain(hits, scan)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pending: deque[Future[Iterator[_Hit]]] = deque()
+        for scan in scans:
+            pending.append(pool.submit(begin, scan))
+            if len(pending) > 4 * _THREADS:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+
+
+def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hit]:
+    """Scan all the bytes that a file's text comes from."""
+    path, format = os.fsdecode(state.path), traits_of(state.format)
+    is_packed = isinstance(format, Reader) and format.unpack
+    if is_packed:
+        has_changed(path, state)  # a database may change, but must be there
+    else:
+        require_unchanged(path, state)
+
+    def has_match(reader: LineReader) -> bool:
+        return any(scanner.matching_lines(block).data for block in reader.blocks())
+
+    own = _reader(state)
+    if any(has_match(LineReader(other, block_bytes=_BLOCK_BYTES)) for other in others):
+        yield _Hit(state)
+        return
+    if is_packed or (isinstance(format, Reader) and not format.resumable):
+        if has_match(own):
+            yield _Hit(state)
+            return
+    else:
+        found = map(scanner.matching_lines, own.blocks())
+        yield from (_Hit(state, lines) for lines in found if lines.data)
+    if own.problems and not own.lines:
+        raise EpisodicError(f"Can't read the text in {state.name}: {own.problems[0].message}")
+
+
+def _reader(state: FileState) -> LineReader:
     format = traits_of(state.format)
     unpack = format.unpack if isinstance(format, Reader) else None
-    reader = LineReader(os.fsdecode(state.path), block_bytes=BLOCK_BYTES, unpack=unpack)
-    yield from reader.blocks()
-    if gaps is not None and not reader.lines and reader.problems:
-        gaps.append(f"Can't read the text in {state.name}: {reader.problems[0].message}")
+    return LineReader(os.fsdecode(state.path), block_bytes=_BLOCK_BYTES, unpack=unpack)
+
+
+def _other_files(
+    state: FileState, run_ids: Iterable[str], details_in: Callable[[Path], dict[str, list[str]]]
+) -> list[str]:
+    """The files that hold more of this file's text."""
+    format = traits_of(state.format)
+    if isinstance(format, Reader):
+        has_own_text = format.unpack or format.resumable
+        return [] if has_own_text else [os.fsdecode(other) for other, _ in state.companions]
+    path = Path(os.fsdecode(state.path))
+    if not (details := details_in(path.parent)):
+        return []
+    stems = {path.name.partition(".")[0], *map(file_stem, run_ids)}
+    return [detail for stem in stems for detail in details.get(stem, ())]
 
 
 def _details_in(folder: Path) -> dict[str, list[str]]:

@@ -4,29 +4,22 @@ A line that does spell it is never missed, however JSON escaped it, in whatever 
 whatever escape codes lie inside it. Some other lines are found too.
 """
 
-import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
-from typing import TypeVar
+import threading
+from collections.abc import Sequence
+from functools import cache
 
+import hyperscan
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import re2
 import regex
-import stringzilla
 
-from episodic_analysis.readers.lines import Block, line_offsets
+from episodic_analysis.readers.lines import Block, count_equal
 
-Key = TypeVar("Key")
-_THREADS = min(os.cpu_count() or 1, 8)
-_BATCH_BYTES = 2**20
 _MAX_CHARS = 24  # of a phrase; more would hardly narrow the scan
 _LAST_CASED = 0x1E943
 
-# These patterns are for RE2, on bytes. JSON inside a JSON string has more backslashes.
+# These patterns are on bytes. JSON inside a JSON string has more backslashes.
 # The start of anything that `printable` removes.
 _HIDDEN = (
     r"(?:\\(?:b|u00[0189]|u007[fF]|u202[a-eA-E]|u206[6-9]|u[dD][89a-fA-F]|u[fF]{3}[efEF])"
@@ -35,38 +28,63 @@ _HIDDEN = (
 )
 _INSIDE_WORD = rf"(?:\\*{_HIDDEN}.*)?"
 # Between words there may be JSON's own punctuation, as in ["git", "push"].
-_BETWEEN_WORDS = rf"(?:[^0-9A-Za-z]|\\[fnrt]|\\u[0-9a-fA-F]{{4}})*(?:{_HIDDEN}.*)?"
+_BETWEEN_WORDS = r"(?:[^0-9A-Za-z\n]|\\[fnrt]|\\u[0-9a-fA-F]{4})*"
+# Any other spelling has something hidden, an escape, or one of the four other letters that
+# are a case of i, k or s. Each holds one of these, which are quick to look for.
+_UNUSUAL = (
+    *(r"\\u", r"\\b", r"[\x00-\x08\x0e-\x1f\x7f\xc4\xc5]", r"\xc2[\x80-\x9f]"),
+    *(r"\xe2\x80[\xaa-\xae]", r"\xe2\x81", r"\xe2\x84", r"\xef\xbf"),
+)
 # A damaged byte is shown as U+FFFD, which the log does not hold.
 _SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\x7f\ud800-\udfff\ufffd]+")
 
-# What can keep an ASCII word from being written plainly is an escape, something hidden, or one of
-# the four other letters that are a case of i, k or s. Each holds one of these strings or bytes.
-_UNUSUAL_STRINGS = (rb"\u", rb"\b", b"\xe2\x81")
-_UNUSUAL_BYTES = bytes(
-    [*range(9), *range(14, 32), 0x7F, *range(0xAA, 0xAF), 0xC2, 0xC4, 0xC5, 0xEF]
-)
 
+class Scanner:
+    """Hyperscan finds the lines that spell a phrase in the usual way, or hold something unusual.
 
-def matching_lines(
-    phrases: Sequence[str], blocks: Iterable[tuple[Key, Block]]
-) -> Iterator[tuple[Key, Block]]:
-    """Cut each block down to its lines that match, in order. Blocks with none are left out."""
-    each = [_words_of(phrase) for phrase in phrases]
-    if not each or not all(each):  # any line may match
-        yield from blocks
-        return
-    scan = partial(_scan, "|".join(map(_any_spelling, each)))
-    # The pattern is slow, so try it only on lines that have the plain words or something unusual.
-    if all(plain := [_plain_words(words) for words in each]):
-        blocks = ((key, _possible_lines(plain, block)) for key, block in blocks)
-    with ThreadPoolExecutor(_THREADS) as pool:  # Arrow releases the interpreter's lock
-        pending: deque[Future[list[tuple[Key, Block]]]] = deque()
-        for batch in _batches(blocks):
-            pending.append(pool.submit(scan, batch))
-            while pending and (len(pending) > _THREADS or pending[0].done()):
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+    The pattern for every spelling is ten times as slow, so RE2 tries it on the unusual lines only.
+    Both libraries release the interpreter's lock, so threads can scan at the same time.
+    """
+
+    def __init__(self, phrases: Sequence[str]) -> None:
+        each = [_words_of(phrase) for phrase in phrases]
+        self._keeps_all = not each or not all(each)
+        if self._keeps_all:
+            return
+        patterns = [*_UNUSUAL, *map(_usual_spelling, each)]
+        self._quick = hyperscan.Database()
+        self._quick.compile(
+            # A match ends with its line, so that each pattern reports a line once.
+            [rf"{pattern}.*\n".encode() for pattern in patterns],
+            ids=list(range(len(patterns))),
+        )
+        on_bytes = re2.Options()
+        on_bytes.encoding = re2.Options.Encoding.LATIN1
+        self._thorough = re2.compile("|".join(map(_any_spelling, each)).encode(), on_bytes)
+        self._thread = threading.local()
+
+    def matching_lines(self, block: Block) -> Block:
+        """Cut a block down to its lines that may spell one of the phrases."""
+        if self._keeps_all:
+            return block
+        data, usual, unusual = block.data, set[int](), set[int]()
+
+        def note(pattern: int, _start: int, end: int, _flags: int, _context: object) -> None:
+            (unusual if pattern < len(_UNUSUAL) else usual).add(end)
+
+        if not hasattr(self._thread, "scratch"):
+            self._thread.scratch = hyperscan.Scratch(self._quick)
+        self._quick.scan(data, note, scratch=self._thread.scratch)
+        lines, numbers = [], []
+        values, row, counted = np.frombuffer(data, np.uint8), 0, 0
+        for end in sorted(usual | unusual):
+            start = data.rfind(b"\n", 0, end - 1) + 1
+            if end in usual or self._thorough.search(data[start:end]):
+                row += count_equal(values[counted:start], ord("\n"))
+                lines.append(data[start:end])
+                numbers.append(block.numbers[row])
+                row, counted = row + 1, end
+        return Block(b"".join(lines), numbers, None)
 
 
 def _words_of(phrase: str) -> list[str]:
@@ -74,14 +92,14 @@ def _words_of(phrase: str) -> list[str]:
     return [word for word in words if word]
 
 
+def _usual_spelling(words: list[str]) -> str:
+    spelled = ("".join(c if c.isascii() else _spellings(c) for c in word) for word in words)
+    return f"(?i:{_BETWEEN_WORDS.join(spelled)})"
+
+
 def _any_spelling(words: list[str]) -> str:
-    return _BETWEEN_WORDS.join(_INSIDE_WORD.join(map(_spellings, word)) for word in words)
-
-
-def _plain_words(words: list[str]) -> list[bytes]:
-    """The ASCII parts in lower case, longest first."""
-    parts = re.findall(r"[0-9A-Za-z]+", " ".join(words))
-    return sorted((part.lower().encode() for part in parts), key=len, reverse=True)
+    spelled = (_INSIDE_WORD.join(map(_spellings, word)) for word in words)
+    return f"{_BETWEEN_WORDS}(?:{_HIDDEN}.*)?".join(spelled)
 
 
 @cache
@@ -98,60 +116,3 @@ def _spellings(char: str) -> str:
 @cache
 def _cased() -> str:
     return np.arange(_LAST_CASED + 1, dtype="<u4").tobytes().decode("utf-32-le", "ignore")
-
-
-def _batches(blocks: Iterable[tuple[Key, Block]]) -> Iterator[list[tuple[Key, Block]]]:
-    """Small files are scanned together, since each scan compiles the pattern again."""
-    batch, size = [], 0
-    for key, block in blocks:
-        if block.data:
-            batch.append((key, block))
-            size += len(block.data)
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _scan(pattern: str, batch: list[tuple[Key, Block]]) -> list[tuple[Key, Block]]:
-    data = b"".join(block.data for _, block in batch)
-    offsets = line_offsets(data).astype(np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    lines = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-    matches = np.array(pc.match_substring_regex(lines, pattern), bool)
-    found, start = [], 0
-    for key, block in batch:
-        if rows := np.flatnonzero(matches[start : start + len(block.numbers)]).tolist():
-            kept = b"".join(lines[start + row].as_py() for row in rows)
-            found.append((key, Block(kept, [block.numbers[row] for row in rows], None)))
-        start += len(block.numbers)
-    return found
-
-
-def _possible_lines(phrases: list[list[bytes]], block: Block) -> Block:
-    """The lines that hold all the words of a phrase, or something unusual."""
-    data, find = block.data, stringzilla.find
-    lowered = (np.frombuffer(data, np.uint8) | 0x20).data  # digits stay as they are
-    spans = set(_spans(data, partial(stringzilla.find_first_of, data, _UNUSUAL_BYTES)))
-    for unusual in _UNUSUAL_STRINGS:
-        spans.update(_spans(data, partial(find, data, unusual)))
-    for longest, *others in phrases:
-        for start, end in _spans(data, partial(find, lowered, longest)):
-            if all(find(lowered, word, start, end) >= 0 for word in others):
-                spans.add((start, end))
-    lines, numbers, row, counted = [], [], 0, 0
-    for start, end in sorted(spans):
-        row += stringzilla.count(data, b"\n", counted, start)
-        lines.append(data[start:end])
-        numbers.append(block.numbers[row])
-        row, counted = row + 1, end
-    return Block(b"".join(lines), numbers, None)
-
-
-def _spans(data: bytes, find_from: Callable[[int], int]) -> Iterator[tuple[int, int]]:
-    """The start and the end of each line in which something is found."""
-    end = 0
-    while end < len(data) and (found := find_from(end)) >= 0:
-        end = data.index(b"\n", found) + 1
-        yield data.rfind(b"\n", 0, found) + 1, end

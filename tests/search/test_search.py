@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.search.query import Query, shown_text
-from episodic_analysis.search.scanning import matching_lines
+from episodic_analysis.search.scanning import Scanner
 from tests import claude_logs as claude
 from tests.examples import EXAMPLES
 from tests.logs import log_of, rows, write
@@ -108,21 +108,25 @@ def test_the_scan_never_misses_a_line_that_matches(value, dump, twice, as_regex,
     line = (json.dumps(dump(value)) if twice else dump(value)).encode() + b"\n"
     if query.snippet(value):
         assert query.may_match(value)
-        assert list(matching_lines(query.phrases, [(0, Block(line, [1], None))]))
+        assert Scanner(query.phrases).matching_lines(Block(line, [1], None)).data
 
 
-def test_the_scan_leaves_out_other_lines():
-    block = Block(b'"flak"\n"FLAKY"\n"flaxy"\n', [1, 2, 3], None)
-    [(_, kept)] = matching_lines(["flaky"], [(0, block)])
-    assert kept.numbers == [2]
-
-
-def test_the_scan_keeps_the_numbers_of_lines_in_several_blocks():
+def test_the_scan_leaves_out_other_lines_and_keeps_the_numbers():
     lines = [b"git PUSH -f", b"", b"push", rb"git pu\u0073h", b"git push", rb"\u0073", b"git"]
-    block = Block(b"\n".join(lines) + b"\n", range(11, 18), None)
-    found = list(matching_lines(["git push"], [("a", block), ("b", block)]))
-    assert [key for key, _ in found] == ["a", "b"]
-    assert list(found[1][1].lines()) == [(11 + n, lines[n] + b"\n") for n in (0, 3, 4)]
+    block = Block(b"\n".join([*lines, b"push\n"]), range(11, 19), None)
+    kept = Scanner(["git push"]).matching_lines(block)
+    assert list(kept.lines()) == [(11 + n, lines[n] + b"\n") for n in (0, 3, 4)]
+
+
+def test_nothing_is_lost_between_blocks_or_threads(tmp_path, monkeypatch):
+    for name in ("_BLOCK_BYTES", "_GROUP_BYTES", "_AHEAD_BYTES"):
+        monkeypatch.setattr(f"episodic_analysis.search.candidates.{name}", 500)
+    for run in range(40):
+        said = (f"{'hay' if n % 3 else 'needle'} {n}" for n in range(30))
+        write(tmp_path / f"{run}.jsonl", *(claude.user(text, session=f"s{run}") for text in said))
+    table = ea.load(tmp_path).search("needle").table
+    expected = {(f"s{run}", n + 1, f"needle {n}") for run in range(40) for n in range(0, 30, 3)}
+    assert set(zip(table.run_id, table.line, table.snippet, strict=True)) == expected
 
 
 def brute_force(log, text):

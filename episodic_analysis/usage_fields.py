@@ -1,6 +1,7 @@
 """What each producer calls the parts of a request's usage. Only `usage.py` reads this."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 # The spellings of each part, best first. Letter case, dots and underscores don't matter.
@@ -114,6 +115,7 @@ def meaning_of(path: str) -> Meaning:
     return Meaning("unknown", 0, path)
 
 
+@lru_cache(maxsize=256)
 def input_includes_cache(input_path: str, cache_path: str) -> bool:
     """Say what the producers that use these two spellings mean by their input count."""
     if input_path == "input":  # Pi, OpenCode and Langfuse; but Gemini CLI includes it
@@ -126,6 +128,7 @@ def input_includes_cache(input_path: str, cache_path: str) -> bool:
     return not (_squeeze(input_path) == "inputtokens" and _squeeze(cache_path).startswith(apart))
 
 
+@lru_cache(maxsize=256)
 def output_includes_reasoning(output_path: str) -> bool:
     """Say what the producers that use this spelling mean by their output count."""
     apart = ("output", "candidatestokencount", "responsetokencount", "totaloutputtokens")

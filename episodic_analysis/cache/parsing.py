@@ -23,7 +23,7 @@ from episodic_analysis.readers import rotation
 from episodic_analysis.readers.batches import Batch, BatchReader, Follows
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader
-from episodic_analysis.readers.records import Reader
+from episodic_analysis.readers.records import FIRST_BYTES, Reader
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.tables.events.copies import shared_ids
 
@@ -151,10 +151,10 @@ def _jobs(files: list[FileState], job_bytes: float) -> Iterator[list[FileState]]
 def _needs_python(job: list[FileState], format: Format) -> bool:
     state = max(job, key=unread_bytes)
     path = os.fsdecode(state.path)
-    detector = Detector(format)
-    if detector.of_file(path):
+    detector, reader = Detector(format), LineReader(path, block_bytes=2**16)
+    if detector.of_file(Path(path), reader.peek(FIRST_BYTES)):
         return True
-    first = islice(LineReader(path, block_bytes=2**16).blocks(), 1)
+    first = islice(reader.blocks(), 1)
     return any(isinstance(detector.of_block(block, True).format, Reader) for block in first)
 
 

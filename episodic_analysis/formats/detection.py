@@ -16,7 +16,6 @@ from episodic_analysis.readers.records import FIRST_LINES, Reader, Traits, first
 if TYPE_CHECKING:
     from episodic_analysis.formats.episodic.reader import EpisodicParser
 
-_FIRST_BYTES = 512
 _OBJECT = re.compile(rb'\{\s*"')
 _SAVED_REPLAY = re.compile(rb'[^\n]*"replay": ?\{"format":')
 
@@ -34,18 +33,12 @@ class Detector:
     def named(self, name: str) -> Traits:
         return traits_of(name)
 
-    def of_file(self, path: str) -> Reader | None:
+    def of_file(self, path: Path, start: bytes) -> Reader | None:
         """The format that knows a file by its name or first bytes."""
-        tests = [(reader, reader.recognises_file) for reader in READERS if reader.recognises_file]
-        if not tests:
-            return None
-        try:
-            with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
-                start = stream.read(_FIRST_BYTES)
-        except OSError:  # reading its lines fails too, and reports why
-            return None
-        file = Path(path)
-        return next((reader for reader, recognises in tests if recognises(file, start)), None)
+        for reader in READERS:
+            if reader.recognises_file and reader.recognises_file(path, start):
+                return reader
+        return None
 
     def of_block(self, block: Block, expected: bool) -> Detected:
         """The format of a file that begins with this block."""

@@ -13,9 +13,10 @@ from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes
 from episodic_analysis.readers import clock_changes, run_ids
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import BLOCK_BYTES, Block, LineReader
-from episodic_analysis.readers.parsed import Parsed, from_events, make_safe, number_parts
-from episodic_analysis.readers.records import Reader, Traits, source_of
+from episodic_analysis.readers.parsed import EventColumns, Parsed, make_safe, number_parts
+from episodic_analysis.readers.records import FIRST_BYTES, Reader, Traits, source_of
 from episodic_analysis.readers.repair import Problem
+from episodic_analysis.readers.run_boundaries import RunsSoFar, Start
 from episodic_analysis.schema import EVENTS, Event
 
 _EVENTS_PER_BATCH = 50_000
@@ -33,7 +34,7 @@ PROBLEM_TYPES = {
     "rejects": pa.bool_(),  # the line gave no event
 }
 # For a rotated file's name: the runs of the file before it, and how it starts itself.
-Follows = Mapping[str, tuple[run_ids.RunsSoFar, run_ids.Start | None]]
+Follows = Mapping[str, tuple[RunsSoFar, Start | None]]
 
 
 class Detected(NamedTuple):
@@ -47,7 +48,7 @@ class Formats(Protocol):
     """What reading needs from the formats. One that is no `Reader` is parsed in blocks."""
 
     def named(self, name: str) -> Traits: ...
-    def of_file(self, path: str) -> Reader | None: ...
+    def of_file(self, path: Path, start: bytes) -> Reader | None: ...
     def of_block(self, block: Block, expected: bool) -> Detected: ...
     def parse_blocks(self, blocks: list[Block], tz: str) -> Parsed: ...
 
@@ -66,7 +67,7 @@ class BatchReader:
         self._formats, self._tz, self._on_bytes, self._follows = formats, tz, on_bytes, follows
         self._blocks: list[tuple[FileState, Block]] = []
         self._held_bytes = 0
-        self._events: list[Event] = []
+        self._columns = EventColumns()
         self._sources: list[tuple[FileState, int, bool]] = []  # and where its events start
         self._problems: list[tuple[str, Problem]] = []
         # For each format, the file that its last batch ended in, and the events of its last lines.
@@ -77,18 +78,21 @@ class BatchReader:
             yield from self._read_file(state)
         if self._blocks:
             yield self._parse_blocks()
-        if self._events or self._problems:
+        if self._columns or self._problems:
             yield self._convert_events()
 
     def _read_file(self, state: FileState) -> Iterator[Batch]:
-        path = os.fsdecode(state.path)
-        reader = LineReader(path, state.whole_lines, state.whole_lines, state.whole_bytes)
+        name = os.fsdecode(state.path)
+        path = Path(name)
+        reader = LineReader(name, state.whole_lines, state.whole_lines, state.whole_bytes)
         format: Traits | None
         if state.resumable and state.format:
             format = self._formats.named(state.format)
-        elif format := self._formats.of_file(path):
-            reader.unpack, state.format = format.unpack, format.name
-            _note_companions(state, format)  # before reading, so that no later change is missed
+        elif format := self._formats.of_file(path, reader.peek(FIRST_BYTES)):
+            state.format = format.name
+            _note_companions(state, format, path)  # first, so that no later change is missed
+            if format.unpack:
+                reader = LineReader(name, unpack=format.unpack)
         blocks, certain = reader.blocks(), format is not None
         if first := next(blocks, None):
             if format is None:
@@ -98,11 +102,11 @@ class BatchReader:
                 if format is None:
                     return
                 state.format = format.name
-                _note_companions(state, format)
+                _note_companions(state, format, path)
             blocks = self._noting_checkpoints(state, chain([first], blocks))
             if isinstance(format, Reader):
                 state.understood = True
-                yield from self._hold_events(state, format, blocks)
+                yield from self._hold_events(state, path, format, blocks)
                 certain &= format.resumable
             else:
                 yield from self._hold_blocks(state, blocks)
@@ -132,24 +136,28 @@ class BatchReader:
                 yield self._parse_blocks()
 
     def _hold_events(
-        self, state: FileState, format: Reader, blocks: Iterable[Block]
+        self, state: FileState, path: Path, format: Reader, blocks: Iterable[Block]
     ) -> Iterator[Batch]:
-        path, resumable = os.fsdecode(state.path), format.resumable
+        resumable = format.resumable
         sections = ([block] for block in blocks) if resumable else [blocks]
         for section in sections:
             source = source_of(path, section)
             provisional = isinstance(section, list) and section[0].unfinished
-            self._sources.append((state, len(self._events), provisional))
+            self._sources.append((state, len(self._columns), provisional))
+            events: list[Event] = []
+            room = _EVENTS_PER_BATCH - len(self._columns)
             for event in format.read(source):
                 if event.line is None:
                     event.line = source.line
-                full = not resumable and len(self._events) >= _EVENTS_PER_BATCH
-                if full and event.line != self._events[-1].line:
+                if not resumable and len(events) >= room and event.line != events[-1].line:
+                    self._columns.add(events)
                     yield self._convert_events()
                     self._sources.append((state, 0, False))
-                self._events.append(event)
+                    events, room = [], _EVENTS_PER_BATCH
+                events.append(event)
+            self._columns.add(events)
             self._problems += [(state.name, problem) for problem in source.problems]
-            if len(self._events) >= _EVENTS_PER_BATCH:
+            if len(self._columns) >= _EVENTS_PER_BATCH:
                 yield self._convert_events()
 
     def _parse_blocks(self) -> Batch:
@@ -167,10 +175,10 @@ class BatchReader:
         return self._finish(parsed, [(state, block.unfinished) for state, block in held], [])
 
     def _convert_events(self) -> Batch:
-        events, sources, problems = self._events, self._sources, self._problems
-        self._events, self._sources, self._problems = [], [], []
-        sizes = np.diff([start for _, start, _ in sources] + [len(events)])
-        parsed = from_events(events, np.repeat(np.arange(len(sources)), sizes), self._tz)
+        columns, sources, problems = self._columns, self._sources, self._problems
+        self._columns, self._sources, self._problems = EventColumns(), [], []
+        sizes = np.diff([start for _, start, _ in sources] + [len(columns)])
+        parsed = columns.parsed(np.repeat(np.arange(len(sources)), sizes), self._tz)
         clocks = [dict(state.clocks) if last else state.clocks for state, _, last in sources]
         clock_changes.resolve(parsed.events, parsed.origin, clocks)
         return self._finish(parsed, [(state, last) for state, _, last in sources], problems)
@@ -230,9 +238,9 @@ class BatchReader:
         self._last_lines[events["source"][-1].as_py()] = (latest, dict([*kept, *parts]))
 
 
-def _note_companions(state: FileState, format: Traits) -> None:
+def _note_companions(state: FileState, format: Traits, path: Path) -> None:
     if isinstance(format, Reader) and format.companions:
-        state.note_companions(format.companions(Path(os.fsdecode(state.path))))
+        state.note_companions(format.companions(path))
 
 
 def _understood(parsed: Parsed, blocks: int) -> np.ndarray:

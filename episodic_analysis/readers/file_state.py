@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from episodic_analysis.readers.discovery import Stamp, stamp_of
-from episodic_analysis.readers.lines import LineReader
-from episodic_analysis.readers.run_ids import RunsSoFar
+from episodic_analysis.readers.run_boundaries import RunsSoFar
 
 
 class FileState(msgspec.Struct, array_like=True, gc=False):
@@ -57,6 +56,8 @@ class FileState(msgspec.Struct, array_like=True, gc=False):
 
     def only_grew(self) -> bool:
         """Whether all that was read of the file still holds."""
+        from episodic_analysis.readers.lines import LineReader  # an unchanged log needs no reader
+
         if not self.resumable or self.runs.provisional or not self.same_companions():
             return False
         return LineReader(os.fsdecode(self.path)).digest_of(self.whole_bytes) == self.whole_digest

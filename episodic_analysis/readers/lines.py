@@ -6,10 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
+import stringzilla
 import xxhash
 
 from episodic_analysis.readers.repair import Problem
@@ -32,6 +35,7 @@ _BANNER = re.compile(r'[^{]|\{[ \t]*[^\s"}]')  # printed text, a Python dictiona
 _BANNER_BEFORE_OBJECT = re.compile(r'[^{"\n]++(?=\{\r?\n[ \t]+")')
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]\xef\xbb\xbf]*")
 _DECODER = json.JSONDecoder(parse_int=str)
+_VALIDATOR = msgspec.json.Decoder(msgspec.Raw)
 
 
 class Block(NamedTuple):
@@ -70,10 +74,18 @@ class LineReader:
     problems: list[Problem] = field(default_factory=list)
     hasher: xxhash.xxh3_64 = field(default_factory=xxhash.xxh3_64)
     unpack: Callable[[Path], Iterator[bytes]] | None = None  # as in `Reader`
+    _opened: Iterator[bytes] | None = None
+
+    def peek(self, size: int) -> bytes:
+        """Return the start of the file's text. `blocks` goes on without opening it again."""
+        chunks = self._chunks()
+        first = next(chunks, b"")
+        self._opened = chain([first], chunks)
+        return first[:size]
 
     def blocks(self, verifying: bool = True) -> Iterator[Block]:
         """Yield the lines after `whole_bytes`. If `verifying`, `hasher` sees those before too."""
-        chunks = self._chunks(0 if verifying else self.whole_bytes)
+        chunks = self._opened or self._chunks(0 if verifying else self.whole_bytes)
         first = self._skip(chunks, self.whole_bytes if verifying else 0) or next(chunks, b"")
         if not (self.whole_bytes or self.unpack) and _DOCUMENT.match(first):
             self.resumable = False
@@ -112,7 +124,7 @@ class LineReader:
                 whole = not self.tail and end == len(chunk)
                 data = chunk if whole else b"".join((self.tail, memoryview(chunk)[:end]))
                 self.hasher.update(data)
-                numbers = range(self.lines + 1, self.lines + 1 + _count_lines(data))
+                numbers = range(self.lines + 1, self.lines + 1 + stringzilla.count(data, b"\n"))
                 offset = self.whole_bytes if self.resumable else None
                 self.lines = self.whole_lines = numbers.stop - 1
                 self.whole_bytes += len(data)
@@ -136,9 +148,14 @@ class LineReader:
         while chunk is not None:
             self.hasher.update(chunk)
             self.whole_bytes += len(chunk)
+            data, chunk = chunk, next(chunks, None)
+            if data is first and chunk is None and _is_one_object(data):
+                self.continued = stringzilla.count(data.rstrip(), b"\n")
+                self.lines = stringzilla.count(data, b"\n") + (not data.endswith(b"\n"))
+                yield Block(data.replace(b"\n", b" ") + b"\n", [1], None)
+                return
             # Latin-1 keeps each byte as it is; the parser only has to find the records' ends.
-            text, position = text[position:] + chunk.decode("latin-1"), 0
-            chunk = next(chunks, None)
+            text, position = text[position:] + data.decode("latin-1"), 0
             records, numbers = [], []
             while True:
                 gap = _BETWEEN_RECORDS.match(text, position)
@@ -221,10 +238,12 @@ def count_equal(values: np.ndarray, wanted: int) -> int:
     return sum(int(np.count_nonzero(piece == wanted)) for _, piece in _pieces(values))
 
 
-def _count_lines(data: bytes) -> int:
-    if len(data) < 2**14:
-        return data.count(b"\n")
-    return count_equal(np.frombuffer(data, np.uint8), 10)  # three times as fast
+def _is_one_object(data: bytes) -> bool:
+    """Most documents are. msgspec checks that many times as fast as `_end` finds where it ends."""
+    try:
+        return data.startswith(b"{") and len(_VALIDATOR.decode(data)) <= MAX_LINE_BYTES
+    except (ValueError, RecursionError):
+        return False
 
 
 def _end(text: str, start: int, final: bool) -> int | None:

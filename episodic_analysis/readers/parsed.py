@@ -1,13 +1,13 @@
 """Events in columns: the form that every format is converted to."""
 
+from collections import defaultdict
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
+from msgspec.structs import astuple
 
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by
 from episodic_analysis.readers import clock_changes, values
@@ -18,6 +18,8 @@ from episodic_analysis.text.messages import key_error_line
 from episodic_analysis.text.signatures import signature
 
 MAX_MESSAGE = 300
+_EVENTS_AT_A_TIME = 256
+_PLACES = {name: place for place, name in enumerate(FIELDS) if name not in TEXT_FIELDS}
 
 
 class Parsed(NamedTuple):
@@ -31,34 +33,62 @@ class Parsed(NamedTuple):
     line_rows: np.ndarray = np.array([], int)
 
 
-def from_events(found: list[Event], origin: np.ndarray, tz: str) -> Parsed:
-    """Turn a reader's events into columns, without their text."""
-    events = Rows({}, len(found))
-    problems = []
-    cells: list[Any] = []
-    for event in found:  # twice as fast as `zip`, whose tuples wake the garbage collector
-        cells += msgspec.structs.astuple(event)
-    nothing = [None] * len(found)
-    for place, (name, field) in enumerate(FIELDS.items()):
-        if name in TEXT_FIELDS or (column := cells[place :: len(FIELDS)]) == nothing:
-            continue
-        if name == "uid":
-            events[name] = uid_hashes(column)
-        elif field.kind in ("time", "count", "amount") or name == "web_searches":
-            kind = "count" if field.kind == "internal" else field.kind
-            logged = _array(column)
-            bad, why = values.store(events, name, kind, logged, tz)
-            if name == "ts":
-                clock_changes.note_repeated_hour(events, logged, tz)
-            lines = map(attrgetter("line"), map(found.__getitem__, bad))
-            problems += [
-                (at, Problem(line, "warning", "bad_field", why))
-                for at, line in zip(origin[bad], lines, strict=True)
-            ]
-        else:
-            kind = EVENT_TYPES[name]
-            events[name] = pa.array(column, pa.string() if kind == NAME else kind)
-    return Parsed(events, origin, problems)
+class EventColumns:
+    """Collects readers' events as columns, without their text.
+
+    An event is large and mostly empty. So a few are taken apart at a time, while the processor's
+    cache still holds them, and their memory serves for the next ones.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[Event] = []
+        self._columns: defaultdict[str, list[Any]] = defaultdict(list)
+        self._size = 0  # of the longest column
+
+    def __len__(self) -> int:
+        return self._size + len(self._waiting)
+
+    def add(self, events: list[Event]) -> None:
+        self._waiting += events
+        if len(self._waiting) >= _EVENTS_AT_A_TIME // 2:
+            self._take_apart()
+
+    def parsed(self, origin: np.ndarray, tz: str) -> Parsed:
+        self._take_apart()
+        events = Rows({}, self._size)
+        problems = []
+        lines = self._columns["line"]
+        for name, column in self._columns.items():
+            column += [None] * (self._size - len(column))
+            kind = FIELDS[name].kind
+            if name == "uid":
+                events[name] = uid_hashes(column)
+            elif kind in ("time", "count", "amount"):
+                logged = _array(column)
+                bad, why = values.store(events, name, kind, logged, tz)
+                if name == "ts":
+                    clock_changes.note_repeated_hour(events, logged, tz)
+                for row in bad:
+                    problems.append((origin[row], Problem(lines[row], "warning", "bad_field", why)))
+            else:
+                arrow_type = EVENT_TYPES[name]
+                events[name] = pa.array(column, pa.string() if arrow_type == NAME else arrow_type)
+        return Parsed(events, origin, problems)
+
+    def _take_apart(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for start in range(0, len(waiting), _EVENTS_AT_A_TIME):
+            cells: list[Any] = []
+            for event in waiting[start : start + _EVENTS_AT_A_TIME]:
+                cells += astuple(event)  # twice as fast as `zip`
+            width = len(FIELDS)
+            nothing = [None] * (len(cells) // width)
+            for name, place in _PLACES.items():
+                if (found := cells[place::width]) != nothing:
+                    column = self._columns[name]
+                    column += [None] * (self._size - len(column))
+                    column += found
+            self._size += len(nothing)
 
 
 def make_safe(events: Rows) -> None:

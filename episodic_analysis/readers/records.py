@@ -17,8 +17,9 @@ from episodic_analysis.schema import Event
 
 T = TypeVar("T")
 Find = Callable[[bytes], Iterator[dict[str, Any]]]  # a file's records that hold these bytes
-FIRST_LINES = 200  # that can show a file's format
+FIRST_BYTES, FIRST_LINES = 512, 200  # that can show a file's format
 _MAX_BAD_FIELDS = 20
+_NO_PATH = Path()
 _PATH_STEP = re.compile(r"\.([^.\[`]+)|\[(\d+)\]")
 
 
@@ -35,7 +36,7 @@ class Source:
 
     def records(self, kind: type[T]) -> Iterator[T]:
         """Decode each line as a msgspec type. Damage becomes `problems`, never an error."""
-        decode = _decoder(kind)
+        decode: Callable[[Any], T] = _decoder(kind)  # type: ignore[arg-type]
         for number, data in self.lines:
             self.line = number
             try:
@@ -50,7 +51,7 @@ class Source:
 
     def decode(self, data: bytes | str | msgspec.Raw, kind: type[T]) -> T | None:
         """Decode a part of the current line. A field of the wrong type is reported and left out."""
-        decode = _decoder(kind)
+        decode: Callable[[Any], T] = _decoder(kind)  # type: ignore[arg-type]
         for _ in range(_MAX_BAD_FIELDS):
             try:
                 return decode(data)
@@ -116,7 +117,7 @@ class Reader(Traits):
     read: Callable[[Source], Iterator[Event]]
     # Each line's events depend on that line alone, so reading can start at any line.
     resumable: bool = False
-    # Given a file's path and first 512 bytes. This is asked before `recognises`.
+    # Given a file's path and `FIRST_BYTES`. This is asked before `recognises`.
     recognises_file: Callable[[Path, bytes], bool] | None = None
     # Yields each record of such a file as a JSON object, if the file is not JSON text. Each then
     # counts as a line. `containers` opens zip and SQLite files.
@@ -128,27 +129,23 @@ class Reader(Traits):
     titles: Callable[[Find], Iterable[tuple[str | None, Any]]] | None = None
 
 
-def source_of(path: str, blocks: Iterable[Block], text: bool = False) -> Source:
+def source_of(path: str | Path, blocks: Iterable[Block], text: bool = False) -> Source:
     def lines(block: Block) -> Iterator[tuple[int, bytes]]:
         source.unfinished_line = block.numbers[0] if block.unfinished else None
         return block.lines()
 
-    source = Source(Path(path), chain.from_iterable(map(lines, blocks)), text)
+    file = path if isinstance(path, Path) else Path(path)  # making a `Path` is slow
+    source = Source(file, chain.from_iterable(map(lines, blocks)), text)
     return source
 
 
 def first_records(block: Block) -> Iterator[dict[str, Any]]:
-    return Source(Path(), islice(block.lines(), FIRST_LINES)).records(dict[str, Any])
+    return Source(_NO_PATH, islice(block.lines(), FIRST_LINES)).records(dict)
 
 
 @cache
-def _cached_decoder(kind: Any) -> Callable[[Any], Any]:
+def _decoder(kind: Any) -> Callable[[Any], Any]:
     return msgspec.json.Decoder(kind, strict=False).decode
-
-
-def _decoder(kind: type[T]) -> Callable[[Any], T]:
-    untyped: Any = kind
-    return _cached_decoder(untyped)
 
 
 def _without(data: bytes | str | msgspec.Raw, where: str) -> bytes:

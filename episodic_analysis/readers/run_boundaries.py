@@ -8,13 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from episodic_analysis.columnar import Groups, Rows, changes, pick
-
-_OPENERS = ("run_start", "phase_start", "user_message", "planning", "llm_call", "tool_call")
-_MARKERS = ("run_start", "phase_start", "phase_end", "completion")
+OPENERS = ("run_start", "phase_start", "user_message", "planning", "llm_call", "tool_call")
 _REMEMBERED_TICKETS = 1000
+_LONGEST_ROTATION_GAP_US = 3600e6
 
 
 class Step(NamedTuple):
@@ -81,21 +78,56 @@ class Boundaries(msgspec.Struct, array_like=True, gc=False):
         return run, False
 
 
-def turning_points(events: Rows, blocks: Groups) -> np.ndarray:
-    """The few rows at which the run can change."""
-    closes = events.is_in("action", "reset") | events.is_in("event", "completion")
-    opens = events.is_in("event", *_OPENERS)
-    points: np.ndarray = closes | events.is_in("event", *_MARKERS) | changes(blocks.ids)
-    points |= opens & pick(closes, blocks.before(opens | closes), True)
-    for name in ("ticket", "phase"):
-        codes = events.codes(name)
-        points |= (codes >= 0) & (codes != pick(codes, blocks.before((codes >= 0) & ~closes), -1))
-    return points
+class Start(NamedTuple):
+    """A file's first line."""
+
+    digest: int
+    micros: float | None
+
+
+class Carried(NamedTuple):
+    """What a rotated file hands on to the next."""
+
+    named: str | None
+    boundaries: Boundaries
+
+
+class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
+    """What the next line of a file needs to know about the lines before it."""
+
+    named: str | None = None
+    boundaries: Boundaries = msgspec.field(default_factory=Boundaries)
+    latest_start: tuple[float, int] = (0.0, 0)  # and how many earlier runs started just then
+    untimed_digest: int = 0  # of all lines without a time
+    latest_micros: float | None = None
+    start: Start | None = None  # set if the file begins with events that have no id
+    carried: Carried | None = None  # from the file before
+
+    @property
+    def settled(self) -> bool:
+        """Whether a later line that names a run can no longer claim the earlier lines for it."""
+        return self.named is not None or any(run.worked for run in self.boundaries.runs.values())
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.boundaries.runs) and not self.settled
+
+    def carried_to(self, start: Start | None) -> Carried | None:
+        """What the next file of a rotation continues, given how that file starts."""
+        if start is None or start == self.start:  # it names its runs, or is a copy
+            return None
+        if start.micros is not None and self.latest_micros is not None:
+            gap = start.micros - self.latest_micros
+            if not 0 <= gap <= _LONGEST_ROTATION_GAP_US:
+                return None
+        if self.named is None and all(run.over for run in self.boundaries.runs.values()):
+            return None
+        return Carried(self.named, self.boundaries)
 
 
 def _starts_again(run: OpenRun, step: Step) -> bool:
     has_begun = run.worked or run.marked
-    if (run.over and step.event in _OPENERS) or (run.reset and step.event == "phase_start"):
+    if (run.over and step.event in OPENERS) or (run.reset and step.event == "phase_start"):
         return True
     if step.event == "run_start" and has_begun:
         return True

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -19,59 +18,12 @@ import xxhash
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, pick
 from episodic_analysis.readers.parsed import Parsed
 from episodic_analysis.readers.repair import Problem
-from episodic_analysis.readers.run_boundaries import Boundaries, OpenRun, Step, turning_points
+from episodic_analysis.readers.run_boundaries import OPENERS, OpenRun, RunsSoFar, Start, Step
 from episodic_analysis.schema import Identity
 
+_MARKERS = ("run_start", "phase_start", "phase_end", "completion")
 _WORK = ("tool_call", "tool_response", "llm_call", "phase_end", "completion")
 _INTERLEAVED = "runs without ids interleave here, so their run-level figures are withheld"
-_LONGEST_ROTATION_GAP_US = 3600e6
-
-
-class Start(NamedTuple):
-    """A file's first line."""
-
-    digest: int
-    micros: float | None
-
-
-class Carried(NamedTuple):
-    """What a rotated file hands on to the next."""
-
-    named: str | None
-    boundaries: Boundaries
-
-
-class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
-    """What the next line of a file needs to know about the lines before it."""
-
-    named: str | None = None
-    boundaries: Boundaries = msgspec.field(default_factory=Boundaries)
-    latest_start: tuple[float, int] = (0.0, 0)  # and how many earlier runs started just then
-    untimed_digest: int = 0  # of all lines without a time
-    latest_micros: float | None = None
-    start: Start | None = None  # set if the file begins with events that have no id
-    carried: Carried | None = None  # from the file before
-
-    @property
-    def settled(self) -> bool:
-        """Whether a later line that names a run can no longer claim the earlier lines for it."""
-        return self.named is not None or any(run.worked for run in self.boundaries.runs.values())
-
-    @property
-    def provisional(self) -> bool:
-        return bool(self.boundaries.runs) and not self.settled
-
-    def carried_to(self, start: Start | None) -> Carried | None:
-        """What the next file of a rotation continues, given how that file starts."""
-        if start is None or start == self.start:  # it names its runs, or is a copy
-            return None
-        if start.micros is not None and self.latest_micros is not None:
-            gap = start.micros - self.latest_micros
-            if not 0 <= gap <= _LONGEST_ROTATION_GAP_US:
-                return None
-        if self.named is None and all(run.over for run in self.boundaries.runs.values()):
-            return None
-        return Carried(self.named, self.boundaries)
 
 
 class Origin(NamedTuple):
@@ -115,6 +67,18 @@ def cost_scope(events: Rows) -> np.ndarray:
     return result
 
 
+def _turning_points(events: Rows, blocks: Groups) -> np.ndarray:
+    """The few rows at which the run can change."""
+    closes = events.is_in("action", "reset") | events.is_in("event", "completion")
+    opens = events.is_in("event", *OPENERS)
+    points: np.ndarray = closes | events.is_in("event", *_MARKERS) | changes(blocks.ids)
+    points |= opens & pick(closes, blocks.before(opens | closes), True)
+    for name in ("ticket", "phase"):
+        codes = events.codes(name)
+        points |= (codes >= 0) & (codes != pick(codes, blocks.before((codes >= 0) & ~closes), -1))
+    return points
+
+
 def _continue_rotated(state: RunsSoFar, earlier: RunsSoFar, start: Start | None) -> None:
     state.start, state.carried = start, copy.deepcopy(earlier.carried_to(start))
     if state.carried:
@@ -144,7 +108,7 @@ class _Inference:
         self._first_named, self._source = blocks.first(logged), blocks.latest(logged)
         work = events.is_in("event", *_WORK) & (self._source < 0)
         self._work_before = blocks.count(work)
-        self._points = np.flatnonzero((self._source < 0) & turning_points(events, blocks))
+        self._points = np.flatnonzero((self._source < 0) & _turning_points(events, blocks))
         self._bounds = np.searchsorted(self._points, [*blocks.starts, len(events)]).tolist()
         at_points = events.take(self._points)
         self._steps = list(map(Step, *(_listed(at_points[name]) for name in Step._fields)))

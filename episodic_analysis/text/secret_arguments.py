@@ -43,7 +43,6 @@ _COMMANDS |= {
     "sshpass": rf"(sshpass (?:-v )?-p ?{_QUOTE}){_ARGUMENT}",  # a later -p is ssh's port
     "curl": rf"""( (?:-u ?|--user[ =])["']?[\w.@-]++:)(?!\d+:?\s|{PLACEHOLDER})[^\s"']+""",
 }
-_PATTERNS = {program: re.compile(pattern, re.ASCII) for program, pattern in _COMMANDS.items()}
 
 # A string as Python or JSON prints it, also inside another string, or cut off by the line's end.
 _STRING = r"""b?(?P<quote>\\?["'])(?P<item>(?:(?!(?P=quote))(?:\\.|[^\n]))*+)(?:(?P=quote)|$)"""
@@ -55,9 +54,9 @@ _IS_PLACEHOLDER = re.compile(PLACEHOLDER).match
 
 def mask_commands(text: str) -> str:
     """Mask the passwords that well-known programs take as short options."""
-    for program, pattern in _PATTERNS.items():
+    for program, pattern in _COMMANDS.items():
         if program in text:
-            text = pattern.sub(rf"\1{MASK}", text)
+            text = re.sub(pattern, rf"\1{MASK}", text, flags=re.ASCII)
     return text
 
 

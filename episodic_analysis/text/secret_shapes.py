@@ -101,7 +101,6 @@ _RULES = [
     ("/api/webhooks/", r"(/api/webhooks/\d++/)[\w-]{30,}"),
     ("/IncomingWebhook/", r"(/IncomingWebhook/)[\w/-]{32,}"),
 ]
-_PATTERNS = [(hint, re.compile(pattern, re.ASCII)) for hint, pattern in _RULES]
 SHAPE_HINTS = frozenset(hint for hint, _ in _RULES)
 
 
@@ -109,8 +108,9 @@ def mask_shapes(text: str, hints_in: Callable[[str], list[str]]) -> str:
     """Mask providers' keys, private keys, bearer tokens and the secrets in URLs."""
     text = f" {text}"  # so that every word has a character before it
     hints = hints_in(text)
-    for hint, pattern in _PATTERNS:
-        if hint in hints and pattern.search(text):
+    for hint, rule in _RULES:
+        # Compiled on first use: few texts need any rule, and compiling all is slow.
+        if hint in hints and (pattern := re.compile(rule, re.ASCII)).search(text):
             text = pattern.sub(rf"\1{MASK}" if pattern.groups else MASK, text)
             hints = hints_in(text)
     return text[1:]

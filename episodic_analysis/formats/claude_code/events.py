@@ -14,9 +14,9 @@ from episodic_analysis.usage import read_usage
 
 # Plain integers are much faster than enum members to turn into a column.
 LOG, RUN = int(Identity.LOG), int(Identity.RUN)
-_INTERRUPTION = "[Request interrupted by user]"  # "... for tool use]" only repeats a refusal
+INTERRUPTION = "[Request interrupted by user]"  # "... for tool use]" only repeats a refusal
 # Messages that Claude Code writes in the user's place.
-_AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
+AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
 _HTTP_STATUS = re.compile(r"API Error\W{1,3}([45]\d\d)\b")
 
 Totals = dict[str | None, dict[str, Any]]  # by model: token counts and cost, as `Event` fields
@@ -35,8 +35,8 @@ def user_message(
     if isinstance(message.content, list):
         images = sum(block.type == "image" for block in message.content)
         event.text_chars = len(text) + images * IMAGE_CHARS
-    event.automatic = agent is not None or text.startswith(_AUTOMATIC)
-    if agent is None and text.startswith(_INTERRUPTION):
+    event.automatic = agent is not None or text.startswith(AUTOMATIC)
+    if agent is None and text.startswith(INTERRUPTION):
         event.interrupted = True
     if source.text:
         event.prompt = text

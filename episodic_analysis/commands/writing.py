@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from episodic_analysis.recording.files import replacing
+from episodic_analysis.paths import replacing
 
 
 def write_privately(path: Path, text: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Any, Literal, cast, get_args, get_type_hints
 
 import msgspec
 
@@ -176,6 +176,23 @@ PYTHON_TYPES: dict[str, type] = {
     for name, hint in _HINTS.items()
     if name not in TEXT_FIELDS
 }
+
+
+def narrow_event(fields: str) -> type[Event]:
+    """Return a class like `Event` that can hold only these fields, and its first three.
+
+    The others read as None. Making an event and turning it into columns take time for each field
+    that it could hold, so a reader can use this for the kinds that fill most of a log.
+
+    >>> call = narrow_event("tool")("tool_call", "run-1", tool="Read")
+    >>> call.tool, call.model
+    ('Read', None)
+    """
+    held = ["event", "run_id", "ts", *fields.split(), "line"]
+    absent = dict.fromkeys(FIELDS.keys() - held)
+    slots = [(name, Any, None) for name in held]
+    return cast(type[Event], msgspec.defstruct("Event", slots, namespace=absent, gc=False))
+
 
 # Keys that are not a single field: each is read into the fields that its description names.
 COMPOUND: dict[str, Field] = {

@@ -110,7 +110,7 @@ class BatchReader:
                 certain &= format.resumable
             else:
                 yield from self._hold_blocks(state, blocks)
-        self._problems += [(state.name, problem) for problem in reader.problems]
+        self._note_problems(state, reader.problems)
         if reader.unpack:
             state.unpacking_failed = any(p.code == "unreadable" for p in reader.problems)
         state.resumable = certain and reader.resumable
@@ -119,6 +119,10 @@ class BatchReader:
         state.whole_digest = reader.hasher.intdigest()
         reader.hasher.update(reader.tail)
         state.size, state.digest = reader.whole_bytes + len(reader.tail), reader.hasher.intdigest()
+
+    def _note_problems(self, state: FileState, problems: list[Problem]) -> None:
+        for problem in problems:
+            self._problems.append((state.name, problem))
 
     def _noting_checkpoints(self, state: FileState, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
@@ -156,7 +160,7 @@ class BatchReader:
                     events, room = [], _EVENTS_PER_BATCH
                 events.append(event)
             self._columns.add(events)
-            self._problems += [(state.name, problem) for problem in source.problems]
+            self._note_problems(state, source.problems)
             if len(self._columns) >= _EVENTS_PER_BATCH:
                 yield self._convert_events()
 

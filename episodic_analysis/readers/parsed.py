@@ -1,6 +1,7 @@
 """Events in columns: the form that every format is converted to."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import xxhash
 from msgspec.structs import astuple
 
-from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by
+from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by, spread
 from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
@@ -18,8 +19,7 @@ from episodic_analysis.text.messages import key_error_line
 from episodic_analysis.text.signatures import signature
 
 MAX_MESSAGE = 300
-_EVENTS_AT_A_TIME = 256
-_PLACES = {name: place for place, name in enumerate(FIELDS) if name not in TEXT_FIELDS}
+_CHECKED = ("time", "count", "amount")  # the kinds of field that can hold a senseless value
 
 
 class Parsed(NamedTuple):
@@ -34,61 +34,62 @@ class Parsed(NamedTuple):
 
 
 class EventColumns:
-    """Collects readers' events as columns, without their text.
-
-    An event is large and mostly empty. So a few are taken apart at a time, while the processor's
-    cache still holds them, and their memory serves for the next ones.
-    """
+    """Collects readers' events as columns, without their text."""
 
     def __init__(self) -> None:
-        self._waiting: list[Event] = []
-        self._columns: defaultdict[str, list[Any]] = defaultdict(list)
-        self._size = 0  # of the longest column
+        self._size = 0
+        # For each class of event: the rows that have it, and all their fields, end to end.
+        self._classes: defaultdict[type[Event], tuple[list[int], list[Any]]]
+        self._classes = defaultdict(lambda: ([], []))
 
     def __len__(self) -> int:
-        return self._size + len(self._waiting)
+        return self._size
 
     def add(self, events: list[Event]) -> None:
-        self._waiting += events
-        if len(self._waiting) >= _EVENTS_AT_A_TIME // 2:
-            self._take_apart()
+        for row, event in enumerate(events, self._size):
+            rows, cells = self._classes[type(event)]
+            rows.append(row)
+            cells += astuple(event)  # with slices, twice as fast as `zip`
+        self._size += len(events)
 
     def parsed(self, origin: np.ndarray, tz: str) -> Parsed:
-        self._take_apart()
         events = Rows({}, self._size)
-        problems = []
-        lines = self._columns["line"]
-        for name, column in self._columns.items():
-            column += [None] * (self._size - len(column))
+        faults = []
+        for name, column in self._columns():
             kind = FIELDS[name].kind
-            if name == "uid":
-                events[name] = uid_hashes(column)
-            elif kind in ("time", "count", "amount"):
-                logged = _array(column)
-                bad, why = values.store(events, name, kind, logged, tz)
+            if kind in _CHECKED:
+                bad, why = values.store(events, name, kind, column, tz)
+                faults += [(row, why) for row in bad]
                 if name == "ts":
-                    clock_changes.note_repeated_hour(events, logged, tz)
-                for row in bad:
-                    problems.append((origin[row], Problem(lines[row], "warning", "bad_field", why)))
+                    clock_changes.note_repeated_hour(events, column, tz)
             else:
-                arrow_type = EVENT_TYPES[name]
-                events[name] = pa.array(column, pa.string() if arrow_type == NAME else arrow_type)
+                events[name] = column
+        line = events["line"]
+        problems = [
+            (origin[row], Problem(line[row].as_py(), "warning", "bad_field", why))
+            for row, why in faults
+        ]
         return Parsed(events, origin, problems)
 
-    def _take_apart(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for start in range(0, len(waiting), _EVENTS_AT_A_TIME):
-            cells: list[Any] = []
-            for event in waiting[start : start + _EVENTS_AT_A_TIME]:
-                cells += astuple(event)  # twice as fast as `zip`
-            width = len(FIELDS)
-            nothing = [None] * (len(cells) // width)
-            for name, place in _PLACES.items():
-                if (found := cells[place::width]) != nothing:
-                    column = self._columns[name]
-                    column += [None] * (self._size - len(column))
-                    column += found
-            self._size += len(nothing)
+    def _columns(self) -> Iterator[tuple[str, pa.Array]]:
+        """Yield each field that has any value."""
+        found: defaultdict[str, list[Any]] = defaultdict(list)
+        holders: defaultdict[str, tuple[type[Event], ...]] = defaultdict(tuple)
+        for kind, (rows, cells) in self._classes.items():
+            names, nothing = kind.__struct_fields__, [None] * len(rows)
+            for place, name in enumerate(names):
+                if name not in TEXT_FIELDS and (part := cells[place :: len(names)]) != nothing:
+                    found[name] += part
+                    holders[name] += (kind,)
+        places = {kinds: self._places(kinds) for kinds in set(holders.values())}
+        for name, column in found.items():
+            yield name, _array(name, column).take(places[holders[name]])
+
+    def _places(self, classes: tuple[type[Event], ...]) -> pa.Array:
+        """For each row, its place among the events of these classes, taken class by class."""
+        rows = np.concatenate([self._classes[kind][0] for kind in classes])
+        places = spread(np.arange(len(rows)), rows, self._size)
+        return pa.array(places, mask=places < 0)
 
 
 def make_safe(events: Rows) -> None:
@@ -128,11 +129,19 @@ def hash_uid(uid: str) -> int:
 
 
 def uid_hashes(uids: list[str | None]) -> pa.Array:
-    return pa.array([hash_uid(uid) if uid else None for uid in uids], pa.int64())
+    """As `hash_uid`, for many."""
+    hashes = [xxhash.xxh3_64_intdigest(uid.encode()) >> 1 if uid else None for uid in uids]
+    return pa.array(hashes, pa.int64())
 
 
-def _array(column: list[Any]) -> pa.Array:
-    try:
-        return pa.array(column)
-    except (OverflowError, pa.ArrowException):  # a number past 64 bits
-        return pa.array([None if value is None else str(value) for value in column])
+def _array(name: str, column: list[Any]) -> pa.Array:
+    if name == "uid":
+        return uid_hashes(column)
+    if FIELDS[name].kind in _CHECKED:
+        try:
+            return pa.array(column)
+        except (OverflowError, pa.ArrowException):  # a number past 64 bits
+            return pa.array([None if value is None else str(value) for value in column])
+    if EVENT_TYPES[name] == NAME:
+        return pa.array(column, pa.string()).dictionary_encode()
+    return pa.array(column, EVENT_TYPES[name])

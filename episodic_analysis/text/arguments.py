@@ -14,4 +14,10 @@ def args_hash(args: Any) -> str:
     >>> args_hash({"a": 1, "b": 2}) == args_hash({"b": 2, "a": 1})
     True
     """
-    return xxhash.xxh3_64_hexdigest(_encode(args))
+    return hash_and_size(args)[0]
+
+
+def hash_and_size(args: Any) -> tuple[str, int]:
+    """Return `args_hash`, and the size of the arguments as compact JSON."""
+    encoded = _encode(args)
+    return xxhash.xxh3_64_hexdigest(encoded), len(encoded)

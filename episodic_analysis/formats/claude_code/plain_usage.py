@@ -4,10 +4,12 @@ It gives what `usage.read_usage` would, in a fraction of the time. Any other key
 decode here, and is left to that function.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+
+from episodic_analysis.schema import Event
 
 _Count = Annotated[int, Meta(ge=0, le=10**9)]
 
@@ -52,24 +54,22 @@ class _Usage(_Strict):
 _decode = msgspec.json.Decoder(_Usage).decode
 
 
-def read_plain_usage(data: Raw) -> dict[str, Any] | None:
-    """Return the fields for an `Event`, or None if the usage holds anything unusual."""
+def set_plain_usage(request: Event, data: Raw) -> bool:
+    """Set a request's counts and return True, unless the usage holds anything unusual."""
     try:
         usage = _decode(data)
     except (ValueError, RecursionError):
-        return None
+        return False
     if (details := usage.output_tokens_details) and details.thinking_tokens > usage.output_tokens:
-        return None
-    fields = {
-        "input_tokens": usage.input_tokens,
-        "cache_read_tokens": usage.cache_read_input_tokens,
-        "cache_write_tokens": usage.cache_creation_input_tokens,
-        "output_tokens": usage.output_tokens,
-    }
+        return False
     if writes := usage.cache_creation:
-        one_hour = fields["cache_write_1h_tokens"] = writes.ephemeral_1h_input_tokens
+        one_hour = request.cache_write_1h_tokens = writes.ephemeral_1h_input_tokens
         if one_hour + writes.ephemeral_5m_input_tokens > usage.cache_creation_input_tokens:
-            return None
+            return False
+    request.input_tokens = usage.input_tokens
+    request.cache_read_tokens = usage.cache_read_input_tokens
+    request.cache_write_tokens = usage.cache_creation_input_tokens
+    request.output_tokens = usage.output_tokens
     if usage.server_tool_use:
-        fields["web_searches"] = usage.server_tool_use.web_search_requests
-    return fields
+        request.web_searches = usage.server_tool_use.web_search_requests
+    return True

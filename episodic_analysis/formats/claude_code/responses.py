@@ -5,18 +5,20 @@ Both formats give an event the same uid, so a run that was logged in both counts
 
 from typing import Any
 
-import msgspec
-
 from episodic_analysis.formats.claude_code.events import LOG, RUN, api_error, text_of
 from episodic_analysis.formats.claude_code.lines import Line, Message
-from episodic_analysis.formats.claude_code.plain_usage import read_plain_usage
+from episodic_analysis.formats.claude_code.plain_usage import set_plain_usage
 from episodic_analysis.formats.claude_code.tools import tool_call
 from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS
 from episodic_analysis.readers.records import Source
-from episodic_analysis.schema import Event
+from episodic_analysis.schema import Event, narrow_event
+from episodic_analysis.text.arguments import hash_and_size
 from episodic_analysis.usage import extra_requests, read_usage
 
-_Fields = dict[str, Any]
+_PlainRequest = narrow_event("""agent model uid identity input_tokens cache_read_tokens
+    cache_write_tokens cache_write_1h_tokens output_tokens web_searches output_is_lower_bound
+    text_chars output_chars abnormal_stop cache_miss_reason labels cwd git_branch ending copied
+    agent_type waited reply reasoning""")
 
 
 def response_events(
@@ -25,68 +27,68 @@ def response_events(
     """Read one line of a response. The model call comes first."""
     if message.model == "<synthetic>" or line.is_api_error_message:
         return _synthetic_events(source, line, message, run_id, agent)
-    usage = read_plain_usage(message.usage)
-    extras: dict[int, _Fields] = {}
-    if usage is None:
-        usage, extras = _read_any_usage(source, message)
-    uid = message.id or line.uuid
-    # A gateway logs no request id, and its message ids can recur between conversations.
-    identity = LOG if line.request_id else RUN
-    call = Event("llm_call", run_id, line.timestamp, **usage)
-    call.agent, call.model, call.uid, call.identity = agent, message.model, uid, identity
-    call.output_is_lower_bound = message.stop_reason is None
-    visible_chars, reasoning_chars = _output_chars(message)
-    call.text_chars = visible_chars
-    if message.stop_reason is None:
-        call.output_chars = visible_chars + reasoning_chars
-    else:
-        call.abnormal_stop = ABNORMAL_STOPS.get(message.stop_reason)
-    if message.diagnostics and message.diagnostics.cache_miss_reason:
-        call.cache_miss_reason = message.diagnostics.cache_miss_reason.type
-    events = [call]
-    for position, fields in extras.items():
-        fields = {"model": message.model} | fields
-        extra = Event("llm_call", run_id, line.timestamp, **fields)
-        extra.uid, extra.identity = uid and f"{uid}:{position}", identity
-        events.append(extra)
+    request = _PlainRequest("llm_call", run_id, line.timestamp)
+    events = [request]
+    if not set_plain_usage(request, message.usage):
+        events = _requests_of_any_usage(source, line, message, run_id)
+        request = events[0]
+    request.agent = agent
+    request.model = message.model
+    request.uid = message.id or line.uuid
+    request.identity = _identity(line)
+    visible_chars = reasoning_chars = 0  # as they are logged, with escapes and without quotes
     if isinstance(message.content, list):
         for block in message.content:
-            if block.type == "tool_use":
-                events.append(tool_call(source, block, call))
+            if block.type == "text":
+                visible_chars += len(block.text) - 2
+            elif block.type == "thinking":
+                reasoning_chars += len(block.thinking) - 2
+            elif block.type == "tool_use":
+                call, size = tool_call(source, block, request)
+                events.append(call)
+                visible_chars += size
+            elif block.input is not None:  # a tool that the API runs itself
+                visible_chars += hash_and_size(block.input)[1]
+    elif message.content:
+        visible_chars = len(message.content)
+    request.text_chars = visible_chars
+    request.output_is_lower_bound = message.stop_reason is None
+    if message.stop_reason is None:
+        request.output_chars = visible_chars + reasoning_chars
+    elif message.stop_reason in ABNORMAL_STOPS:
+        request.abnormal_stop = ABNORMAL_STOPS[message.stop_reason]
+    if message.diagnostics and message.diagnostics.cache_miss_reason:
+        request.cache_miss_reason = message.diagnostics.cache_miss_reason.type
     if source.text:
-        call.reply = text_of(source, message) or None
-        call.reasoning = text_of(source, message, "thinking") or None
+        request.reply = text_of(source, message) or None
+        request.reasoning = text_of(source, message, "thinking") or None
     return events
 
 
-def _read_any_usage(source: Source, message: Message) -> tuple[_Fields, dict[int, _Fields]]:
-    """Return a response's usage, and its extra requests by their position in `iterations`."""
+def _identity(line: Line) -> int:
+    """A gateway logs no request id, and its message ids can recur between conversations."""
+    return LOG if line.request_id else RUN
+
+
+def _requests_of_any_usage(
+    source: Source, line: Line, message: Message, run_id: str
+) -> list[Event]:
+    """Return a response's own request, and then those that its `iterations` add."""
     usage: Any = source.decode(message.usage, object)
     if not isinstance(usage, dict | None):
         source.warn("bad_field", "message.usage: Expected `object`")
-    extras = {}
-    if extra_requests(usage):
-        for position, iteration in enumerate(usage["iterations"]):
-            for fields in extra_requests(usage | {"iterations": [iteration]}):
-                # Each has a context of its own, so it is not a step of the calling agent.
-                name = iteration["type"].removesuffix("_message")
-                extras[position] = fields | {"agent": name, "agent_type": name}
-    return read_usage(usage, cache_in_input=False, reasoning_in_output=True), extras
-
-
-def _output_chars(message: Message) -> tuple[int, int]:
-    """Return the size of a line's visible output, and of its reasoning, as they are logged."""
-    if not isinstance(message.content, list):
-        return len(message.content or ""), 0
-    visible = reasoning = 0
-    for block in message.content:
-        if block.type == "text":
-            visible += len(block.text) - 2  # without its quotes
-        elif block.type == "thinking":
-            reasoning += len(block.thinking) - 2
-        elif block.input is not None:
-            visible += len(msgspec.json.encode(block.input))
-    return max(visible, 0), max(reasoning, 0)
+    fields = read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+    requests = [Event("llm_call", run_id, line.timestamp, **fields)]
+    uid = message.id or line.uuid
+    for position, iteration in enumerate(usage["iterations"] if extra_requests(usage) else ()):
+        for fields in extra_requests(usage | {"iterations": [iteration]}):
+            extra = Event("llm_call", run_id, line.timestamp, **fields)
+            extra.model = extra.model or message.model
+            extra.uid, extra.identity = uid and f"{uid}:{position}", _identity(line)
+            # Each has a context of its own, so it is not a step of the calling agent.
+            extra.agent = extra.agent_type = iteration["type"].removesuffix("_message")
+            requests.append(extra)
+    return requests
 
 
 def _synthetic_events(

@@ -3,14 +3,16 @@
 import re
 from typing import Any
 
+import stringzilla
+
 from episodic_analysis.formats.claude_code.events import LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
 from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.tools.results import reports_error
-from episodic_analysis.schema import Event
-from episodic_analysis.text.arguments import args_hash
+from episodic_analysis.schema import Event, narrow_event
+from episodic_analysis.text.arguments import hash_and_size
 from episodic_analysis.text.commands import describe
 from episodic_analysis.text.places import target
 
@@ -35,15 +37,19 @@ _MAY_REPORT_ERROR = (b'"{', b"[{", b'"Error', b'"error', b'"ERROR', b'"Traceback
 _MAX_ERROR_REPORT = 4_000
 _SAVED_TO_FILE = b'"<persisted-output>'
 _TRUNCATED = re.compile(rb"\\n\.\.\. \[\d+ (?:characters|lines) truncated\] \.\.\.")
+_Call = narrow_event("""agent tool untimed command piped args_hash limit_ms target started_type
+    call_id uid identity args""")
+_Result = narrow_event("""agent untimed is_error refused call_id uid identity truncated text_chars
+    empty waited outcome reports_error duration_ms exit_code started_agent result""")
 
 
-def tool_call(source: Source, block: Block, request: Event) -> Event:
-    """Read a `tool_use` block of the model call `request`."""
+def tool_call(source: Source, block: Block, request: Event) -> tuple[Event, int]:
+    """Read a `tool_use` block of the model call `request`, and measure its arguments."""
     tool, args = block.name or "", block.input
-    event = Event("tool_call", request.run_id, request.ts)
+    event = _Call("tool_call", request.run_id, request.ts)
     event.agent, event.tool, event.untimed = request.agent, block.name, not request.ts
     event.command, event.piped = describe(tool, args)
-    event.args_hash = args_hash(args)
+    event.args_hash, size = hash_and_size(args)
     if tool in _SHELLS:
         event.limit_ms = _shell_timeout_ms(args) + _LOCAL_MS
     else:
@@ -53,15 +59,17 @@ def tool_call(source: Source, block: Block, request: Event) -> Event:
     _set_ids(event, block.id, request.uid, request.identity)
     if source.text:
         event.args = args
-    return event
+    return event, 0 if args is None else size
 
 
 def tool_responses(
     source: Source, line: Line, message: Message, run_id: str, agent: str | None
 ) -> list[Event]:
     """Read the results on a user line."""
-    blocks = message.content if isinstance(message.content, list) else ()
-    events = [_response(source, b, line, run_id, agent) for b in blocks if b.type == "tool_result"]
+    events = []
+    for block in message.content if isinstance(message.content, list) else ():
+        if block.type == "tool_result":
+            events.append(_response(source, block, line, run_id, agent))
     if isinstance(line.tool_use_result, ToolReport) and len(events) == 1:
         _add_report(events[0], line.tool_use_result)
     return events
@@ -77,13 +85,13 @@ def _shell_timeout_ms(args: Any) -> float:
 
 
 def _response(source: Source, block: Block, line: Line, run_id: str, agent: str | None) -> Event:
-    event = Event("tool_response", run_id, line.timestamp)
+    event = (Event if block.is_error else _Result)("tool_response", run_id, line.timestamp)
     event.agent, event.untimed = agent, not line.timestamp
     event.is_error, event.refused = bool(block.is_error), False
     _set_ids(event, block.tool_use_id, line.uuid, LOG)
     raw = bytes(block.content)
     event.truncated = raw.startswith(_SAVED_TO_FILE) or (
-        b" truncated] " in raw and bool(_TRUNCATED.search(raw))
+        stringzilla.contains(raw, b" truncated] ") and bool(_TRUNCATED.search(raw))
     )
     event.text_chars, event.empty = _result_chars(source, raw), raw in _EMPTY
     if source.text:

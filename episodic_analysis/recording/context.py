@@ -69,7 +69,7 @@ def current() -> Current:
     scopes = scopes or _adopted(list(_open))
     journals = [scope.owner for scope in scopes if scope.kind == "run"]
     players = [scope.owner for scope in scopes if scope.kind == "player"]
-    journals += [journal for journal in journals if journal.takes_inner_runs]
+    journals = [journal for journal in journals if journal.takes_inner_runs] or journals
     return Current(journals[-1] if journals else None, players[-1] if players else None)
 
 

@@ -4,8 +4,8 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,6 @@ import msgspec
 
 from episodic_analysis.recording.context import Scope, phases_of
 from episodic_analysis.recording.conversation import Conversation
-from episodic_analysis.recording.faults import Faults
 from episodic_analysis.recording.fields import Fields, divide
 from episodic_analysis.recording.files import RunFiles
 from episodic_analysis.recording.layout import log_path
@@ -45,7 +44,7 @@ class Journal:
         run_id: str,
         parent_run_id: str | None,
         clock: Callable[[], float],
-        faults: Faults,
+        report_fault: Callable[[Exception], None],
     ) -> None:
         self.run_id = run_id
         self.turn = 0
@@ -54,7 +53,7 @@ class Journal:
         self.last_failure: tuple[BaseException, int | None] | None = None
         self.takes_inner_runs = False  # whether it gets the calls of runs that open inside it
         self._folder, self._parent_run_id, self._clock = folder, parent_run_id, clock
-        self._faults = faults
+        self.report_fault = report_fault
         self._closed = False
         self._api_keys: tuple[bytes, ...] = ()
         self._files: list[RunFiles] = []  # the last is the one in use
@@ -97,11 +96,12 @@ class Journal:
         self.conversation.requested.may_miss_calls = True
         self.report_fault(LookupError(_UNKNOWN_CALL))
 
-    def report_fault(self, error: Exception) -> None:
-        self._faults.report(self.run_id, error)
-
-    def catching_faults(self) -> AbstractContextManager[None]:
-        return self._faults.caught(self.run_id)
+    @contextmanager
+    def catching_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.report_fault(error)
 
     def write(
         self,

@@ -1,9 +1,12 @@
 """Recording runs into a folder, and deciding whose detail is kept."""
 
+import functools
+import logging
 import math
 import os
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,7 +16,6 @@ from episodic_analysis.paths import local_path
 from episodic_analysis.recording import provisional
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.episode import Episode
-from episodic_analysis.recording.faults import Faults
 from episodic_analysis.recording.fields import label_name
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.layout import DETAIL_FOLDER
@@ -23,6 +25,7 @@ from episodic_analysis.recording.wrapping import interruption
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "ERROR")
 _MAX_DAYS = 36_500
+_logger = logging.getLogger("episodic_analysis")
 
 
 class Recorder:
@@ -59,7 +62,7 @@ class Recorder:
         self._detail_folder = self.folder / DETAIL_FOLDER
         self._swept_hour = -math.inf
         self._clock = clock
-        self._faults = Faults(self.folder)
+        self._fault_counts: Counter[object] = Counter()  # by kind
         self._debugged: set[str] = set()
         # For each open run, the subagents that succeeded: its replay needs them if it fails.
         self._subagents: dict[str, list[Journal]] = {}
@@ -67,7 +70,7 @@ class Recorder:
     @property
     def faults(self) -> int:
         """How many times something could not be recorded."""
-        return self._faults.count
+        return self._fault_counts.total()
 
     def debug(self, run_id: str, on: bool = True) -> None:
         """Record one run at DEBUG. From outside, list its id in the folder's `.debug` file."""
@@ -91,12 +94,14 @@ class Recorder:
         """
         run_id = uuid.uuid4().hex[:16] if run_id in (None, "") else _as_id(run_id)
         parent = None if parent_run_id is None else _as_id(parent_run_id)
-        journal = Journal(self.folder, run_id, parent, self._clock, self._faults)
+        report_fault = functools.partial(self._report_fault, run_id)
+        journal = Journal(self.folder, run_id, parent, self._clock, report_fault)
         episode = Episode(journal, lambda: self._is_debugged(run_id, parent))
         if parents := self._subagents.get(parent or ""):
             journal.conversation.in_flight = parents[0].conversation.in_flight
         family = self._subagents[run_id] = [journal]
-        self._delete_expired(run_id)
+        with journal.catching_faults():
+            self._delete_expired()
         named = {label_name(name): value for name, value in labels.items()}
         episode.record("run_start", ticket=ticket, **named)
         earlier: provisional.KeptSteps = {}
@@ -135,13 +140,20 @@ class Recorder:
             expires_at = self._clock() + self.keep_days * 86_400
             provisional.mark(self._detail_folder, run_id, files, expires_at)
 
-    def _delete_expired(self, run_id: str) -> None:
+    def _delete_expired(self) -> None:
         """Detail expires on the hour, so one look in each hour is enough."""
-        with self._faults.caught(run_id):
-            now = self._clock()
-            if now // 3600 != self._swept_hour:
-                self._swept_hour = now // 3600
-                provisional.delete_expired(self._detail_folder, now)
+        now = self._clock()
+        if now // 3600 != self._swept_hour:
+            self._swept_hour = now // 3600
+            provisional.delete_expired(self._detail_folder, now)
+
+    def _report_fault(self, run_id: str, error: Exception) -> None:
+        """Each kind is logged once, since a full disk stays full."""
+        kind = type(error), getattr(error, "errno", None)
+        if kind not in self._fault_counts:
+            text = "Could not record part of run %r in %s: %r. The run goes on."
+            _logger.warning(text, run_id, self.folder, error)
+        self._fault_counts[kind] += 1
 
     def _is_debugged(self, run_id: str, parent: str | None) -> bool:
         listed: list[str] = []

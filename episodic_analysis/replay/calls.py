@@ -15,8 +15,15 @@ MAIN = "main"
 # What SDKs and frameworks fill with new ids on every run.
 _VARYING = ("metadata", "prompt_cache_key", "safety_identifier", "user")
 _OUTCOME = (
-    *("result", "is_error", "truncated", "refused", "outcome"),
-    *("error_type", "message", "http_status", "duration_ms"),
+    "result",
+    "is_error",
+    "truncated",
+    "refused",
+    "outcome",
+    "error_type",
+    "message",
+    "http_status",
+    "duration_ms",
 )
 
 

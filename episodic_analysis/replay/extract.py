@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 import msgspec
@@ -177,12 +177,11 @@ def _rest_of_turn(calls: list[Line], end: int) -> list[Line]:
     """The calls after a cut that splits a turn. They may come before the turn's recorded ones."""
     main = [call for call in calls if call["agent"] is None and call["turn"] is not None]
     earlier = [call for call in main if call["step"] <= end]
-    rest = []
-    for call in main[len(earlier) :] if earlier else ():
-        if (call["phase"], call["turn"]) != (earlier[-1]["phase"], earlier[-1]["turn"]):
-            break
-        rest.append(call)
-    return rest
+    if not earlier:
+        return []
+    turn = earlier[-1]["phase"], earlier[-1]["turn"]
+    later = main[len(earlier) :]
+    return list(takewhile(lambda call: (call["phase"], call["turn"]) == turn, later))
 
 
 def _delegated(events: list[Line], calls: list[Line], is_transcript: bool) -> list[str]:

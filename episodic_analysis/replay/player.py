@@ -1,15 +1,13 @@
 """Stand-ins for an agent's tools and model: recorded before the cut, live after it."""
 
-import asyncio
 import functools
-import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.recording import wrapping
-from episodic_analysis.recording.capture.http import ModelRequest, hook_clients
+from episodic_analysis.recording.capture.http import hook_clients
 from episodic_analysis.recording.capture.managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.functions import Function, is_async, same_kind
@@ -143,11 +141,9 @@ class Player:
     def unplayed(self) -> list[Call]:
         return self._script.unplayed()
 
-    def answer(self, seen: ModelRequest) -> Any:
-        return None if wrapping.enclosing_call(self) else self._replies.answer(seen)
-
-    async def answer_async(self, seen: ModelRequest) -> Any:
-        return None if wrapping.enclosing_call(self) else await self._replies.answer_async(seen)
+    def replies(self) -> Replies | None:
+        """What answers the caller's requests. Those of a tool that runs live are sent."""
+        return None if wrapping.enclosing_call(self) else self._replies
 
     def stand_in(self, tool: ToolFunction, ignore: frozenset[str], restore: Restore) -> Any:
         return lambda *args, **kwargs: self._play_tool(tool, args, kwargs, ignore, restore)
@@ -185,14 +181,14 @@ class Player:
             return wrapping.watch(_Live(self), tool.function, args, kwargs)
 
         async def play_async() -> Any:
-            for seconds in () if is_live else self._script.waits(name, given, ignored, False):
-                await asyncio.sleep(seconds)
+            if not is_live:
+                await self._script.wait_async(name, given, ignored)
             return await play()
 
         if is_async(tool.function):
             return play_async()
-        for seconds in () if is_live else self._script.waits(name, given, ignored, True):
-            time.sleep(seconds)
+        if not is_live:
+            self._script.wait(name, given, ignored)
         return play()
 
     def _value(self, call: Call, tool: ToolFunction, restore: Restore) -> Any:

@@ -20,7 +20,9 @@ from episodic_analysis.text.masking import MASK
 class Replay:
     """From `Run.replay` or `Replay.load`. Secrets in it are masked.
 
-    - `calls`: the tool calls and model requests before the cut, in order.
+    - `calls`: the tool calls and model requests before the cut, in order. Each has its `step`,
+      `agent`, `tool` (None for a request), `args`, `result` and `gap`. One that a tool made is
+      `nested`, and one whose result the log cut short is `partial`.
     - `cut`: the first step that runs live, or None if nothing ever does.
 
     >>> player = ea.sample().run("25e2653302").replay(turn=2).player()

@@ -1,8 +1,5 @@
 """Answering an agent's HTTP requests to its model from the recording."""
 
-import asyncio
-import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -28,17 +25,14 @@ class ToolGuard:
         self.wrapped: set[str] = set()  # by this player, and not by `ea.tool`
         self._script, self._safe = script, safe
         self._checked: set[str] = set()
-        self._recorded: dict[str | None, list[Call]] = defaultdict(list)
-        for call in script.calls:
-            self._recorded[call.tool].append(call)
 
     def may_run_live(self, tool: str) -> bool:
-        return tool in self._safe and all(call.is_unwrapped for call in self._recorded[tool])
+        return tool in self._safe and all(call.is_unwrapped for call in self._script.by_tool[tool])
 
     def require_safe(self, tool: str, reply: Call | None) -> None:
         if tool in self._checked:
             return
-        calls, wrapped = self._recorded[tool], self.wrapped | wrapped_names
+        calls, wrapped = self._script.by_tool[tool], self.wrapped | wrapped_names
         rejected = {call.line.get("rejected") for call in calls}
         if tool in self._safe or (reply and rejected == {"unknown_tool"}):
             return
@@ -71,8 +65,7 @@ class Replies:
         if self._passes(seen):
             return None
         prompt = self._prompt(seen)
-        for seconds in self.script.waits(None, prompt, self.ignored, blocking=True):
-            time.sleep(seconds)
+        self.script.wait(None, prompt, self.ignored)
         call = self._take(seen, prompt)
         return None if call is None else _response(seen, call)
 
@@ -80,8 +73,7 @@ class Replies:
         if self._passes(seen):
             return None
         prompt = self._prompt(seen)
-        for seconds in self.script.waits(None, prompt, self.ignored, blocking=False):
-            await asyncio.sleep(seconds)
+        await self.script.wait_async(None, prompt, self.ignored)
         call = self._take(seen, prompt)
         if call is not None and "chunks" not in detail_of(call.line):
             await results.wait_to_be_cancelled(call)

@@ -1,16 +1,19 @@
-"""Giving a recorded result back in the way that it first arrived."""
+"""Giving a recorded result or error back in the way that it first arrived."""
 
 import asyncio
+import builtins
 import copy
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from episodic_analysis.exceptions import ReplayMismatch
+from episodic_analysis.exceptions import RecordedError, ReplayMismatch
 from episodic_analysis.recording.apis.api import split_text
 from episodic_analysis.recording.apis.registry import APIS
-from episodic_analysis.replay.calls import Call, detail_of
-from episodic_analysis.replay.errors import recorded_error
+from episodic_analysis.replay.calls import Call, Line, detail_of
+from episodic_analysis.replay.media import as_text
+from episodic_analysis.replay.typed import subclasses
 
 Restore = Callable[[Any], Any] | None
 _CANCEL_MARGIN_SECONDS = 2
@@ -73,4 +76,41 @@ def raise_if_unfinished(call: Call) -> None:
         for _ in range(_MOST_QUESTIONS):
             langgraph.interrupt(exception["question"])
     if call.raises:
-        raise recorded_error(copy.deepcopy(call.line))
+        raise _recorded_error(copy.deepcopy(call.line))
+
+
+def _recorded_error(line: Line) -> Exception:
+    """The failure as an exception, without importing or constructing what a log names."""
+    detail = detail_of(line)
+    described = detail.get("exception")
+    if not isinstance(described, dict):
+        said = None if line.get("result") is None else as_text(line["result"])
+        message = said or detail.get("message") or line.get("message") or ""
+        described = {"module": "builtins", "name": line.get("error_type"), "message": message}
+    message = str(described.get("message", ""))
+    wanted = described.get("module"), described.get("name")
+    loaded = [Exception, *subclasses(Exception)]
+    # A notebook or a test defines one class again and again: the latest is the one in use.
+    for kind in reversed([k for k in loaded if (k.__module__, k.__qualname__) == wanted]):
+        with suppress(Exception):  # the class needs more than was recorded
+            error = _rebuilt(kind, described.get("args", [message]))
+            vars(error).update(described.get("attributes", {}))
+            if str(error) != message and kind.__module__ != "builtins":
+                error.args = (message,)
+            if str(error) == message or kind.__module__ == "builtins":
+                return error
+    return RecordedError(message, line.get("error_type"), line.get("result"))
+
+
+def _rebuilt(kind: type[Exception], args: list[Any]) -> Exception:
+    """Only Python's own constructors run. A class that has a finaliser would run that."""
+    if hasattr(kind, "__del__"):
+        raise TypeError(kind)
+    base: Any = next(
+        k
+        for k in kind.__mro__
+        if vars(builtins).get(k.__name__) is k and issubclass(k, BaseException)
+    )
+    error: Exception = base.__new__(kind, *args)
+    base.__init__(error, *args)
+    return error

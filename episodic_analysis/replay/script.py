@@ -48,9 +48,9 @@ class Script:
         self.is_concurrent = any(detail_of(call.line).get("concurrent") for call in replies)
         self.is_cut, self._ordered = is_cut, ordered and not self.is_concurrent
         self._others = [call for call in calls if call.agent not in agents]
-        self._by_tool: dict[str | None, list[Call]] = defaultdict(list)
+        self.by_tool: dict[str | None, list[Call]] = defaultdict(list)
         for call in self.calls:
-            self._by_tool[call.tool].append(call)
+            self.by_tool[call.tool].append(call)
         self._pending = list(pending)
         self._lock = threading.Lock()
         self._played: set[int] = set()
@@ -76,18 +76,26 @@ class Script:
     def next_reply_is_http(self) -> bool:
         if not self.has_http_replies:
             return False
-        left = (call for call in self._by_tool[None] if call.step not in self._played)
+        left = (call for call in self.by_tool[None] if call.step not in self._played)
         return any(call.api for call in islice(left, 1))
 
-    def waits(
-        self, tool: str | None, args: Any, ignore: Ignored, blocking: bool
-    ) -> Iterator[float]:
-        """Yield the times to sleep before `take`.
+    def wait(self, tool: str | None, args: Any, ignore: Ignored) -> None:
+        """Call this before `take`. It never blocks an event loop, which runs the other branches."""
+        for seconds in self._delays(tool, args, ignore):
+            if _in_event_loop():
+                return
+            time.sleep(seconds)
 
-        One branch of a concurrent run may reach the cut before another has played its calls. It
-        waits for as long as the others make progress.
+    async def wait_async(self, tool: str | None, args: Any, ignore: Ignored) -> None:
+        for seconds in self._delays(tool, args, ignore):
+            await asyncio.sleep(seconds)
+
+    def _delays(self, tool: str | None, args: Any, ignore: Ignored) -> Iterator[float]:
+        """One branch of a concurrent run may reach the cut before another has played its calls.
+
+        It waits for as long as the others make progress.
         """
-        if not (self.is_concurrent and self.is_cut) or (blocking and _in_event_loop()):
+        if not (self.is_concurrent and self.is_cut):
             return
         keys = _keys(args, ignore)
         left, deadline = -1, 0.0
@@ -116,11 +124,9 @@ class Script:
                     self._played.add(call.step)
                     self._left -= 1
                     return call
-            due = self._due()
+            due, key = self._due(), key_of(args, ignore or ())
             for i, live in enumerate(self._pending):
-                if live.tool == tool and key_of(live.args, ignore or ()) == key_of(
-                    args, ignore or ()
-                ):
+                if live.tool == tool and key_of(live.args, ignore or ()) == key:
                     last = max(call.batch for call in self.calls)
                     if all(first.batch == last for first in due):
                         del self._pending[i]
@@ -174,7 +180,7 @@ class Script:
         """The head of each agent's queue for this tool and these arguments."""
         if (tool, ignore) not in self._queues:
             self._queues[tool, ignore] = defaultdict(lambda: defaultdict(deque))
-            for call in self._by_tool[tool]:
+            for call in self.by_tool[tool]:
                 if self._with_unwrapped or not call.is_unwrapped:
                     self._queues[tool, ignore][_key(call, ignore)][call.agent].append(call)
         queues = self._queues[tool, ignore]

@@ -52,14 +52,14 @@ def _choices(hint: Any, name: str) -> Iterator[Any]:
     for member in _members(hint):
         yield member
         if isinstance(member, type) and member not in (object, *_COLLECTIONS, dict):
-            yield from (kind for kind in _subclasses(member) if kind.__qualname__ == name)
+            yield from (kind for kind in subclasses(member) if kind.__qualname__ == name)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def subclasses(kind: type) -> Iterator[type]:
     children: list[type] = type.__subclasses__(kind)
     for child in children:
         yield child
-        yield from _subclasses(child)
+        yield from subclasses(child)
 
 
 def _members(hint: Any) -> tuple[Any, ...]:

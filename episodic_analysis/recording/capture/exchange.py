@@ -67,9 +67,12 @@ class Exchange(Request):
         self, error: BaseException | None = None, is_whole: bool = False, body: bytes | None = None
     ) -> None:
         """`is_whole` says that the server ended the body. `body` is given if it is decoded."""
-        if self.conversation.in_flight.pop(self, "ended") is None:
-            with self.journal.catching_faults():
-                self._write(error, is_whole, body)
+        try:
+            del self.conversation.in_flight[self]
+        except KeyError:  # it has ended already, perhaps in another thread
+            return
+        with self.journal.catching_faults():
+            self._write(error, is_whole, body)
 
     def _write(self, error: BaseException | None, is_whole: bool, body: bytes | None) -> None:
         if 300 <= self._status < 400:  # the client follows with a new request

@@ -58,9 +58,9 @@ def _hook(library: ModuleType) -> None:
 
     @functools.wraps(send)
     def hooked(client: Any, request: Any) -> Any:
-        seen, exchange, player = _begin(library, request)
+        seen, exchange, replies = _begin(library, request)
         try:
-            response = player.answer(seen) if player else None
+            response = replies.answer(seen) if replies else None
             replayed = response is not None
             if not replayed:
                 response = send(client, request)
@@ -72,9 +72,9 @@ def _hook(library: ModuleType) -> None:
 
     @functools.wraps(send_async)
     async def hooked_async(client: Any, request: Any) -> Any:
-        seen, exchange, player = _begin(library, request)
+        seen, exchange, replies = _begin(library, request)
         try:
-            response = await player.answer_async(seen) if player else None
+            response = await replies.answer_async(seen) if replies else None
             replayed = response is not None
             if not replayed:
                 response = await send_async(client, request)
@@ -89,14 +89,16 @@ def _hook(library: ModuleType) -> None:
 
 
 def _begin(library: Any, request: Any) -> tuple[ModelRequest | None, Exchange | None, Any]:
-    """Return the model request, its record and its player, or None for each that it lacks."""
+    """Return the model request, its record and what answers it. Each may be None."""
     seen = model_request(library, request)
     if seen is None:
         return None, None, None
     journal, player = current()
-    player = next((call.replies for call in enclosing_calls() if call.replies), player)
+    replies = next((call.replies for call in enclosing_calls() if call.replies), None)
+    if replies is None and player is not None:
+        replies = player.replies()
     is_recorded = journal is not None and _recording.is_set()
-    return seen, start_exchange(journal, seen) if is_recorded else None, player
+    return seen, start_exchange(journal, seen) if is_recorded else None, replies
 
 
 def model_request(library: Any, request: Any) -> ModelRequest | None:

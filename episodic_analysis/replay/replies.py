@@ -86,7 +86,7 @@ class Replies:
         if self.script.is_past_cut:
             return True
         if self.is_live and self.script.has_http_replies:
-            for tool in offered_tools(seen.prompt.get("tools")):
+            for tool in offered_tools(seen.prompt.tools()):
                 self.guard.require_safe(tool, None)
         if self.is_live or not self.script.has_replies:
             return True

@@ -132,3 +132,19 @@ def test_a_generator_still_takes_what_is_sent_to_it(recorder):
         assert (next(items), items.send("a")) == ("ready", "a")
         with pytest.raises(StopIteration, match="b"):
             items.send("b")
+
+
+def test_an_async_generator_still_takes_what_is_sent_and_thrown(recorder):
+    async def echo():
+        try:
+            yield (yield "ready")
+        except KeyError:
+            yield "caught"
+
+    async def talk(items):
+        found = [await anext(items), await items.asend("a"), await items.athrow(KeyError())]
+        return found + [item async for item in items]
+
+    with recorder.run("r") as episode:
+        assert asyncio.run(talk(episode.tool(echo)())) == ["ready", "a", "caught"]
+    assert rows(ea.load(recorder.folder).tool_calls, "outcome") == ["ok"]

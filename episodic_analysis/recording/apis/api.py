@@ -25,6 +25,7 @@ class ToolRequest(NamedTuple):
     id: str
     tool: str
     arguments: Any  # as the model wrote them, which may be JSON in a string
+    choice: int = 0  # which of the reply's alternatives holds it
 
 
 class ToolResult(NamedTuple):

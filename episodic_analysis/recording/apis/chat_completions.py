@@ -24,16 +24,25 @@ _WHOLE = ("role", "id", "type", "name", "format", "finish_reason", "native_finis
 def results(message: Json) -> Iterator[ToolResult]:
     if message.get("role") == "tool":
         yield ToolResult(message.get("tool_call_id") or "", message.get("content"))
+    elif message.get("role") == "function":
+        yield ToolResult(message.get("name") or "", message.get("content"))
 
 
 def calls(reply: Json) -> Iterator[ToolRequest]:
-    for call in objects((_first_choice(reply).get("message") or {}).get("tool_calls")):
-        if custom := call.get("custom"):
-            arguments = {"input": custom.get("input")}
-            yield ToolRequest(call.get("id") or "", custom.get("name") or "", arguments)
-        elif function := call.get("function"):
+    for number, choice in enumerate(objects(reply.get("choices"))):
+        message = choice.get("message") or {}
+        for call in objects(message.get("tool_calls")):
+            call_id = call.get("id") or ""
+            if custom := call.get("custom"):
+                arguments = {"input": custom.get("input")}
+                yield ToolRequest(call_id, custom.get("name") or "", arguments, number)
+            elif function := call.get("function"):
+                name = function.get("name") or ""
+                yield ToolRequest(call_id, name, function.get("arguments"), number)
+        # The reply to the older `functions` parameter has no id. Its result gives the name.
+        if not message.get("tool_calls") and (function := message.get("function_call")):
             name = function.get("name") or ""
-            yield ToolRequest(call.get("id") or "", name, function.get("arguments"))
+            yield ToolRequest(name, name, function.get("arguments"), number)
 
 
 def stop(reply: Json) -> str | None:

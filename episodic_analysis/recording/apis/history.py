@@ -45,6 +45,9 @@ class Prompt:
     def get(self, name: str) -> Any:
         return _decode(self.fields[name]) if name in self.fields else None
 
+    def tools(self) -> Any:
+        return self.get("tools") or self.get("functions")
+
 
 class History:
     """Where each item of a run's prompts is stored."""

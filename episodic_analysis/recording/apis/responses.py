@@ -16,12 +16,8 @@ from episodic_analysis.recording.apis.api import (
 NAME, MESSAGES = "responses", "input"
 END_OF_STREAM = b""
 # Besides functions, the agent itself runs these. The server runs the other built-in tools.
-_LOCAL_CALLS = {
-    "computer_call": "computer",
-    "shell_call": "shell",
-    "local_shell_call": "local_shell",
-    "apply_patch_call": "apply_patch",
-}
+LOCAL_TOOLS = ("computer", "shell", "local_shell", "apply_patch")
+_LOCAL_CALLS = {f"{tool}_call": tool for tool in LOCAL_TOOLS}
 # For each type of item, the field that is streamed and the name of its events.
 _ARGUMENTS = {
     "function_call": ("arguments", "response.function_call_arguments"),

@@ -22,6 +22,7 @@ def is_model_reply(value: Any) -> bool:
         value.get("role") == "assistant"
         or value.get("type") in ("ai", "AIMessageChunk")
         or "response" in (value.get("object"), value.get("kind"))
+        or value.keys() >= {"output", "stopReason"}  # Bedrock's Converse
         or any(_has_messages(value.get(name)) for name in ("choices", "candidates"))
     )
 

@@ -147,7 +147,7 @@ class Exchange(Request):
             fields |= {"abnormal_stop": stop, "level": "WARN"}
         # An agent doesn't run the calls in half of a stream.
         is_partial = "chunks" in fields and api.stop(reply) in (None, "broken")
-        asked = [] if is_partial else list(api.calls(reply))
+        asked = [] if is_partial else [call for call in api.calls(reply) if call.choice == 0]
         sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
         fields["text_chars"] = len(words_in(reply).text) + sum(sizes)
         step = self.write_reply(fields, reply, self.replayed)
@@ -157,7 +157,7 @@ class Exchange(Request):
             said = {"error": error} if error else _error_fields(failure, "The stream ended early.")
             journal.write("error", said | {"level": "WARN", "trigger_step": step}, self.phases)
             self.conversation.attempts[self._key()] = self.attempt
-        tools = self._prompt.get("tools") if asked else None
+        tools = self._prompt.tools() if asked else None
         calls = [requested(call, tools) for call in asked]
         for call in calls:
             call.trigger_step, call.phases, call.ts = self.trigger_step, self.phases, journal.now()

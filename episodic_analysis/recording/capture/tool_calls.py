@@ -1,5 +1,6 @@
 """The lines that a tool call writes, whether its tool is wrapped or only the messages show it."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,13 @@ from episodic_analysis.recording.tools.requested import Requested
 from episodic_analysis.recording.tools.results import is_error_text, text_of
 from episodic_analysis.recording.values import to_json
 from episodic_analysis.recording.wrapping import Call, enclosing_call, interruption, watch
+
+# How an agent tells its model that it has no tool of that name.
+_NO_SUCH_TOOL = re.compile(
+    r"(?:unknown|unrecognized|unsupported|invalid|no such|not a valid)[ _](?:tool|function)"
+    r"|(?:tool|function)\b.*(?:not (?:found|exist|available|implemented)|doesn't exist)",
+    re.IGNORECASE,
+)
 
 
 def record_tool_call(
@@ -82,25 +90,28 @@ class ToolCall(Call):
 
 def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult | None) -> None:
     """Write a call that no wrapped tool made. `result` is None if no later request held one."""
-    start: Fields = {"ts": call.ts, "tool": call.tool, "call_id": call.id, "args": call.args}
-    start |= {"trigger_step": call.trigger_step, "detail": {"unwrapped": True}}
-    end: Fields = {"tool": call.tool, "call_id": call.id}
-    is_wrapped = (
-        journal.conversation.requested.is_wrapped(call.tool)
-        and not journal.conversation.requested.may_miss_calls
-    )
     failed = result is not None and (result.is_error or is_error_text(result.content))
-    # Frameworks convert some wrong types, so a tool that isn't wrapped may have run all the same.
-    if call.problem == "unknown_tool" or (call.problem and (is_wrapped or failed)):
-        start["rejected"] = call.problem
-    if "rejected" in start:
-        failed = True
-        end["error_type"] = "UnknownTool" if call.problem == "unknown_tool" else "InvalidArguments"
-        end["rejected"] = start["rejected"]
-    journal.write("tool_call", start, call.phases, linked=False)
+    rejected = call.problem if _was_rejected(journal, call, result, failed) else None
+    both: Fields = {"tool": call.tool, "call_id": call.id, "rejected": rejected}
+    start = both | {"ts": call.ts, "args": call.args, "trigger_step": call.trigger_step}
+    journal.write("tool_call", start | {"detail": {"unwrapped": True}}, call.phases, linked=False)
+    end = both | {"is_error": bool(failed or rejected)}
+    if rejected:
+        end["error_type"] = "UnknownTool" if rejected == "unknown_tool" else "InvalidArguments"
     if result is not None:
         end["result"] = result.content
-        if failed:
-            end["message"] = text_of(result.content)
-    if result is not None or failed:
-        journal.write("tool_response", end | {"is_error": bool(failed)}, call.phases)
+        end["message"] = text_of(result.content) if end["is_error"] else None
+    if result is not None or rejected:
+        journal.write("tool_response", end, call.phases)
+
+
+def _was_rejected(
+    journal: Journal, call: Requested, result: ToolResult | None, failed: bool
+) -> bool:
+    """An agent may run a tool that it didn't offer, and frameworks convert some wrong types."""
+    requested = journal.conversation.requested
+    if failed or (requested.is_wrapped(call.tool) and not requested.may_miss_calls):
+        return True
+    if call.problem != "unknown_tool":
+        return False
+    return result is None or bool(_NO_SUCH_TOOL.search(text_of(result.content)[:200]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.recording.apis.api import Json, ToolRequest, objects
+from episodic_analysis.recording.apis.responses import LOCAL_TOOLS
 from episodic_analysis.recording.context import Scope
 from episodic_analysis.recording.values import to_masked_json
 from episodic_analysis.text.arguments import args_hash
@@ -85,6 +86,8 @@ def offered_tools(tools: Any) -> dict[str, Json | None]:
             offered |= offered_tools(tool["tools"])
         elif isinstance(tool.get("name"), str):
             offered[tool["name"]] = tool.get("parameters") or tool.get("input_schema")
+        elif (kind := str(tool.get("type")).removesuffix("_use_preview")) in LOCAL_TOOLS:
+            offered[kind] = None
     return offered
 
 

@@ -32,6 +32,7 @@ class Figure(NamedTuple):
 def command(words: list[Any], cache: Path, code: Path = ROOT) -> Figure:
     """Memory is the most that the process and its children had resident at one time."""
     settings = os.environ | {"EPISODIC_CACHE_DIR": str(cache), "PYTHONPATH": str(code)}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
     with TemporaryFile() as output:
         began, peak = time.perf_counter(), 0
         process = psutil.Popen(words, stdout=output, env=settings, cwd=code)

@@ -26,7 +26,7 @@ class Scope:
 
 
 class Current(NamedTuple):
-    """Whose a call is."""
+    """The run and the player that a call belongs to."""
 
     journal: Any = None
     player: Any = None
@@ -34,7 +34,7 @@ class Current(NamedTuple):
 
 _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("episodic_scopes", default=())
 _open: dict[Scope, None] = {}  # the runs and players of the whole process, oldest first
-_NOBODY = Current()
+_OUTSIDE = Current()
 
 
 @contextmanager
@@ -64,16 +64,16 @@ def current() -> Current:
     raises, since the call might repeat an effect.
     """
     if not _open:
-        return _NOBODY
+        return _OUTSIDE
     scopes = [scope for scope in _scopes.get() if scope.is_open and scope.kind != "phase"]
-    scopes = scopes or _adopted(list(_open))
+    scopes = scopes or _scopes_for_thread(list(_open))
     journals = [scope.owner for scope in scopes if scope.kind == "run"]
     players = [scope.owner for scope in scopes if scope.kind == "player"]
     journals = [journal for journal in journals if journal.takes_inner_runs] or journals
     return Current(journals[-1] if journals else None, players[-1] if players else None)
 
 
-def _adopted(scopes: list[Scope]) -> list[Scope]:
+def _scopes_for_thread(scopes: list[Scope]) -> list[Scope]:
     # Code beside a run, in another task of its thread or in the main thread, is outside it.
     thread = threading.current_thread()
     is_worker = thread is not threading.main_thread()

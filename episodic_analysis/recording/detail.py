@@ -13,7 +13,7 @@ import msgspec
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import replacing
-from episodic_analysis.recording.apis.words import is_model_reply, words_in
+from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.recording.files import codec_of, opened
 from episodic_analysis.recording.layout import (
     COMPRESSED,
@@ -56,14 +56,14 @@ def read_detail(log_file: Path, run_id: str) -> dict[int, dict[str, Any]]:
             for line in detail_lines(path):
                 if line.pop("run_id", None) == run_id:
                     line.pop("ts", None)
-                    steps[line.pop("step_index")] = _with_words(line)
+                    steps[line.pop("step_index")] = _with_reply_text(line)
     return steps
 
 
-def _with_words(line: Line) -> Line:
+def _with_reply_text(line: Line) -> Line:
     """A provider's reply is stored once, whole. People read its text and its reasoning."""
     if is_model_reply(reply := line.get("reply")):
-        words = words_in(reply)
+        words = reply_text_of(reply)
         line |= {"reply": words.text, "raw_reply": reply}
         if words.reasoning:
             line.setdefault("reasoning", words.reasoning)

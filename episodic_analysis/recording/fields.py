@@ -1,4 +1,4 @@
-"""Dividing an event's fields between the skeleton, which all may read, and the private detail."""
+"""Splitting an event's fields between the skeleton, which all may read, and the private detail."""
 
 import math
 import re
@@ -46,7 +46,7 @@ _PLAIN = frozenset(k for k in _PUBLIC - _RESERVED if _NAMES.get(k) == k) - {"mes
 _masked_name = lru_cache(maxsize=4096)(to_masked_json)
 
 
-class Annotated(NamedTuple):
+class TypedResult(NamedTuple):
     """A result whose tool has a return annotation, from which a replay can rebuild it."""
 
     value: Any
@@ -57,7 +57,7 @@ def encoded(value: Any) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(value))
 
 
-def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
+def split_fields(event: str, fields: Fields, skeleton: Fields) -> Fields:
     """Add the public fields to `skeleton` and return the private ones, all masked."""
     detail: Fields = {}
     for key, value in fields.items():
@@ -76,7 +76,7 @@ def divide(event: str, fields: Fields, skeleton: Fields) -> Fields:
         elif key in _PLAIN and kind is str and len(value) <= _SHORT:
             skeleton[key] = _masked_name(value)
         elif kind is msgspec.Raw:  # already encoded, and masked if it needs to be
-            place = detail if key in TEXT_FIELDS else _rest(detail)
+            place = detail if key in TEXT_FIELDS else _other_fields(detail)
             place[key] = value
         else:
             _place(event, key, value, skeleton, detail)
@@ -132,7 +132,7 @@ def _place_label(key: str, value: Any, skeleton: Fields, detail: Fields) -> None
     else:
         is_public = not isinstance(plain, list | dict)
     if not is_public:
-        _rest(detail)[key] = plain
+        _other_fields(detail)[key] = plain
     elif plain is not None:
         skeleton[key] = plain
 
@@ -141,13 +141,13 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
     name = "reply" if (event, key) == ("llm_call", "response") else _NAMES.get(key, key)
     if name == "error" and isinstance(value, BaseException):
         return _place_exception(event, value, skeleton, detail)
-    is_annotated = isinstance(value, Annotated)
+    is_annotated = isinstance(value, TypedResult)
     value = value.value if is_annotated else value
     plain, faithful = to_json(value)
     if name in TEXT_FIELDS:
         detail[name] = mask_value(plain)
         if not faithful and name in ("result", "reply", "output"):
-            _rest(detail)["type"] = type_of(value)
+            _other_fields(detail)["type"] = type_of(value)
             if is_annotated:
                 detail["detail"]["type"]["annotated"] = True
             elif name == "result":
@@ -157,19 +157,19 @@ def _place(event: str, key: str, value: Any, skeleton: Fields, detail: Fields) -
         return
     (plain,) = mask_value({key: plain}).values()
     if name == "detail":
-        _rest(detail).update(plain if isinstance(plain, dict) else {"value": plain})
+        _other_fields(detail).update(plain if isinstance(plain, dict) else {"value": plain})
     elif name in ("message", "error") and isinstance(plain, str):
         skeleton[name] = key_error_line(plain)[:_SHORT]
         if skeleton[name] != plain:
-            _rest(detail)["message"] = plain
-    elif key not in _RESERVED and (key in _PUBLIC or _is_short(plain)):
+            _other_fields(detail)["message"] = plain
+    elif key not in _RESERVED and (key in _PUBLIC or _is_one_word(plain)):
         skeleton[key] = plain[:_SHORT] if isinstance(plain, str) else plain
     else:
-        _rest(detail)[key] = plain
+        _other_fields(detail)[key] = plain
 
 
 def _place_exception(event: str, error: BaseException, skeleton: Fields, detail: Fields) -> None:
-    described = _rest(detail)["exception"] = to_masked_json(describe_exception(error))
+    described = _other_fields(detail)["exception"] = to_masked_json(describe_exception(error))
     if error.__traceback__:
         detail["stack"] = to_masked_json("".join(traceback.format_exception(error)))
     if event.startswith("tool_"):
@@ -181,12 +181,12 @@ def _place_exception(event: str, error: BaseException, skeleton: Fields, detail:
         skeleton["http_status"] = status
 
 
-def _rest(detail: Fields) -> Fields:
+def _other_fields(detail: Fields) -> Fields:
     rest: Fields = detail.setdefault("detail", {})
     return rest
 
 
-def _is_short(value: Any) -> bool:
+def _is_one_word(value: Any) -> bool:
     """An unknown field is public if it is a number or one word."""
     if isinstance(value, str):
         return bool(_WORD.fullmatch(value))

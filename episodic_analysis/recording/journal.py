@@ -14,7 +14,7 @@ import msgspec
 
 from episodic_analysis.recording.context import Scope, phases_of
 from episodic_analysis.recording.conversation import Conversation
-from episodic_analysis.recording.fields import Fields, divide
+from episodic_analysis.recording.fields import Fields, split_fields
 from episodic_analysis.recording.files import RunFiles
 from episodic_analysis.recording.layout import log_path
 from episodic_analysis.recording.provisional import KeptSteps
@@ -128,7 +128,7 @@ class Journal:
                 line["phase"] = phases[-1].phase
             if linked and event in _LINKED and (trigger_step := self.trigger_step()):
                 line["trigger_step"] = trigger_step
-            detail = divide(event, fields, line)
+            detail = split_fields(event, fields, line)
             with self.lock:
                 files = self._files_for(event)
                 step = line["step_index"] = files.last_step = files.last_step + 1

@@ -15,7 +15,7 @@ _CANCELLED = ("CancelledError", "Cancelled", "GeneratorExit", "KeyboardInterrupt
 _PAUSED = ("GraphInterrupt", "ApprovalRequired", "CallDeferred")
 
 
-class Call:
+class ActiveCall:
     """A call in progress. As a context manager, it is the current call while its code runs."""
 
     def __init__(self, owner: object, step: int | None = None) -> None:
@@ -62,7 +62,7 @@ class Call:
     def write(self, error: BaseException | None) -> None:
         """Record how the call ended."""
 
-    def __enter__(self) -> "Call":
+    def __enter__(self) -> "ActiveCall":
         self._token = current_call.set(self)
         return self
 
@@ -74,10 +74,10 @@ class Call:
             self.end(None if is_last and "iterated" in self.detail else error)
 
 
-current_call: ContextVar[Call | None] = ContextVar("episodic_call", default=None)
+current_call: ContextVar[ActiveCall | None] = ContextVar("episodic_call", default=None)
 
 
-def enclosing_calls() -> Iterator[Call]:
+def enclosing_calls() -> Iterator[ActiveCall]:
     """The unfinished calls that the caller is inside, innermost first."""
     call = current_call.get()
     while call is not None:
@@ -86,7 +86,7 @@ def enclosing_calls() -> Iterator[Call]:
         call = call.outer
 
 
-def enclosing_call(owner: object) -> Call | None:
+def enclosing_call(owner: object) -> ActiveCall | None:
     """The innermost of them that belongs to this run or player."""
     call = current_call.get()
     while call is not None and (call.is_over or call.owner is not owner):
@@ -109,7 +109,7 @@ def interruption(error: BaseException) -> str | None:
 
 
 def watch(
-    call: Call,
+    call: ActiveCall,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -128,13 +128,13 @@ def watch(
     return _awaited(call, result)
 
 
-async def _awaited(call: Call, coroutine: Coroutine[Any, Any, Any]) -> Any:
+async def _awaited(call: ActiveCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
     with call:
         result = await coroutine
     return call.returned(result)
 
 
-def _iterated(call: Call, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _iterated(call: ActiveCall, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     resume: Callable[[Any], Any] = items.send
     value: Any = None
     while True:
@@ -155,7 +155,9 @@ def _iterated(call: Call, items: Generator[Any, Any, Any]) -> Generator[Any, Any
             resume, value = items.throw, error
 
 
-async def _iterated_async(call: Call, items: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+async def _iterated_async(
+    call: ActiveCall, items: AsyncGenerator[Any, Any]
+) -> AsyncGenerator[Any, Any]:
     resume: Callable[[Any], Any] = items.asend
     value: Any = None
     while True:

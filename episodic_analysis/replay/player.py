@@ -8,13 +8,13 @@ from typing import Any, Self
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.recording import wrapping
 from episodic_analysis.recording.capture.http import hook_clients
-from episodic_analysis.recording.capture.managers import StreamManager, is_stream_manager
+from episodic_analysis.recording.capture.stream_managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.functions import Function, is_async, same_kind
 from episodic_analysis.recording.tools.arguments import argument_binder, names_in
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, Tool, ToolFunction, wrap_tool
 from episodic_analysis.recording.values import to_json, to_masked_json
-from episodic_analysis.replay import typed
+from episodic_analysis.replay import return_types
 from episodic_analysis.replay.calls import Call, detail_of
 from episodic_analysis.replay.matching import arguments
 from episodic_analysis.replay.replies import Replies, ToolGuard
@@ -99,7 +99,7 @@ class Player:
                 return function(*args, **kwargs)
             if self._script.next_reply_is_http():
                 hook_clients()
-                return wrapping.watch(_Answered(replies), function, args, kwargs)
+                return wrapping.watch(_ReplayedModelCall(replies), function, args, kwargs)
             given = None if ignored is None else to_masked_json(bind(args, kwargs))
             call = self._script.take(None, given, ignored, restores=restore is not None)
             if call is None:
@@ -178,7 +178,7 @@ class Player:
             self._script.require_unmasked(name, to_json(named)[0])
             if self._guard.may_run_live(name):  # the calls that it makes were recorded as any other
                 return tool.function(*args, **kwargs)
-            return wrapping.watch(_Live(self), tool.function, args, kwargs)
+            return wrapping.watch(_LiveCall(self), tool.function, args, kwargs)
 
         async def play_async() -> Any:
             if not is_live:
@@ -195,7 +195,7 @@ class Player:
         if restore or not call.restorable:
             return value_of(call, restore)
         try:
-            return typed.restored(call, tool.annotated)
+            return return_types.restored(call, tool.annotated)
         except Exception:
             kind = detail_of(call.line)["type"].get("name")
         self._script.fail(
@@ -211,14 +211,14 @@ def _deliver(call: Call, value: Any, declared_async: bool) -> Any:
     return deliver(call, value)
 
 
-class _Live(wrapping.Call):
+class _LiveCall(wrapping.ActiveCall):
     """A tool that really runs. So does everything that it calls."""
 
     def add(self, item: Any) -> None:
         pass
 
 
-class _Answered(_Live):
+class _ReplayedModelCall(_LiveCall):
     """A model function whose HTTP request was recorded. It runs, and gets the recorded response."""
 
     def __init__(self, replies: Replies) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
-from episodic_analysis.replay import conversation, saved
+from episodic_analysis.replay import messages, saved
 from episodic_analysis.replay.calls import MAIN, Call, Line, calls_in
 from episodic_analysis.replay.player import Player
 from episodic_analysis.replay.saved import Header
@@ -58,7 +58,7 @@ class Replay:
     @property
     def system_prompt(self) -> str | None:
         """The main agent's instructions, where the log holds them."""
-        return conversation.system_prompt(self._main())
+        return messages.system_prompt(self._main())
 
     def player(
         self,
@@ -109,12 +109,12 @@ class Replay:
         """
         parts = [(self._header.inherited, calls_in(self._header.inherited))]
         parts.append((self._lines, list(self.calls)))
-        said = [
+        entries = [
             message
             for lines, calls in parts
-            for message in conversation.read(lines, _playable(calls, allow_truncated))
+            for message in messages.read(lines, _playable(calls, allow_truncated))
         ]
-        return conversation.write(said, self.system_prompt, shape)
+        return messages.write(entries, self.system_prompt, shape)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an episodic log that only its owner can read. It may replace only a replay."""

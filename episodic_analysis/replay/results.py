@@ -13,11 +13,11 @@ from episodic_analysis.recording.apis.api import split_text
 from episodic_analysis.recording.apis.registry import APIS
 from episodic_analysis.replay.calls import Call, Line, detail_of
 from episodic_analysis.replay.media import as_text
-from episodic_analysis.replay.typed import subclasses
+from episodic_analysis.replay.return_types import subclasses
 
 Restore = Callable[[Any], Any] | None
 _CANCEL_MARGIN_SECONDS = 2
-_MOST_QUESTIONS = 100
+_MAX_QUESTIONS = 100
 
 
 def value_of(call: Call, restore: Restore) -> Any:
@@ -73,7 +73,7 @@ def raise_if_unfinished(call: Call) -> None:
     exception, langgraph = detail_of(call.line).get("exception"), sys.modules.get("langgraph.types")
     if langgraph and isinstance(exception, dict) and "question" in exception:
         # Only LangGraph can pause its graph. This returns for questions that have their answer.
-        for _ in range(_MOST_QUESTIONS):
+        for _ in range(_MAX_QUESTIONS):
             langgraph.interrupt(exception["question"])
     if call.raises:
         raise _recorded_error(copy.deepcopy(call.line))
@@ -84,8 +84,8 @@ def _recorded_error(line: Line) -> Exception:
     detail = detail_of(line)
     described = detail.get("exception")
     if not isinstance(described, dict):
-        said = None if line.get("result") is None else as_text(line["result"])
-        message = said or detail.get("message") or line.get("message") or ""
+        text = None if line.get("result") is None else as_text(line["result"])
+        message = text or detail.get("message") or line.get("message") or ""
         described = {"module": "builtins", "name": line.get("error_type"), "message": message}
     message = str(described.get("message", ""))
     wanted = described.get("module"), described.get("name")

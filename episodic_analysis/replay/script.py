@@ -20,7 +20,7 @@ from episodic_analysis.text.masking import MASK
 # None stands for arguments that aren't compared.
 Ignored = frozenset[str] | None
 Queues = dict[str | None, dict[str, deque[Call]]]  # by arguments, then by agent
-_PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.005
+_WAIT_SECONDS, _POLL_SECONDS = 5, 0.005
 
 
 class Pending(msgspec.Struct):
@@ -104,7 +104,7 @@ class Script:
                 if self.mismatch or not self._left or self._matches(tool, keys, ignore):
                     return
                 if self._left != left:
-                    left, deadline = self._left, time.monotonic() + _PATIENCE_SECONDS
+                    left, deadline = self._left, time.monotonic() + _WAIT_SECONDS
             if time.monotonic() > deadline:
                 return
             yield _POLL_SECONDS
@@ -198,7 +198,7 @@ class Script:
             for call in queue
             if call.step not in self._played and (call.batch in batches or not self._ordered)
         ]
-        alike = [call for call in expected if call.tool == tool]
+        same_tool = [call for call in expected if call.tool == tool]
 
         def same(calls: list[Call]) -> list[Call]:
             return [c for c in calls if c.tool == tool and _key(c, ignore) in (key, None)]
@@ -213,16 +213,16 @@ class Script:
         if not expected:
             text = f"The agent called {made}, but the recording is used up.{hint}"
             raise self.stop(text, self.calls[-1].step + 1 if self.calls else 1)
-        if alike and alike[0].args is not None:
+        if same_tool and same_tool[0].args is not None:
             given = canonical(arguments(args), ignore or ())
             diffs = {
                 call.step: difference(canonical(arguments(call.args), ignore or ()), given)
-                for call in alike[:20]
+                for call in same_tool[:20]
             }
-            nearest = min(alike[:20], key=lambda call: _changed_lines(diffs[call.step]))
+            nearest = min(same_tool[:20], key=lambda call: _changed_lines(diffs[call.step]))
             what = f"{tool} was called with other arguments.{hint}" if tool else _NEW_PROMPT
             self.fail(nearest, f"{what}\n{diffs[nearest.step]}")
-        first = min(alike or expected, key=lambda call: call.step)
+        first = min(same_tool or expected, key=lambda call: call.step)
         recorded = _shown(first.tool, first.args)
         self.fail(first, f"the agent made another call.{hint}\n- {recorded}\n+ {made}")
 

@@ -9,8 +9,8 @@ from episodic_analysis.display.grid import table_html
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
 from episodic_analysis.replay.calls import MAIN, Call, Line, unwrapped_tools
-from episodic_analysis.replay.conversation import holds_the_task
 from episodic_analysis.replay.matching import brief
+from episodic_analysis.replay.messages import has_first_prompt
 from episodic_analysis.replay.saved import Header
 from episodic_analysis.text.masking import MASK
 
@@ -66,15 +66,15 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
             f"This run continues run {header.absent_parent}, whose log was not loaded, so"
             " messages() lacks that part."
         )
-    if theirs := [call for call in calls if call.agent in delegated and call.tool]:
-        lacking = [call for call in theirs if call.gap]
+    if subagent_calls := [call for call in calls if call.agent in delegated and call.tool]:
+        lacking = [call for call in subagent_calls if call.gap]
         lacks = f" They can't be replayed at {_steps(lacking)}." if lacking else ""
         notes.append(
-            f"{plural(len({call.agent for call in theirs}), 'subagent')} made"
-            f" {plural(len(theirs), 'more tool call')}, inside those."
-            f" Play one with player(agent={theirs[0].agent!r}).{lacks}"
+            f"{plural(len({call.agent for call in subagent_calls}), 'subagent')} made"
+            f" {plural(len(subagent_calls), 'more tool call')}, inside those."
+            f" Play one with player(agent={subagent_calls[0].agent!r}).{lacks}"
         )
-    if played and not gaps and not holds_the_task(main):
+    if played and not gaps and not has_first_prompt(main):
         notes.append("What the user asked is not in the log, so messages() lacks it.")
     if header.pending:
         notes.append(

@@ -18,7 +18,7 @@ _RELATIVE_PRICES = {
 }  # fmt: skip
 
 
-class Tool(NamedTuple):
+class ToolProfile(NamedTuple):
     median_ms: int
     median_tokens: int
     error_rate: float
@@ -27,13 +27,13 @@ class Tool(NamedTuple):
 
 
 TOOLS = {
-    "read_ticket": Tool(320, 900, 0.02, "HTTPError", "HTTP 429 from the issue tracker"),
-    "search_code": Tool(450, 1800, 0.04, "TimeoutError", "index shard {n} timed out"),
-    "read_file": Tool(12, 4500, 0.01, "OSError", "stale file handle on volume {n}"),
-    "edit_file": Tool(25, 300, 0.04, "EditConflict", "the file changed near line {n}"),
-    "run_tests": Tool(21_000, 2200, 0.02, "WorkerLost", "test worker {n} was killed"),
-    "shell": Tool(1400, 800, 0.02, "OSError", "could not lock the working tree"),
-    "open_pull_request": Tool(1900, 150, 0.03, "HTTPError", "HTTP 502 from the code host"),
+    "read_ticket": ToolProfile(320, 900, 0.02, "HTTPError", "HTTP 429 from the issue tracker"),
+    "search_code": ToolProfile(450, 1800, 0.04, "TimeoutError", "index shard {n} timed out"),
+    "read_file": ToolProfile(12, 4500, 0.01, "OSError", "stale file handle on volume {n}"),
+    "edit_file": ToolProfile(25, 300, 0.04, "EditConflict", "the file changed near line {n}"),
+    "run_tests": ToolProfile(21_000, 2200, 0.02, "WorkerLost", "test worker {n} was killed"),
+    "shell": ToolProfile(1400, 800, 0.02, "OSError", "could not lock the working tree"),
+    "open_pull_request": ToolProfile(1900, 150, 0.03, "HTTPError", "HTTP 502 from the code host"),
 }
 
 

@@ -15,7 +15,7 @@ STORIES: frozenset[Story] = frozenset(get_args(Story)) - {"long_success"}  # tho
 class Tuning:
     """Long runs with pauses, and settings for the context. Sizes are in tokens.
 
-    No setting changes a run's luck, so two fleets that differ in one do the same work.
+    No setting changes a run's random numbers, so two fleets that differ in one do the same work.
     """
 
     extra_reads: int = 25  # at most, in a run

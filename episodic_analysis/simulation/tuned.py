@@ -18,7 +18,7 @@ class TunedSession(Session):
     def __post_init__(self) -> None:
         self._tuning = self.fleet.tuning or Tuning()
         self.prefix -= self._tuning.start_cut
-        self._own_luck = Random(self.episode.run_id)
+        self._own_random = Random(self.episode.run_id)
 
     def _input_tokens(self) -> dict[str, int]:
         if (self.clock.now - self._cached_at) * 1000 > self._tuning.cache_life_ms:
@@ -30,15 +30,15 @@ class TunedSession(Session):
 
     def _add_result(self, tokens: int) -> int:
         shown = min(tokens, self._tuning.result_limit or tokens)
-        if shown < tokens and self._own_luck.random() < self._tuning.reads_again:
+        if shown < tokens and self._own_random.random() < self._tuning.reads_again:
             self._unread.append(tokens - shown)
         return super()._add_result(shown)
 
     def _lose_cache(self) -> None:
         tuning, pauses = self._tuning, self.random.random() < self._tuning.pause_rate
         pause_s = 60 * self.random.uniform(*tuning.pause_minutes) if pauses and self.turn else 0
-        # What a setting adds draws on other luck, so that the rest of the run stays the same.
-        luck, self.random = self.random, self._own_luck
+        # What a setting adds uses other random numbers, so that the rest of the run stays the same.
+        shared, self.random = self.random, self._own_random
         self._read_again()
         limit = tuning.compact_at
         if tuning.restart_over and pause_s * 1000 > tuning.cache_life_ms:
@@ -47,7 +47,7 @@ class TunedSession(Session):
             self._summarise()
         self.clock.now += pause_s
         self._read_again()
-        self.random = luck
+        self.random = shared
 
     def _summarise(self) -> None:
         dropped = self._history - _SUMMARY_TOKENS

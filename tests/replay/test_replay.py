@@ -181,7 +181,7 @@ def test_a_replay_saved_beside_its_log_is_not_counted_again(run, tmp_path):
 
 @pytest.mark.parametrize("cut", [{}, {"turn": 1}, {"turn": 2}])
 @pytest.mark.parametrize("run_id", ["r1", None])
-def test_nor_is_one_with_a_long_first_line_or_no_step_indexes(tmp_path, run_id, cut):
+def test_a_long_first_line_or_no_step_indexes_does_not_count_it_again(tmp_path, run_id, cut):
     lines = [event("user_message", prompt="word " * 20_000), *[ask(cost_usd=1), call("a")] * 2]
     log = log_of(tmp_path / "logs", *(line | {"run_id": run_id} for line in lines))
     before = rows(ea.load(tmp_path).runs, "run_id", "steps", "cost_usd")

@@ -9,13 +9,13 @@ from typing import Any
 from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
 from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.reply_text import reply_text_of
 from episodic_analysis.recording.apis.responses import without_request
-from episodic_analysis.recording.apis.words import words_in
-from episodic_analysis.recording.capture.messages import record_new_messages
-from episodic_analysis.recording.capture.request import Request
+from episodic_analysis.recording.capture.new_messages import record_new_messages
+from episodic_analysis.recording.capture.request import RequestRecord
 from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.tools.requested import requested
+from episodic_analysis.recording.tools.requested import checked_call
 from episodic_analysis.recording.values import describe_exception
 from episodic_analysis.recording.wrapping import interruption, milliseconds
 from episodic_analysis.text.json_text import decode_json, encode_json
@@ -28,7 +28,7 @@ _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _NO_USAGE = "a stream without usage (ask for it with stream_options include_usage)"
 
 
-class Exchange(Request):
+class Exchange(RequestRecord):
     """Nothing here raises into the agent, and nothing is parsed until the response has ended."""
 
     def __init__(self, journal: Journal, api: Api, prompt: Prompt, request: Any) -> None:
@@ -149,16 +149,18 @@ class Exchange(Request):
         is_partial = "chunks" in fields and api.stop(reply) in (None, "broken")
         asked = [] if is_partial else [call for call in api.calls(reply) if call.choice == 0]
         sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
-        fields["text_chars"] = len(words_in(reply).text) + sum(sizes)
+        fields["text_chars"] = len(reply_text_of(reply).text) + sum(sizes)
         step = self.write_reply(fields, reply, self.replayed)
         self.conversation.attempts.pop(self._key(), None)
         if stop == "broken":
             failure = sse.error_in(self._detail.get("error_event", reply))
-            said = {"error": error} if error else _error_fields(failure, "The stream ended early.")
-            journal.write("error", said | {"level": "WARN", "trigger_step": step}, self.phases)
+            described = (
+                {"error": error} if error else _error_fields(failure, "The stream ended early.")
+            )
+            journal.write("error", described | {"level": "WARN", "trigger_step": step}, self.phases)
             self.conversation.attempts[self._key()] = self.attempt
         tools = self._prompt.tools() if asked else None
-        calls = [requested(call, tools) for call in asked]
+        calls = [checked_call(call, tools) for call in asked]
         for call in calls:
             call.trigger_step, call.phases, call.ts = self.trigger_step, self.phases, journal.now()
         with journal.lock:

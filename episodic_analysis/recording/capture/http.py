@@ -58,9 +58,9 @@ def _hook(library: ModuleType) -> None:
 
     @functools.wraps(send)
     def hooked(client: Any, request: Any) -> Any:
-        seen, exchange, replies = _begin(library, request)
+        model_request, exchange, replies = _begin(library, request)
         try:
-            response = replies.answer(seen) if replies else None
+            response = replies.answer(model_request) if replies else None
             replayed = response is not None
             if not replayed:
                 response = send(client, request)
@@ -72,9 +72,9 @@ def _hook(library: ModuleType) -> None:
 
     @functools.wraps(send_async)
     async def hooked_async(client: Any, request: Any) -> Any:
-        seen, exchange, replies = _begin(library, request)
+        model_request, exchange, replies = _begin(library, request)
         try:
-            response = await replies.answer_async(seen) if replies else None
+            response = await replies.answer_async(model_request) if replies else None
             replayed = response is not None
             if not replayed:
                 response = await send_async(client, request)
@@ -90,18 +90,18 @@ def _hook(library: ModuleType) -> None:
 
 def _begin(library: Any, request: Any) -> tuple[ModelRequest | None, Exchange | None, Any]:
     """Return the model request, its record and what answers it. Each may be None."""
-    seen = model_request(library, request)
-    if seen is None:
+    model_request = parse_request(library, request)
+    if model_request is None:
         return None, None, None
     journal, player = current()
     replies = next((call.replies for call in enclosing_calls() if call.replies), None)
     if replies is None and player is not None:
         replies = player.replies()
     is_recorded = journal is not None and _recording.is_set()
-    return seen, start_exchange(journal, seen) if is_recorded else None, replies
+    return model_request, start_exchange(journal, model_request) if is_recorded else None, replies
 
 
-def model_request(library: Any, request: Any) -> ModelRequest | None:
+def parse_request(library: Any, request: Any) -> ModelRequest | None:
     api = api_at(request.url.path) if request.method == "POST" else None
     if api is None:
         return None
@@ -113,11 +113,11 @@ def model_request(library: Any, request: Any) -> ModelRequest | None:
     return ModelRequest(library, request, api, prompt) if is_known else None
 
 
-def start_exchange(journal: Journal, seen: ModelRequest) -> Exchange | None:
+def start_exchange(journal: Journal, model_request: ModelRequest) -> Exchange | None:
     with journal.catching_faults():
         if call := enclosing_call(journal):
             call.sent_request = True
-        return Exchange(journal, seen.api, seen.prompt, seen.request)
+        return Exchange(journal, model_request.api, model_request.prompt, model_request.request)
     return None
 
 

@@ -13,19 +13,19 @@ from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.capture.http import (
     follow,
     library_of,
-    model_request,
+    parse_request,
     start_exchange,
 )
-from episodic_analysis.recording.capture.managers import StreamManager, is_stream_manager
-from episodic_analysis.recording.capture.request import Request
+from episodic_analysis.recording.capture.request import RequestRecord
+from episodic_analysis.recording.capture.stream_managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.values import to_json, type_of
-from episodic_analysis.recording.wrapping import Call, interruption
+from episodic_analysis.recording.wrapping import ActiveCall, interruption
 from episodic_analysis.usage import read_reply
 
 
-class ModelCall(Call):
+class ModelCall(ActiveCall):
     """If the function's HTTP requests are recorded, they are the record and this writes nothing."""
 
     def __init__(self, journal: Journal, prompt: Fields, describe: Callable[[Any], Fields]) -> None:
@@ -36,7 +36,7 @@ class ModelCall(Call):
         with journal.catching_faults():
             # Copied now, as the function may add its reply to the messages it was given.
             encoded = Prompt(msgspec.json.encode(to_json(prompt)[0]))
-        self._request = Request(journal, encoded)
+        self._request = RequestRecord(journal, encoded)
         super().__init__(journal, self._request.trigger_step)
 
     def add(self, item: Any) -> None:
@@ -58,9 +58,11 @@ class ModelCall(Call):
             if hasattr(stream, "__next__") or hasattr(stream, "__anext__"):
                 response: Any = getattr(stream, "response", None) or held.get("_response")
                 library = library_of(response)
-                if seen := library and model_request(library, response.request):
+                if model_request := library and parse_request(library, response.request):
                     self.is_over = True
-                    if not self.sent_request and (exchange := start_exchange(self._journal, seen)):
+                    if not self.sent_request and (
+                        exchange := start_exchange(self._journal, model_request)
+                    ):
                         exchange.began = self.began
                         follow(response, exchange, self.replayed)
                     return True

@@ -4,16 +4,25 @@ from collections import deque
 from typing import Any
 
 from episodic_analysis.recording.apis.history import Prompt
-from episodic_analysis.recording.apis.words import is_model_reply, words_in
+from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.usage import extra_requests, usage_in
 
-_UNPAID = ("model", "reply", "reasoning", "detail", "chunks", "turn", "abnormal_stop", "text_chars")
+_KEPT_IF_REPLAYED = (
+    "model",
+    "reply",
+    "reasoning",
+    "detail",
+    "chunks",
+    "turn",
+    "abnormal_stop",
+    "text_chars",
+)
 _recent_ids: deque[str] = deque(maxlen=1000)
 
 
-class Request:
+class RequestRecord:
     """It is written when it ends, but belongs to the phase and the call in which it began."""
 
     def __init__(self, journal: Journal, prompt: Prompt | None) -> None:
@@ -27,11 +36,13 @@ class Request:
             extra = extra_requests(usage_in(reply))
             if is_model_reply(reply):
                 if "text_chars" not in fields:
-                    fields["text_chars"] = len(words_in(reply).text)
+                    fields["text_chars"] = len(reply_text_of(reply).text)
                 if not replayed:
-                    fields.setdefault("response_id", _if_new(reply.get("id")))
+                    fields.setdefault("response_id", _unused_id(reply.get("id")))
         if replayed:
-            fields = {key: fields[key] for key in _UNPAID if key in fields} | {"cost_usd": 0}
+            fields = {key: fields[key] for key in _KEPT_IF_REPLAYED if key in fields} | {
+                "cost_usd": 0
+            }
             extra = []
         step = self.write("llm_call", fields)
         for number, request in enumerate(extra, 1):
@@ -62,7 +73,7 @@ class Request:
         return step
 
 
-def _if_new(response_id: Any) -> str | None:
+def _unused_id(response_id: Any) -> str | None:
     """Requests that share an id count once, and some servers give every response the same one."""
     if not isinstance(response_id, str) or response_id in _recent_ids:
         return None

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from episodic_analysis.recording.apis.api import ToolResult
-from episodic_analysis.recording.fields import Annotated, Fields
+from episodic_analysis.recording.fields import Fields, TypedResult
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, ToolFunction
-from episodic_analysis.recording.tools.requested import Requested
+from episodic_analysis.recording.tools.requested import RequestedCall
 from episodic_analysis.recording.tools.results import is_error_text, text_of
 from episodic_analysis.recording.values import to_json
-from episodic_analysis.recording.wrapping import Call, enclosing_call, interruption, watch
+from episodic_analysis.recording.wrapping import ActiveCall, enclosing_call, interruption, watch
 
 # How an agent tells its model that it has no tool of that name.
 _NO_SUCH_TOOL = re.compile(
@@ -43,7 +43,7 @@ def record_tool_call(
     return watch(call, function, args, kwargs, tool.function)
 
 
-class ToolCall(Call):
+class ToolCall(ActiveCall):
     """The call has a line of its own, so that one which hangs or is killed still shows."""
 
     def __init__(self, journal: Journal, tool: ToolFunction, name: str, args: Any) -> None:
@@ -61,7 +61,9 @@ class ToolCall(Call):
     def write(self, error: BaseException | None) -> None:
         fields: Fields = {"tool": self.name, "duration_ms": self.elapsed_ms}
         if error is None or "iterated" in self.detail:
-            fields["result"] = Annotated(self.result) if self.tool.has_return_type else self.result
+            fields["result"] = (
+                TypedResult(self.result) if self.tool.has_return_type else self.result
+            )
         if error is None:
             fields["is_error"] = False
             if self.tool.name is None:
@@ -88,7 +90,7 @@ class ToolCall(Call):
         return {"is_error": True, "message": text_of(to_json(self.result)[0])}
 
 
-def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult | None) -> None:
+def record_unwrapped_call(journal: Journal, call: RequestedCall, result: ToolResult | None) -> None:
     """Write a call that no wrapped tool made. `result` is None if no later request held one."""
     failed = result is not None and (result.is_error or is_error_text(result.content))
     rejected = call.problem if _was_rejected(journal, call, result, failed) else None
@@ -106,7 +108,7 @@ def record_unwrapped_call(journal: Journal, call: Requested, result: ToolResult 
 
 
 def _was_rejected(
-    journal: Journal, call: Requested, result: ToolResult | None, failed: bool
+    journal: Journal, call: RequestedCall, result: ToolResult | None, failed: bool
 ) -> bool:
     """An agent may run a tool that it didn't offer, and frameworks convert some wrong types."""
     requested = journal.conversation.requested

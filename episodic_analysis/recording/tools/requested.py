@@ -24,7 +24,7 @@ ANY_MCP_TOOL = "<an MCP session>"
 
 
 @dataclass(eq=False)
-class Requested:
+class RequestedCall:
     id: str
     tool: str
     args: Any
@@ -39,7 +39,7 @@ class RequestedCalls:
     """One run's open requests. The caller holds the run's lock."""
 
     def __init__(self) -> None:
-        self.open: list[Requested] = []
+        self.open: list[RequestedCall] = []
         self.wrapped: set[str] = set()  # for this run alone
         self.may_miss_calls = False  # a wrapped tool ran where its run was unknown
         self._early: list[tuple[str, str | None, int | None]] = []
@@ -47,12 +47,14 @@ class RequestedCalls:
     def is_wrapped(self, tool: str) -> bool:
         return tool in self.wrapped or tool in wrapped_names
 
-    def add(self, requests: list[Requested], still_streaming: bool) -> None:
+    def add(self, requests: list[RequestedCall], still_streaming: bool) -> None:
         self.open += requests
         early = [call for call in self._early if not self.claim(*call)]
         self._early = early if still_streaming else []
 
-    def claim(self, tool: str, hashed: str | None, trigger_step: int | None) -> Requested | None:
+    def claim(
+        self, tool: str, hashed: str | None, trigger_step: int | None
+    ) -> RequestedCall | None:
         """Find the request that a recorded call answers, so that it is counted once."""
         near = [each for each in self.open if each.trigger_step == trigger_step]
         named = [each for each in near if each.tool == tool]
@@ -70,7 +72,7 @@ class RequestedCalls:
         """Note a call that the agent made before the reply had finished streaming."""
         self._early.append((tool, hashed, trigger_step))
 
-    def take(self, call_id: str) -> Requested | None:
+    def take(self, call_id: str) -> RequestedCall | None:
         found = next((each for each in self.open if each.id == call_id), None)
         if found:
             self.open.remove(found)
@@ -91,7 +93,7 @@ def offered_tools(tools: Any) -> dict[str, Json | None]:
     return offered
 
 
-def requested(call: ToolRequest, tools: Any) -> Requested:
+def checked_call(call: ToolRequest, tools: Any) -> RequestedCall:
     """Check a call against the `tools` of the request that led to it."""
     args = {} if call.arguments in (None, "") else decode_json(call.arguments)
     offered = offered_tools(tools)
@@ -102,7 +104,7 @@ def requested(call: ToolRequest, tools: Any) -> Requested:
         problem = "unknown_tool"
     elif not _fits(args, offered.get(call.tool)):
         problem = "invalid_arguments"
-    return Requested(call.id, call.tool, args, problem)
+    return RequestedCall(call.id, call.tool, args, problem)
 
 
 def _fits(args: Any, schema: Json | None) -> bool:
@@ -122,5 +124,5 @@ def _fits(args: Any, schema: Json | None) -> bool:
     return True
 
 
-def _hash(request: Requested) -> str:
+def _hash(request: RequestedCall) -> str:
     return args_hash(to_masked_json(request.args))

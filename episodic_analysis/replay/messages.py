@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.apis.words import is_model_reply, words_in
+from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
 from episodic_analysis.replay.matching import arguments
 from episodic_analysis.replay.media import Image, as_text, parts_of
@@ -16,23 +16,23 @@ from episodic_analysis.text.controls import printable
 Message = dict[str, Any]
 # What both APIs accept in an id or a tool's name. OpenAI's also limits their lengths.
 _ID, _NOT_IN_NAME = re.compile(r"[\w-]{1,40}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
-_WORDED = ("type", "part_kind", "role", "message", "content", "text", "parts", "output")
+_TEXT_KEYS = ("type", "part_kind", "role", "message", "content", "text", "parts", "output")
 
 
 @dataclass
-class Said:
+class Entry:
     role: str
     content: Any
     calls: list[Call] = field(default_factory=list)
 
 
-def write(said: list[Said], system: str | None, shape: str) -> list[Message]:
+def write(entries: list[Entry], system: str | None, shape: str) -> list[Message]:
     if shape not in ("openai", "anthropic"):
         raise EpisodicError(f'There is no shape {shape!r}. Use "openai" or "anthropic".')
-    said = [each for each in said if as_text(each.content).strip() or each.calls]
+    entries = [entry for entry in entries if as_text(entry.content).strip() or entry.calls]
     if shape == "anthropic":
-        return _anthropic(said)
-    return _openai([Said("system", system), *said] if system else said)
+        return _anthropic(entries)
+    return _openai([Entry("system", system), *entries] if system else entries)
 
 
 def system_prompt(lines: list[Line]) -> str | None:
@@ -43,30 +43,30 @@ def system_prompt(lines: list[Line]) -> str | None:
     return given or "\n\n".join(map(as_text, opening)) or None
 
 
-def holds_the_task(main: list[Line]) -> bool:
+def has_first_prompt(main: list[Line]) -> bool:
     """Whether the conversation can open with what the user asked."""
     asked = (line for line in main if line["event"] == "user_message")
     first = next(asked, None)
     return "prompt" in first if first else bool(_opening(main, "user"))
 
 
-def read(lines: list[Line], calls: list[Call]) -> list[Said]:
+def read(lines: list[Line], calls: list[Call]) -> list[Entry]:
     """What the user and the main agent said. The model never saw a nested call."""
     at = {call.step: call for call in calls if call.agent == MAIN and not call.nested}
     asked = any(line["event"] == "user_message" and agent_of(line) == MAIN for line in lines)
     main = [line for line in lines if agent_of(line) == MAIN]
-    said = [] if asked else [Said("user", text) for text in _opening(main, "user")]
-    speaking, batch = Said("assistant", ""), None
+    entries = [] if asked else [Entry("user", text) for text in _opening(main, "user")]
+    reply, batch = Entry("assistant", ""), None
     for step, line in enumerate(lines, 1):
         call = at.get(step)
         if line["event"] == "user_message" and agent_of(line) == MAIN:
             if "prompt" not in line:
                 raise EpisodicError(f"step {step}: what the user said is not in the log.")
-            said.append(Said("user", line["prompt"]))
+            entries.append(Entry("user", line["prompt"]))
         elif call and not (call.tool is None and call.is_error):
             if call.tool is None or call.batch != batch:
                 text = "" if call.tool else _reply_text(call.result)
-                said.append(speaking := Said("assistant", text))
+                entries.append(reply := Entry("assistant", text))
             batch = call.batch
             # A reply that was aborted can hold calls that never ran, and are never sent again.
             never_ran = call.gap and call.line.get("outcome") == "cancelled"
@@ -76,8 +76,8 @@ def read(lines: list[Line], calls: list[Call]) -> list[Said]:
                     why = lack or "its arguments were not logged"
                     text = f"{call.place}: {call.tool} can't be put in a message: {why}."
                     raise EpisodicError(f"{printable(text)} Cut with step={call.step}.")
-                speaking.calls.append(call)
-    return said
+                reply.calls.append(call)
+    return entries
 
 
 def _first_prompt(lines: list[Line]) -> Line:
@@ -93,7 +93,7 @@ def _opening(lines: list[Line], *roles: str) -> list[Any]:
     given = prompt.get("messages") or prompt.get("input") or prompt.get("prompt")
     if not isinstance(given, list):
         return [given] if isinstance(given, str) and "user" in roles else []
-    found = (pair for each in given if isinstance(each, dict) for pair in _by_role(each))
+    found = (pair for entry in given if isinstance(entry, dict) for pair in _by_role(entry))
     return [content for role, content in found if role in roles and content]
 
 
@@ -113,34 +113,36 @@ def _reply_text(reply: Any) -> str:
     """The words in a reply, without its calls or reasoning. Other data stays as its JSON."""
     if isinstance(reply, list):
         return "\n".join(filter(None, map(_reply_text, reply)))
-    if isinstance(reply, dict) and (is_model_reply(reply) or not reply.keys().isdisjoint(_WORDED)):
-        return words_in(reply).text
+    if isinstance(reply, dict) and (
+        is_model_reply(reply) or not reply.keys().isdisjoint(_TEXT_KEYS)
+    ):
+        return reply_text_of(reply).text
     return "" if reply is None else as_text(reply)
 
 
-def _openai(said: list[Said]) -> list[Message]:
+def _openai(entries: list[Entry]) -> list[Message]:
     found: list[Message] = []
-    for each in said:
+    for entry in entries:
         found.append(
-            {"role": each.role, "content": _content(each.content, Image.for_openai) or None}
+            {"role": entry.role, "content": _content(entry.content, Image.for_openai) or None}
         )
-        if each.calls:
+        if entry.calls:
             found[-1]["tool_calls"] = [
                 {
                     "id": _id(call),
                     "type": "function",
                     "function": {"name": _name(call), "arguments": as_text(_input(call))},
                 }
-                for call in each.calls
+                for call in entry.calls
             ]
         found += [
             {"role": "tool", "tool_call_id": _id(call), "content": as_text(_result(call))}
-            for call in each.calls
+            for call in entry.calls
         ]
     return found
 
 
-def _anthropic(said: list[Said]) -> list[Message]:
+def _anthropic(entries: list[Entry]) -> list[Message]:
     found: list[Message] = []
 
     def add(role: str, block: Message) -> None:
@@ -148,18 +150,18 @@ def _anthropic(said: list[Said]) -> list[Message]:
             found.append({"role": role, "content": []})
         found[-1]["content"].append(copy.deepcopy(block))
 
-    for each in said:
-        said_content = _content(each.content, Image.for_anthropic)
-        if isinstance(said_content, list):
-            for block in said_content:
-                add(each.role, block)
-        elif said_content.strip():  # it refuses blank text, and a last reply that ends in a space
-            text = said_content.rstrip() if each.role == "assistant" else said_content
-            add(each.role, {"type": "text", "text": text})
-        for call in each.calls:
+    for entry in entries:
+        content = _content(entry.content, Image.for_anthropic)
+        if isinstance(content, list):
+            for block in content:
+                add(entry.role, block)
+        elif content.strip():  # it refuses blank text, and a last reply that ends in a space
+            text = content.rstrip() if entry.role == "assistant" else content
+            add(entry.role, {"type": "text", "text": text})
+        for call in entry.calls:
             use = {"type": "tool_use", "id": _id(call), "name": _name(call), "input": _input(call)}
             add("assistant", use)
-        for call in each.calls:
+        for call in entry.calls:
             content = _content(_result(call), Image.for_anthropic)
             result = {"type": "tool_result", "tool_use_id": _id(call), "content": content}
             add("user", result | ({"is_error": True} if call.is_error else {}))

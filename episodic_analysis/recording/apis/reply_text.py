@@ -9,7 +9,7 @@ _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "summary")
 _TEXT_FIELDS = ("message", "content", "text", "refusal", "parts", "output")
 
 
-class Words(NamedTuple):
+class ReplyText(NamedTuple):
     text: str
     reasoning: str
 
@@ -27,15 +27,16 @@ def is_model_reply(value: Any) -> bool:
     )
 
 
-def words_in(reply: Any) -> Words:
+def reply_text_of(reply: Any) -> ReplyText:
     """
     >>> thinking = {"type": "thinking", "thinking": "Hm."}
-    >>> words_in({"role": "assistant", "content": [thinking, {"type": "text", "text": "Yes."}]})
-    Words(text='Yes.', reasoning='Hm.')
+    >>> text = {"type": "text", "text": "Yes."}
+    >>> reply_text_of({"role": "assistant", "content": [thinking, text]})
+    ReplyText(text='Yes.', reasoning='Hm.')
     """
     found = list(_strings(reply, is_reasoning=False))
     text = "\n".join(string for string, is_reasoning in found if not is_reasoning)
-    return Words(text, "\n".join(string for string, is_reasoning in found if is_reasoning))
+    return ReplyText(text, "\n".join(string for string, is_reasoning in found if is_reasoning))
 
 
 def _has_messages(choices: Any) -> bool:

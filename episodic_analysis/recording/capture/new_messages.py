@@ -6,21 +6,21 @@ import msgspec
 
 from episodic_analysis.recording.apis.api import Api, Json, objects
 from episodic_analysis.recording.apis.history import Prompt, masked
-from episodic_analysis.recording.capture.request import Request
+from episodic_analysis.recording.capture.request import RequestRecord
 from episodic_analysis.recording.capture.tool_calls import record_unwrapped_call
 from episodic_analysis.recording.fields import encoded
 from episodic_analysis.recording.tools.results import content_of, text_of
 from episodic_analysis.text.masking import mask
 
 
-def record_new_messages(request: Request, api: Api, prompt: Prompt) -> None:
+def record_new_messages(request: RequestRecord, api: Api, prompt: Prompt) -> None:
     if request.conversation.requested.open:
         _record_results(request, api, prompt)
     if request.trigger_step is None:  # inside a tool, the "user" is that tool's own code
         _record_user_messages(request, api, prompt)
 
 
-def _record_results(request: Request, api: Api, prompt: Prompt) -> None:
+def _record_results(request: RequestRecord, api: Api, prompt: Prompt) -> None:
     journal, conversation = request.journal, request.conversation
     items = prompt.items.get(api.MESSAGES, [])
     latest = _after_last_reply(api, reversed(items))
@@ -34,7 +34,7 @@ def _record_results(request: Request, api: Api, prompt: Prompt) -> None:
                 record_unwrapped_call(journal, call, result)
 
 
-def _record_user_messages(request: Request, api: Api, prompt: Prompt) -> None:
+def _record_user_messages(request: RequestRecord, api: Api, prompt: Prompt) -> None:
     conversation, name = request.conversation, api.MESSAGES
     items = prompt.items.get(name, [])
     # The prompt is stored with the same masked messages, so each is searched only once.

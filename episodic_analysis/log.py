@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import duckdb
 import ibis
@@ -17,17 +17,17 @@ from ibis.common.exceptions import IbisError
 
 from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
+from episodic_analysis.display.words import is_unknown
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.run.lookup import find_run
-from episodic_analysis.run.run import Run
 from episodic_analysis.selection.log_tables import LogTables, agent_type_of
 from episodic_analysis.selection.origin import Origin
-from episodic_analysis.selection.overview import overview_html, overview_text
 from episodic_analysis.selection.times import moment, span_of
 from episodic_analysis.selection.titles import titles_of
 from episodic_analysis.tables.columns import COLUMNS
-from episodic_analysis.tables.outcomes import match_outcomes
 from episodic_analysis.tables.status import SILENCE_MINUTES
+
+if TYPE_CHECKING:
+    from episodic_analysis.run.run import Run
 
 # For these names, `where` keeps the runs in which the value occurs in this table, or as a label.
 _FOUND_IN = {
@@ -105,8 +105,10 @@ class Log(LogTables):
         end = self.as_of.to_pydatetime()
         return active_between(self, end - span_of(span), end, include_end=True)
 
-    def run(self, key: str) -> Run:
+    def run(self, key: str) -> "Run":
         """One run, by its id, a unique start of its id, or its ticket (the latest run)."""
+        from episodic_analysis.run.lookup import find_run
+
         return find_run(self, str(key))
 
     def search(
@@ -185,9 +187,13 @@ class Log(LogTables):
             raise EpisodicError("\n".join([f"Can't run the query. {cause}", *hints])) from None
 
     def __repr__(self) -> str:
+        from episodic_analysis.selection.overview import overview_text
+
         return overview_text(self)
 
     def _repr_html_(self) -> str:
+        from episodic_analysis.selection.overview import overview_html
+
         return overview_html(self)
 
 
@@ -214,6 +220,8 @@ def require_logs(log: object, baseline: object = None) -> None:
 
 def _with_rows(log: Log, rows: _Rows, kind: str) -> Log:
     """Apply the user's rows of "outcomes" or of "labels"."""
+    from episodic_analysis.tables.outcomes import match_outcomes
+
     if isinstance(rows, ibis.Table):
         rows = rows.to_pandas()
     elif isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
@@ -263,7 +271,7 @@ def _has_value(log: Log, name: str, value: Any) -> Any:
     """Build the condition for `where(name=value)`."""
     runs = log.runs
     is_column = name in runs.columns
-    if is_column and (name not in _FOUND_IN or value is None):
+    if is_column and (name not in _FOUND_IN or is_unknown(value)):
         return _equals(runs[name], value)
     if name not in _FOUND_IN:
         known = ", ".join(dict.fromkeys([*log.labels, *COLUMNS["runs"], *_FOUND_IN, "text"]))
@@ -276,9 +284,11 @@ def _has_value(log: Log, name: str, value: Any) -> Any:
 
 
 def _equals(column: Any, value: Any) -> Any:
-    if value is None:
-        return column.isnull()
-    values = list(value) if pd.api.types.is_list_like(value) else [value]
+    """A report's table has NaN for a group without a name, so that means null, as None does."""
+    given = list(value) if pd.api.types.is_list_like(value) else [value]
+    values = [v for v in given if not is_unknown(v)]
+    if len(values) < len(given):
+        return column.isnull() | _equals(column, values)
     if column.type().is_string():  # labels are text, whatever they were in the log
         values = [str(v).lower() if isinstance(v, bool) else str(v) for v in values]
     try:

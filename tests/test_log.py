@@ -57,6 +57,14 @@ def test_where_chains(log):
     assert ids(log.where(ticket="'; DROP TABLE runs --")) == []
 
 
+@pytest.mark.parametrize("missing", [None, float("nan"), pd.NA, pd.NaT, [None, "T9"]])
+def test_a_missing_value_from_a_table_selects_the_runs_without_one(tmp_path, missing):
+    call = {"event": "tool_call", "tool": "read"}
+    log = log_of(tmp_path, call | {"run_id": "a", "ticket": "nan"}, call | {"run_id": "b"})
+    assert ids(log.where(ticket=missing)) == ["b"]
+    assert ids(log.where(run_id=[])) == []
+
+
 def test_sql_sees_the_selected_runs(log):
     query = "WITH n AS (SELECT count(*) AS calls FROM tool_calls JOIN runs USING (run_id)) FROM n;"
     assert rows(log.where(ticket="T1").sql(query), "calls") == [3]

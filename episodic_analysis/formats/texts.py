@@ -26,7 +26,8 @@ from episodic_analysis.text.json_text import decode_json
 Text = dict[str, Any]
 _JOINED = ("reply", "reasoning")
 _REPLY_LINES = 500  # the lines of one reply, with its calls and their results, lie within these
-BLOCK_BYTES = 2**21
+_FIRST_LINES = 20  # hold a file's header
+BLOCK_BYTES = 2**19  # small enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,9 @@ class LogTexts:
         if isinstance(format, Reader) and format.unpack and has_changed(path, state):
             return _by_uid(path, state, format, events)
         require_unchanged(path, state)
-        lines = {event["line"] for event in events}
         if isinstance(format, Reader):
-            if format.resumable and not format.unpack:
-                blocks = _near(_blocks(path, state, min(lines)), lines, _reach(events))
-            else:
-                blocks = LineReader(path, block_bytes=BLOCK_BYTES, unpack=format.unpack).blocks()
-            return _by_line(source_of(path, blocks, text=True), format, events)
-        found = self._episodic(_near(_blocks(path, state, min(lines)), lines, 0))
+            return _of_reader(path, state, format, events)
+        found = self._episodic(_within(path, state, [(e["line"], e["line"]) for e in events]))
         detail = cache(partial(read_detail, Path(path)))
         texts = []
         for event in events:
@@ -102,24 +98,48 @@ class LogTexts:
         return found
 
 
-def _by_line(source: Source, format: Reader, events: list[dict[str, Any]]) -> list[Text]:
-    parts: dict[int, int] = defaultdict(int)
-    found: dict[tuple[int, int], Text] = {(event["line"], event["part"]): {} for event in events}
+def _of_reader(
+    path: str, state: FileState, format: Reader, events: list[dict[str, Any]]
+) -> list[Text]:
+    """Parse as few lines as will do."""
+    if format.resumable and not format.unpack:
+        spans = [(event["line"], event["line"] + _reach(event, format)) for event in events]
+        return _by_line(path, _within(path, state, spans), format, events)[0]
+    if format.file_order and not format.unpack and len(events) * 10 < state.events:
+        # A line can depend on earlier ones. If those that it needs are near, its uid is the same.
+        spans = [(e["line"] - _REPLY_LINES, e["line"] + _reach(e, format)) for e in events]
+        blocks = _within(path, state, [(1, _FIRST_LINES), *spans])
+        texts, uids = _by_line(path, blocks, format, events)
+        if all(uid and hash_uid(uid) == e["uid"] for uid, e in zip(uids, events, strict=True)):
+            return texts
+    blocks = LineReader(path, block_bytes=BLOCK_BYTES, unpack=format.unpack).blocks()
+    return _by_line(path, blocks, format, events)[0]
+
+
+def _by_line(
+    path: str, blocks: Iterator[Block], format: Reader, events: list[dict[str, Any]]
+) -> tuple[list[Text], list[str | None]]:
+    """The text and the uid that these blocks have in each event's place."""
+    places = [(event["line"], event["part"]) for event in events]
+    found: dict[tuple[int, int], Text] = {place: {} for place in places}
+    uids: dict[tuple[int, int], str | None] = {}
     originals: dict[tuple[str, str | None], Text] = {}
-    missing, end = len(found), max(found)[0] + _reach(events)
+    parts: dict[int, int] = defaultdict(int)
+    end = max(event["line"] + _reach(event, format) for event in events)
+    source = source_of(path, blocks, text=True)
     for event in format.read(source):
         line = event.line or source.line
-        if not missing and line > end:
+        if len(uids) == len(found) and line > end:
             break
         if (text := found.get((line, parts[line]))) is not None:
             originals[event.event, event.uid] = text
-            missing -= 1
+            uids[line, parts[line]] = event.uid
         elif event.uid:
             text = originals.get((event.event, event.uid))
         if text is not None:
             _merge(text, event)
         parts[line] += 1
-    return [found[event["line"], event["part"]] for event in events]
+    return [found[place] for place in places], [uids.get(place) for place in places]
 
 
 def _by_uid(
@@ -138,29 +158,29 @@ def _by_uid(
     return [found.get(key, {}) for key in keys]
 
 
-def _reach(events: list[dict[str, Any]]) -> int:
-    """How many lines after their own can add to these events' text."""
-    return 0 if all(event["event"] == "user_message" for event in events) else _REPLY_LINES
+def _reach(event: dict[str, Any], format: Reader) -> int:
+    """How many lines after its own can add to an event's text."""
+    is_whole = event["event"] == "user_message"
+    is_whole |= event["event"] == "tool_response" and format.resumable
+    return 0 if is_whole else _REPLY_LINES
 
 
-def _blocks(path: str, state: FileState, first: int) -> Iterator[Block]:
-    """The file's blocks, from a point before line `first`."""
-    line, offset = max((point for point in state.checkpoints if point[0] < first), default=(0, 0))
-    return LineReader(path, line, line, offset, block_bytes=BLOCK_BYTES).blocks(verifying=False)
-
-
-def _near(blocks: Iterator[Block], lines: set[int], reach: int) -> Iterator[Block]:
-    """Keep only these lines, and the `reach` lines after each."""
-    wanted = np.array(sorted(lines))
-    for block in blocks:
+def _within(path: str, state: FileState, spans: list[tuple[int, int]]) -> Iterator[Block]:
+    """The file's lines that are in one of these spans, each from its first line to its last."""
+    firsts, lasts = np.array(sorted(spans)).T
+    lasts = np.maximum.accumulate(lasts)
+    earlier = (point for point in state.checkpoints if point[0] < firsts[0])
+    line, offset = max(earlier, default=(0, 0))
+    reader = LineReader(path, line, line, offset, block_bytes=BLOCK_BYTES)
+    for block in reader.blocks(verifying=False):
         numbers = block.number_array()
-        before = np.searchsorted(wanted, numbers, side="right") - 1
-        is_near = (before >= 0) & (numbers - wanted[before] <= reach)
-        if is_near.all():
+        span = np.searchsorted(firsts, numbers, side="right") - 1
+        is_inside = (span >= 0) & (numbers <= lasts[span])
+        if is_inside.all():
             yield block
-        elif kept := block.only(numbers[is_near]):
+        elif kept := block.only(numbers[is_inside]):
             yield Block(b"".join(data for _, data in kept), [number for number, _ in kept], None)
-        if numbers[-1] > wanted[-1] + reach:
+        if numbers[-1] >= lasts[-1]:
             return
 
 

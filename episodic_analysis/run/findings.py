@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from episodic_analysis.display.words import compact, count, listing, plain, usd
 from episodic_analysis.run import divergence
-from episodic_analysis.run.run_stops import stops_of
 from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
 from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.stops import stops_of
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
 
 Row = dict[str, Any]

@@ -1,21 +1,18 @@
 """A run's steps with their text, which is read from the log when it is asked for."""
 
-from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.wording import gist, one_line, readable
 from episodic_analysis.schema import TEXT_FIELDS
+from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.controls import printable
 from episodic_analysis.text.masking import mask_value
 
-# The columns of `events` that say where an event's text is.
-PLACE = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid"]
 _NEIGHBOURS = 5
 _MAX_DEPTH = 100
 _ROWS_AT_ONCE = 50_000  # as Python objects, rows take much more memory
@@ -51,18 +48,8 @@ def window(run: RunRows, around: int | None, neighbours: int) -> tuple[int, int]
 
 def texts_of(run: RunRows, events: pa.Table) -> list[dict[str, Any]]:
     """Each event's text fields, safe to show, or a `note` on why its file can't be read."""
-    rows = events.select(PLACE).to_pylist()
-    by_file: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
-        by_file[row["file"]].append(row)
-    found: dict[int, dict[str, Any]] = {}
-    for own in by_file.values():
-        try:
-            texts = [_safe(text) for text in run.log.origin.texts(own)]
-        except EpisodicError as error:
-            texts = [{"note": plain(error)}] * len(own)
-        found |= {row["step"]: text for row, text in zip(own, texts, strict=True)}
-    return [found[row["step"]] for row in rows]
+    texts = run.log.origin.texts_or_notes(events.select(TEXT_PLACE).to_pylist())
+    return [_safe(text) for text in texts]
 
 
 def _summary(text: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.registry import traits_of
-from episodic_analysis.formats.texts import has_changed, require_unchanged
+from episodic_analysis.formats.texts import BLOCK_BYTES, has_changed, require_unchanged
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.parsed import hash_uid
@@ -22,7 +22,6 @@ from episodic_analysis.search.query import Query
 from episodic_analysis.search.scanning import Scanner
 
 _THREADS = min(os.cpu_count() or 1, 8)
-_BLOCK_BYTES = 2**19  # small enough to stay in the processor's cache
 _GROUP_BYTES, _AHEAD_BYTES = 2**22, 2**20
 
 
@@ -113,7 +112,7 @@ def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hi
         return any(scanner.matching_lines(block).data for block in reader.blocks())
 
     own = _reader(state)
-    if any(has_match(LineReader(other, block_bytes=_BLOCK_BYTES)) for other in others):
+    if any(has_match(LineReader(other, block_bytes=BLOCK_BYTES)) for other in others):
         yield _Hit(state)
         return
     if is_packed or (isinstance(format, Reader) and not format.resumable):
@@ -130,7 +129,7 @@ def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hi
 def _reader(state: FileState) -> LineReader:
     format = traits_of(state.format)
     unpack = format.unpack if isinstance(format, Reader) else None
-    return LineReader(os.fsdecode(state.path), block_bytes=_BLOCK_BYTES, unpack=unpack)
+    return LineReader(os.fsdecode(state.path), block_bytes=BLOCK_BYTES, unpack=unpack)
 
 
 def _other_files(

@@ -12,10 +12,10 @@ from episodic_analysis.formats.texts import LogTexts
 from episodic_analysis.search.candidates import Candidate, candidates
 from episodic_analysis.search.query import Query
 from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.origin import TEXT_PLACE
 
 Row = dict[str, Any]
 FIELDS = ("prompt", "reply", "reasoning", "args", "result", "output", "stack", "message")
-_PLACE = ("run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid")
 _EVENTS_AT_ONCE = 5_000
 # In about bytes of memory. The text of a line or a file that is still to be read is not known.
 _FIRST_BATCH, _LARGEST_BATCH = 2**22, 2**26
@@ -97,7 +97,7 @@ class Search:
             yield from self._narrowed(part_rows, self.log.origin.texts(part_rows))
 
     def _events_of(self, batch: list[Candidate], whole: set[str]) -> list[Row]:
-        events = self.log.events.select(_PLACE)
+        events = self.log.events.select(TEXT_PLACE)
         events = events.filter(_is_in(events.file, {found.file for found in batch}))
         place = events.line.cast("string") + " " + events.file
         wanted = events.filter(
@@ -122,7 +122,7 @@ class Search:
         events, without_text = self.log.origin.table("events"), 0
         for ids in groups:
             own = events.filter(_is_in(events.run_id, ids)).order_by("run_id", "step")
-            rows = own.select(_PLACE).to_pyarrow().to_pylist()
+            rows = own.select(TEXT_PLACE).to_pyarrow().to_pylist()
             texts = self.log.origin.texts(rows)
             with_text = {row["run_id"] for row, text in zip(rows, texts, strict=True) if text}
             without_text += len(ids) - len(with_text)
@@ -138,7 +138,9 @@ class Search:
         distinct = events.select("message").drop_null().distinct().message.to_pyarrow().to_pylist()
         if wanted := [text for text in distinct if self.query.may_match(text)]:
             rows = events.filter(_is_in(events.message, wanted)).order_by("run_id", "step")
-            for part in rows.select(*_PLACE, "message").to_pyarrow().to_batches(_EVENTS_AT_ONCE):
+            for part in (
+                rows.select(*TEXT_PLACE, "message").to_pyarrow().to_batches(_EVENTS_AT_ONCE)
+            ):
                 yield from ((row, {"message": row["message"]}) for row in part.to_pylist())
 
     def _narrowed(self, events: list[Row], texts: list[Row]) -> Iterator[tuple[Row, Row]]:

@@ -4,18 +4,21 @@ import re
 from typing import Any
 
 import ibis
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.display.words import plain
-from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.openai_shapes import text_of
 from episodic_analysis.selection.log_tables import LogTables
-from episodic_analysis.selection.titles import _INJECTED, _PLACE
+from episodic_analysis.selection.origin import TEXT_PLACE
+from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.titles import typed_text
 
 _SAID_CHARS = 400
 _OF_STOP = ["run_id", "step", "tool", "command", "file", "line"]
+_RUN_STEPS = 2**32  # more than any run has
 # Harnesses pass on a reason for a refusal inside the call's result, after words such as these.
 _REASON = re.compile(
     r"(?:the user said|reason for the rejection|following feedback|user feedback):(.*?)"
@@ -32,16 +35,45 @@ def stops(log: LogTables) -> pd.DataFrame:
     events, calls = log.events, log.tool_calls
     marked = events.filter(events.interrupted | events.automatic)
     refused = calls.filter(calls.outcome == "refused")
-    return stops_in(
+    return _stops(
         marked.select(*_OF_STOP, "event", "interrupted", "automatic").to_pyarrow(),
-        refused.select(*_OF_STOP, "outcome", "response_step").to_pyarrow(),
+        refused.select(*_OF_STOP, "response_step").to_pyarrow(),
     )
 
 
-def stops_in(events: pa.Table, calls: pa.Table) -> pd.DataFrame:
-    """`stops`, from rows that are already read."""
-    calls = calls.select([*_OF_STOP, "response_step"]).filter(pc.equal(calls["outcome"], "refused"))
-    refused = _as_stops(calls, pc.coalesce(calls["response_step"], calls["step"]), "refused")
+def in_context(log: LogTables, found: pd.DataFrame) -> pd.DataFrame:
+    """Add to `stops` what the agent was doing, what that had cost, and what the person said."""
+    if found.empty:
+        return found.assign(said=pd.Series(dtype="string"), cost_usd=pd.Series(dtype=float))
+    stopped = ibis.memtable({"run_id": found["run_id"].unique().tolist()}).run_id
+    events, calls, spend = (
+        table.filter(table.run_id.isin(stopped))
+        for table in (log.events, log.tool_calls, log.spend)
+    )
+    return _in_context(
+        log,
+        found,
+        events.select(*TEXT_PLACE, "automatic").to_pyarrow(),
+        calls.select("run_id", "step", "agent", "tool", "command").to_pyarrow(),
+        spend.select("run_id", "step", "is_call", "cost_usd").to_pyarrow(),
+    )
+
+
+def stops_of(run: RunRows) -> list[dict[str, Any]]:
+    """One run's stops, in context."""
+    events, calls = run.rows("events"), run.rows("tool_calls")
+    refused = calls.filter(pc.field("outcome") == "refused")
+    if not (len(refused) or pc.any(events["interrupted"]).as_py()):
+        return []
+    if (found := _stops(events, refused)).empty:
+        return []
+    found = _in_context(run.log, found, events, calls, run.rows("spend"))
+    rows: list[dict[str, Any]] = pa.Table.from_pandas(found).to_pylist()
+    return rows
+
+
+def _stops(events: pa.Table, refused: pa.Table) -> pd.DataFrame:
+    refused = _as_stops(refused, pc.coalesce(refused["response_step"], refused["step"]), "refused")
     is_by_rule = pc.field("automatic") & (pc.field("event") != "user_message")
     by_rule = events.select(["run_id", "step", "event", "automatic"]).filter(is_by_rule)
     refused = refused.join(by_rule, ["run_id", "at"], ["run_id", "step"], "left anti")
@@ -58,118 +90,77 @@ def _as_stops(rows: pa.Table, at: pa.ChunkedArray, kind: str) -> pa.Table:
     return rows.select(_OF_STOP).append_column("at", at).append_column("kind", kinds)
 
 
-def in_context(log: LogTables, found: pd.DataFrame) -> pd.DataFrame:
-    """Add to `stops` what the agent was doing, what that had cost, and what the person said."""
-    if found.empty:
-        return found.assign(said=pd.Series(dtype="string"), cost_usd=pd.Series(dtype=float))
-    stopped = ibis.memtable({"run_id": found["run_id"].unique().tolist()}).run_id
-    events, calls, spend = (
-        table.filter(table.run_id.isin(stopped))
-        for table in (log.events, log.tool_calls, log.spend)
-    )
-    return in_context_of(
-        log,
-        found,
-        events.select(*_PLACE, "automatic").to_pyarrow(),
-        calls.select("run_id", "step", "agent", "tool", "command").to_pyarrow(),
-        spend.select("run_id", "step", "is_call", "cost_usd").to_pyarrow(),
-    )
-
-
-def in_context_of(
+def _in_context(
     log: LogTables, found: pd.DataFrame, events: pa.Table, calls: pa.Table, spend: pa.Table
 ) -> pd.DataFrame:
-    """`in_context`, from the rows of the runs that were stopped."""
-    events = events.select([*_PLACE, "automatic"])
+    """The runs are laid end to end, so that one sorted `position` orders the rows of them all."""
+    codes, run_ids = pd.factorize(found["run_id"])
+    run_start = codes * _RUN_STEPS
+    run_end, at = run_start + _RUN_STEPS, run_start + found["at"].to_numpy()
+
+    def positioned(rows: pa.Table, *columns: str) -> pa.Table:
+        run = pc.index_in(rows["run_id"], pa.array(list(run_ids))).to_numpy().astype(np.int64)
+        position = pa.array(run * _RUN_STEPS + rows["step"].to_numpy())
+        return rows.select(columns).append_column("position", position).sort_by("position")
+
+    events = positioned(events, *TEXT_PLACE, "automatic")
     is_own, event = pc.field("agent").is_null(), pc.field("event")
     is_typed = (event == "user_message") & ~pc.coalesce(pc.field("automatic"), pa.scalar(False))
-    dialogue = events.filter(is_own & (is_typed | (event == "llm_call")))
-    turns = dialogue.select(["run_id", "step", "event"]).to_pandas()
-    typed = turns[turns["event"] == "user_message"]
-    acted = pd.concat([typed["run_id"], found["run_id"]]).to_frame()
-    acted["step"] = [*typed["step"], *found["at"]]
-    since = _nearest(found, acted, "backward")["step"].fillna(0)
+    acted = np.sort(np.r_[0, at, events.filter(is_own & is_typed)["position"].to_numpy()])
+    since = np.maximum(acted[np.searchsorted(acted, at) - 1], run_start)
 
-    own_calls = calls.filter(is_own).select(["run_id", "step", "tool", "command"]).to_pandas()
-    last_call = _nearest(found, own_calls, "backward", same_step=True)
-    doing = last_call[["tool", "command"]].where(last_call["step"] > since)
+    calls = positioned(calls, "agent", "tool", "command").filter(is_own)
+    first, end = _between(calls, since, at)
+    doing = calls.take(pa.array(end - 1, mask=first == end)).to_pandas()
     is_refusal = found["kind"] == "refused"
-    charges = spend.select(["run_id", "step", "cost_usd"]).filter(spend["is_call"]).to_pandas()
+
+    charges = positioned(spend, "is_call", "cost_usd").filter(pc.field("is_call"))
+    amounts = charges["cost_usd"].to_numpy()  # a sum is unknown if one request has no price
+    costs = [amounts[first:end].sum() for first, end in _between(charges, since, at).T]
+    first, end = _between(charges, run_start, run_end)
+    cost_usd = np.where(first < end, costs, np.nan)
+
+    marks = events.take(np.searchsorted(events["position"].to_numpy(), at))
+    turns = events.filter(is_own & (is_typed | (event == "llm_call")))
+    first, end = _between(turns, at, run_end)
+    following = turns.take(pa.array(first, mask=first == end))
     return found.assign(
         tool=found["tool"].where(is_refusal, doing["tool"]),
         command=found["command"].where(is_refusal, doing["command"]),
-        said=_said(log, events, found, _nearest(found, turns, "forward")),
-        cost_usd=_spent(found.assign(since=since), charges),
+        said=pd.array(_said(log, marks.to_pylist(), following.to_pylist(), is_refusal), "string"),
+        cost_usd=cost_usd,
     )
 
 
-def _nearest(
-    found: pd.DataFrame, rows: pd.DataFrame, direction: Any, same_step: bool = False
-) -> pd.DataFrame:
-    """For each stop, the row of its run that is nearest before it, or after it."""
-    ordered = found[["run_id", "at"]].astype({"run_id": object}).sort_values("at")
-    nearest = pd.merge_asof(
-        ordered,
-        rows.astype({"run_id": object, "step": "int64"}).sort_values("step"),
-        left_on="at",
-        right_on="step",
-        by="run_id",
-        direction=direction,
-        allow_exact_matches=same_step,
-    )
-    return nearest.set_index(ordered.index).sort_index()
-
-
-def _spent(found: pd.DataFrame, charges: pd.DataFrame) -> "pd.Series[float]":
-    """The cost of the requests between `since` and `at`. It is unknown if one has no price."""
-    costs = pd.Series(float("nan"), found.index)
-    stops_of = found.groupby("run_id")
-    for run_id, own in charges.groupby("run_id"):
-        steps, amounts = own["step"].to_numpy(), own["cost_usd"].to_numpy(float)
-        for index, since, at in stops_of.get_group(run_id)[["since", "at"]].itertuples():
-            costs[index] = amounts[(steps > since) & (steps <= at)].sum()
-    return costs
+def _between(rows: pa.Table, after: np.ndarray, up_to: np.ndarray) -> np.ndarray:
+    """For each pair of positions, where the rows between them start and end."""
+    return np.searchsorted(rows["position"].to_numpy(), np.array([after, up_to]), side="right")
 
 
 def _said(
-    log: LogTables, events: pa.Table, found: pd.DataFrame, following: pd.DataFrame
-) -> "pd.Series[str]":
+    log: LogTables,
+    marks: list[dict[str, Any]],
+    following: list[dict[str, Any]],
+    is_refusal: "pd.Series[bool]",
+) -> list[str | None]:
     """The reason in a refusal, else the message that came before the model's next request."""
-    marks = list(zip(found["run_id"], found["at"], strict=True))
-    answers = following[following["event"] == "user_message"]
-    wanted = {*marks, *zip(answers["run_id"], answers["step"].astype(int), strict=True)}
-    near = events.filter(pc.field("step").isin([int(step) for _, step in wanted]))
-    places = zip(near["run_id"].to_pylist(), near["step"].to_pylist(), strict=True)
-    texts = _texts(log, near.filter([place in wanted for place in places]).to_pylist())
+    messages: list[dict[str, Any] | None] = []
+    for mark, turn in zip(marks, following, strict=True):
+        is_typed = mark["event"] == "user_message" and not mark["automatic"]
+        if turn["event"] == "user_message":
+            messages.append(turn)
+        else:  # the marker itself can hold the person's words
+            messages.append(mark if is_typed and turn["event"] else None)
+    refusals = [mark if refused else None for mark, refused in zip(marks, is_refusal, strict=True)]
+    wanted = {row["position"]: row for row in (*messages, *refusals) if row}
+    texts = dict(zip(wanted, log.origin.texts_or_notes(list(wanted.values())), strict=True))
+
+    def text(row: dict[str, Any] | None, field: str) -> str:
+        return text_of(texts[row["position"]].get(field)) if row else ""
+
     said = []
-    for mark, kind, (event, step) in zip(
-        marks, found["kind"], following[["event", "step"]].to_numpy(), strict=True
-    ):
-        own = texts.get(mark, {})
-        if kind == "refused" and (reason := _REASON.search(text_of(own.get("result")))):
-            words = reason[1]
-        elif event == "user_message":
-            words = text_of(texts.get((mark[0], step), {}).get("prompt"))
-        elif event == "llm_call" and own.get("is_typed"):  # the marker holds the person's words
-            words = text_of(own.get("prompt"))
-        else:
-            words = ""
-        said.append(plain(_INJECTED.sub("", words), _SAID_CHARS) or None)
-    return pd.Series(said, found.index, "string")
-
-
-def _texts(log: LogTables, rows: list[dict[str, Any]]) -> dict[Any, dict[str, Any]]:
-    """By run id and step. The rows of a file that has gone are left out."""
-    by_file: dict[str, list[dict[str, Any]]] = {}
-    for row in rows:
-        by_file.setdefault(row["file"], []).append(row)
-    texts = {}
-    for own in by_file.values():
-        try:
-            read = log.origin.texts(own)
-        except EpisodicError:
-            continue
-        for row, text in zip(own, read, strict=True):
-            is_typed = row["event"] == "user_message" and not row["automatic"]
-            texts[row["run_id"], row["step"]] = text | {"is_typed": is_typed}
-    return texts
+    for refusal, message in zip(refusals, messages, strict=True):
+        reason = _REASON.search(text(refusal, "result"))
+        words = reason[1] if reason else text(message, "prompt")
+        said.append(plain(typed_text(words), _SAID_CHARS) or None)
+    return said

@@ -1,8 +1,8 @@
 """Runs' titles. They are private, so they are read on demand and never cached."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, ParamSpec
@@ -12,9 +12,8 @@ import ibis
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.openai_shapes import text_of
-from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.text.controls import printable
 from episodic_analysis.text.masking import mask
 
@@ -24,7 +23,8 @@ P = ParamSpec("P")
 _TITLE_CHARS = 80
 _SEARCHED_CHARS = 100_000  # of a message, for its first line
 _MESSAGES_TRIED = 3  # the first may be only an image
-_PLACE = ("run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid")
+# A command such as /model says little about a run. A longer name, as in /review-pr, says enough.
+_BARE_COMMAND = re.compile(r"/\w+")
 # What an editor or a harness puts before the words that the person typed.
 _INJECTED = re.compile(
     r"\A(?:\s*+<(system-reminder|ide_\w+|environment_context|command-message)>.*?</\1>)+", re.DOTALL
@@ -37,19 +37,20 @@ def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' titles, masked. A run that has none, or whose text has gone, is left out."""
     wanted = ibis.memtable({"run_id": list(run_ids)}, schema={"run_id": "string"}).run_id
     runs = log.origin.table("runs")
-    runs = runs.filter(runs.run_id.isin(wanted)).select("run_id", "file")
-    titles = _first_lines(runs.to_pyarrow().to_pylist(), log.origin.titles)
+    rows = runs.filter(runs.run_id.isin(wanted)).select("run_id", "file").to_pyarrow().to_pylist()
+    titles: dict[str, str] = {}
+    with suppress(EpisodicError):  # an archive's text can be damaged
+        titles = _first_lines(rows, log.origin.titles(rows))
     if len(titles) == len(run_ids):
         return titles
-
-    def read_prompts(events: list[Row]) -> list[Any]:
-        return [text.get("prompt") for text in log.origin.texts(events)]
-
     messages = _first_messages(log, wanted)
+    commands: dict[str, str] = {}
     for place in range(_MESSAGES_TRIED):
         rows = [row for row in messages if row["place"] == place and row["run_id"] not in titles]
-        titles |= _first_lines(rows, read_prompts)
-    return titles
+        prompts = [text.get("prompt") for text in log.origin.texts_or_notes(rows)]
+        for run_id, line in _first_lines(rows, prompts).items():
+            (commands if _BARE_COMMAND.fullmatch(line) else titles).setdefault(run_id, line)
+    return commands | titles
 
 
 def shows_titles(analysis: Callable[P, Report]) -> Callable[P, Report]:
@@ -64,15 +65,20 @@ def shows_titles(analysis: Callable[P, Report]) -> Callable[P, Report]:
     return titled
 
 
+def typed_text(message: str) -> str:
+    return _INJECTED.sub("", message)
+
+
 def first_line(message: Any) -> str:
     r"""The first line of a message that says something, masked and cut to a title's length.
 
     >>> first_line("<ide_selection>x = 1</ide_selection>\n\n# Fix the login\nIt fails.")
     'Fix the login'
     """
-    text = text_of(message)
+    from episodic_analysis.formats.openai_shapes import text_of
+
     # Mask first, since a secret such as a private key can span lines.
-    typed = mask(printable(_INJECTED.sub("", text[:_SEARCHED_CHARS])))
+    typed = mask(printable(typed_text(text_of(message)[:_SEARCHED_CHARS])))
     if command := re.match(r"\s*<command-name>(.*?)</command-name>\s*(.*)", typed):
         typed = " ".join(command.groups())
     lines = (_MARKUP.sub("", line) for line in typed.splitlines())
@@ -89,6 +95,8 @@ def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
     Last come the subagents' prompts, for a run of which only a subagent's log is left. Those that
     called no tool, such as warm-ups, say least about it.
     """
+    from episodic_analysis.formats.registry import formats_where  # slow to import
+
     events, runs = log.origin.table("events"), log.origin.table("runs")
     events = events.filter(events.run_id.isin(run_ids))
     # In other formats, the prompt of a run's start is the system prompt.
@@ -96,7 +104,7 @@ def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
     is_task = (events.event == "run_start") & events.run_id.isin(with_task.run_id)
     is_automatic = events.automatic.fill_null(False)
     is_message = (events.event == "user_message") & (~is_automatic | events.agent.notnull())
-    found = events.filter(is_task | is_message).select(*_PLACE, is_automatic=is_automatic)
+    found = events.filter(is_task | is_message).select(*TEXT_PLACE, is_automatic=is_automatic)
     working = events.filter(events.event == "tool_call").agent
     is_idle = found.agent.notnull() & ~found.agent.isin(working).fill_null(False)
     is_start = found.event == "run_start"
@@ -106,15 +114,6 @@ def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
     return rows
 
 
-def _first_lines(rows: list[Row], read: Callable[[list[Row]], list[Any]]) -> dict[str, str]:
-    """By run id. If a file has gone, only the rows from that file are left out."""
-    try:
-        texts = read(rows) if rows else []
-    except EpisodicError:
-        by_file = defaultdict(list)
-        for row in rows:
-            by_file[row["file"]].append(row)
-        parts = [_first_lines(own, read) for own in by_file.values()] if len(by_file) > 1 else []
-        return {run_id: title for part in parts for run_id, title in part.items()}
+def _first_lines(rows: list[Row], texts: list[Any]) -> dict[str, str]:
     lines = {row["run_id"]: first_line(text) for row, text in zip(rows, texts, strict=True) if text}
     return {run_id: line for run_id, line in lines.items() if line}

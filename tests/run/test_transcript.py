@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 import episodic_analysis as ea
 from episodic_analysis.commands.show import show
+from episodic_analysis.formats import texts
+from tests.agent_logs import pi_header, pi_message, pi_reply
 from tests.browser import HOSTILE, jupyterlab, needs_chromium, visit, visit_file
 from tests.claude_logs import answer, assistant, text, use, user
 from tests.examples import EXAMPLES
@@ -57,6 +59,25 @@ def test_around_reads_only_the_steps_near_it(tmp_path):
     assert (str(near).count("row 25"), near.text(full=True).count("row 25")) == (1, 41)
     with pytest.raises(ea.EpisodicError, match="no step 100"):
         run.transcript(around=100)
+
+
+def test_around_parses_only_near_lines_where_a_line_depends_on_earlier_ones(tmp_path, monkeypatch):
+    lines = [pi_header()]
+    for n in range(1500):
+        lines += [pi_message(n, "user", f"ask {n}"), pi_reply(n, [text(f"answer {n}")])]
+    run = log_of(tmp_path, *lines).run("pi-1")
+    whole = run.transcript().to_dict()["steps"]
+    parsed, source_of = [], texts.source_of
+
+    def noting_lines(path, blocks, text):
+        blocks = list(blocks)
+        parsed.extend(number for block in blocks for number in block.numbers)
+        return source_of(path, blocks, text)
+
+    monkeypatch.setattr(texts, "source_of", noting_lines)
+    near = run.transcript(around=2000).to_dict()["steps"]
+    assert near == [step for step in whole if abs(step["step"] - 2000) <= 20]
+    assert 1000 < len(parsed) < 1100
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -126,6 +147,11 @@ def test_a_title_is_what_a_person_typed(tmp_path):
     automatic = (user("[Request interrupted by user]"), user("<task-notification>done"))
     typed = user("<ide_opened_file>a.py</ide_opened_file>\nWhy is it slow?")
     assert log_of(tmp_path, *automatic, typed, assistant()).run("s1").title == "Why is it slow?"
+
+
+@pytest.mark.parametrize(("second", "title"), [("Fix it", "Fix it"), ("/clear", "/mode")])
+def test_a_bare_command_is_a_title_only_if_nothing_says_more(tmp_path, second, title):
+    assert log_of(tmp_path, user("/mode"), user(second), assistant()).run("s1").title == title
 
 
 def test_a_report_shows_titles_and_its_table_is_unchanged(tmp_path):

@@ -119,7 +119,7 @@ def test_the_scan_leaves_out_other_lines_and_keeps_the_numbers():
 
 
 def test_nothing_is_lost_between_blocks_or_threads(tmp_path, monkeypatch):
-    for name in ("_BLOCK_BYTES", "_GROUP_BYTES", "_AHEAD_BYTES"):
+    for name in ("BLOCK_BYTES", "_GROUP_BYTES", "_AHEAD_BYTES"):
         monkeypatch.setattr(f"episodic_analysis.search.candidates.{name}", 500)
     for run in range(40):
         said = (f"{'hay' if n % 3 else 'needle'} {n}" for n in range(30))

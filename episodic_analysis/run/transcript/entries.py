@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.display.words import plain
-from episodic_analysis.run.steps import PLACE, texts_of
+from episodic_analysis.run.steps import texts_of
+from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
 
 Row = dict[str, Any]
 Kind = Literal["user", "request", "call", "event"]
 
-_COLUMNS = [*PLACE, "ts", "agent_type", "started_agent", "phase", "automatic", "interrupted"]
+_COLUMNS = [*TEXT_PLACE, "ts", "agent_type", "started_agent", "phase", "automatic", "interrupted"]
 _COLUMNS += ["success", "message", "error_type", "flag", "action", "reason", "tokens_saved"]
 _COLUMNS += ["abnormal_stop", "duration_ms"]
 _OF_CALL = ["tool", "command", "target", "outcome", "exit_code", "duration_ms", "response_step"]

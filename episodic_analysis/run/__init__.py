@@ -1,1 +1,1 @@
-"""One run: its findings, story, timeline and diff."""
+"""One run: its findings, story, steps, transcript, timeline and diff."""

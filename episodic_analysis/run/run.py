@@ -81,7 +81,7 @@ class Run(RunRows):
 
         Without `other`, compare a failed run with a passing run of its ticket.
         """
-        from episodic_analysis.run.diff import diff
+        from episodic_analysis.run.diff.report import diff
 
         return diff(self, other)
 

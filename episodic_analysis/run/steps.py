@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.run.wording import gist, one_line, readable
+from episodic_analysis.run.step_text import gist, one_line, readable
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from episodic_analysis.run.pairing import align
+from episodic_analysis.run.diff.alignment import align
 from tests.logs import log_of
 from tests.replay.test_replay import SECRET, ask, call, event
 

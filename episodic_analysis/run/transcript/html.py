@@ -9,11 +9,11 @@ from markupsafe import Markup
 from episodic_analysis.display import markup
 from episodic_analysis.display.palette import GREEN, GREY, MARKS, ORANGE, RED
 from episodic_analysis.display.words import plural, usd
+from episodic_analysis.run.step_text import one_line
 from episodic_analysis.run.transcript import lines
 from episodic_analysis.run.transcript.entries import Entry, Subagent, walk
 from episodic_analysis.run.transcript.excerpt import Excerpt, Mark
 from episodic_analysis.run.transcript.prose import MONO, diff_html, reply_html
-from episodic_analysis.run.wording import one_line
 
 _OUTCOME_COLORS = {"ok": GREEN, "failed": RED, "refused": ORANGE, "cancelled": ORANGE}
 _UNFOLDED_CHARS, _UNFOLDED_LINES = 1500, 25  # of a message or a reply

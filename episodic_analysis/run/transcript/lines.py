@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from episodic_analysis.display.words import compact, duration, plain, plural, usd
+from episodic_analysis.run.step_text import gist, one_line, readable
 from episodic_analysis.run.transcript.edits import diff_of, sign_of
 from episodic_analysis.run.transcript.entries import Entry, Subagent, walk
-from episodic_analysis.run.wording import gist, one_line, readable
 
 _LABELS = {
     "run_start": "Instructions",

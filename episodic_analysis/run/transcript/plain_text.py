@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from episodic_analysis.display.words import plural, usd
+from episodic_analysis.run.step_text import LINE_CHARS
 from episodic_analysis.run.transcript import lines
 from episodic_analysis.run.transcript.entries import Entry, Subagent
 from episodic_analysis.run.transcript.excerpt import Excerpt
-from episodic_analysis.run.wording import LINE_CHARS
 
 _HEAD, _TAIL = 6, 4  # lines of a long part; an error is often at the end
 _DIFF_HEAD = 30

@@ -7,7 +7,7 @@ from typing import Any
 
 from rapidfuzz.distance import LCSseq
 
-from episodic_analysis.run.outline import Step
+from episodic_analysis.run.diff.outline import Step
 
 Pair = tuple[Step | None, Step | None]
 

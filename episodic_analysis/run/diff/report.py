@@ -13,8 +13,8 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.replay.matching import contrast, key_of
 from episodic_analysis.run import divergence
-from episodic_analysis.run.outline import Step, outline
-from episodic_analysis.run.pairing import paired
+from episodic_analysis.run.diff.alignment import paired
+from episodic_analysis.run.diff.outline import Step, outline
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.masking import mask_value
 

@@ -10,9 +10,8 @@ import pandas as pd
 
 from episodic_analysis.display import markup, words
 from episodic_analysis.display.cells import cell, heading, unit_of
-from episodic_analysis.display.shown_rows import ShownRows, shown_rows
+from episodic_analysis.display.shown_rows import EXAMPLE, EXAMPLE_STEP, ShownRows, shown_rows
 
-EXAMPLE = "example_run_id"
 # The first 48 bits of a random UUID are enough for `Log.run`. In version 7 they are only a time.
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f-]{21}")
 
@@ -32,8 +31,8 @@ class _Column:
 
 
 def runs_shown(rows: ShownRows) -> list[str]:
-    """The ids of the runs that the display names. Folded rows have no example runs."""
-    ids = [*_run_ids(rows.top), *_run_ids(_without_examples(rows.folded))]
+    """The ids of the runs that the display names."""
+    ids = [*run_ids(rows.top), *run_ids(rows.folded)]
     return list(dict.fromkeys(filter(None, ids)))
 
 
@@ -51,7 +50,7 @@ def table_text(table: pd.DataFrame | ShownRows, titles: Mapping[str, str] | None
     rows = table if isinstance(table, ShownRows) else shown_rows(table)
     columns = _columns(rows.top, limit=60)
     if titles:
-        cells = [titles.get(run_id, "") for run_id in _run_ids(rows.top)]
+        cells = [titles.get(run_id, "") for run_id in run_ids(rows.top)]
         columns.append(_Column("title", "title", cells, is_number=False))
     padded = []
     for column in columns:
@@ -76,13 +75,14 @@ def table_html(
     The column that `bars` names gets a bar beside each value.
     """
     rows = table if isinstance(table, ShownRows) else shown_rows(table)
-    parts = [rows.top, _without_examples(rows.folded)]
+    parts = [rows.top, rows.folded]
     largest = pd.concat([part[bars] for part in parts]).astype(float).max() if bars else 0
     top, folded = (
         {
-            "columns": _with_full_headings(_columns(_without_examples(part), limit=160)),
-            "run_ids": _run_ids(part),
+            "columns": _html_columns(part),
+            "run_ids": run_ids(part),
             "has_examples": EXAMPLE in part and "run_id" not in part,
+            "steps": [cell("step", step) for step in part.get(EXAMPLE_STEP, ())],
             "lengths": list(part[bars].astype(float).fillna(0) / largest) if largest > 0 else [],
         }
         for part in parts
@@ -102,19 +102,16 @@ def table_html(
     )
 
 
-def _with_full_headings(columns: list[_Column]) -> list[_Column]:
+def _html_columns(rows: pd.DataFrame) -> list[_Column]:
     """A run's cell has its title too. Beside a cost per run, say which cost is the total."""
+    columns = [c for c in _columns(rows, limit=160) if c.name not in (EXAMPLE, EXAMPLE_STEP)]
     headings = {"run_id": "run"}
     if any(column.name.startswith("cost_per_") for column in columns):
         headings["cost_usd"] = "total cost"
     return [replace(c, heading=headings.get(c.name, c.heading)) for c in columns]
 
 
-def _without_examples(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.drop(columns=EXAMPLE, errors="ignore")
-
-
-def _run_ids(rows: pd.DataFrame) -> list[str]:
+def run_ids(rows: pd.DataFrame) -> list[str]:
     """The run that each row names, or an empty string."""
     name = next((name for name in ("run_id", EXAMPLE) if name in rows), None)
     values = rows[name] if name else [None] * len(rows)

@@ -10,6 +10,7 @@ import pandas as pd
 from episodic_analysis.display.cells import cell
 
 ROWS = 15
+EXAMPLE, EXAMPLE_STEP = "example_run_id", "example_step"
 _SPARE = 3  # so few more rows are shown rather than folded
 _FOLDED = 60
 _NAMED = 3
@@ -18,7 +19,7 @@ _START_CHARS = 60  # a headline may cut a longer name short
 
 class ShownRows(NamedTuple):
     top: pd.DataFrame
-    folded: pd.DataFrame
+    folded: pd.DataFrame  # without examples, whose titles would have to be read
     left_out: int  # rows that are neither
     named: list[int]  # where in `top` the rows that the headline names are
 
@@ -38,7 +39,8 @@ def shown_rows(table: pd.DataFrame, headline: str = "", rows: int = ROWS) -> Sho
     top = sorted({*order[:rows], *named})
     folded = sorted(islice((place for place in order if place not in top), _FOLDED))
     left_out = len(table) - len(top) - len(folded)
-    return ShownRows(table.iloc[top], table.iloc[folded], left_out, list(map(top.index, named)))
+    others = table.iloc[folded].drop(columns=[EXAMPLE, EXAMPLE_STEP], errors="ignore")
+    return ShownRows(table.iloc[top], others, left_out, list(map(top.index, named)))
 
 
 def _named(table: pd.DataFrame, headline: str) -> list[int]:

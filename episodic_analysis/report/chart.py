@@ -2,6 +2,7 @@
 
 Vega draws a picture of a fixed width, whose text is too small to read on a phone. Here each mark's
 place is a percentage of the width, so a chart fits any screen and its text keeps its size.
+Vega also takes about 2.4 s for a page's charts, which is half as long again as all the rest.
 """
 
 from collections import defaultdict

@@ -8,18 +8,20 @@ import numpy as np
 from markupsafe import Markup
 
 from episodic_analysis.display.chart_rows import field_name
-from episodic_analysis.display.grid import EXAMPLE, runs_shown, table_html
+from episodic_analysis.display.grid import table_html
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.shown_rows import ShownRows, shown_rows
+from episodic_analysis.display.shown_rows import EXAMPLE, ROWS, ShownRows, shown_rows
 from episodic_analysis.report.named_runs import NamedRuns
 from episodic_analysis.report.outputs import chart
 
 _ROWS = 5
+_FOLDED_RUNS = 20  # rows. Each run's title has to be read from its log.
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
     report: Report
+    is_long: bool = False  # whether to show as many rows as a notebook does
 
     @cached_property
     def is_empty(self) -> bool:
@@ -33,25 +35,15 @@ class Finding:
 
     @cached_property
     def rows(self) -> ShownRows:
-        """Each run that is named gets its story on the page, so only the main rows name one."""
-        rows = shown_rows(self.report._visible(), self.report.headline, _ROWS)
-        top, folded, left_out, named = rows
+        """A run that is named gets a place on the page, so only the main rows have an example."""
+        table, headline = self.report._visible(), self.report.headline
+        top, folded, left_out, named = shown_rows(table, headline, ROWS if self.is_long else _ROWS)
         if EXAMPLE in top:
             is_main = np.isin(range(len(top)), [0, *named])
             top = top.assign(**{EXAMPLE: top[EXAMPLE].where(is_main)})
-        if "run_id" in folded and self.report.table["run_id"].is_unique:  # each row is a run
-            folded, left_out = folded.head(0), left_out + len(folded)
         if "run_id" in folded:
-            folded = folded.drop(columns=["run_id", "step"], errors="ignore")
+            folded, left_out = folded[:_FOLDED_RUNS], left_out + len(folded[_FOLDED_RUNS:])
         return ShownRows(top, folded, left_out, named)
-
-    @property
-    def run_ids(self) -> list[str]:
-        return [] if self.is_empty else runs_shown(self.rows)
-
-    @property
-    def sentences(self) -> list[str]:
-        return [self.report.headline, *(() if self.is_empty else self.report.notes)]
 
     def html(self, runs: NamedRuns) -> Markup:
         """Bars of a column that the table has are drawn in the table, and not a second time."""

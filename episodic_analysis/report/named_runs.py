@@ -2,12 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from episodic_analysis.display.grid import short_id
+from episodic_analysis.display.grid import run_ids, short_id
+from episodic_analysis.display.shown_rows import ShownRows
 from episodic_analysis.display.words import plain, usd, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
@@ -20,6 +21,9 @@ _DISTINCT_ID = 8  # characters. A shorter id could be any word or number, unless
 _WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")
 _SHORT_ID = 16
 _MESSAGES_SHOWN = 6
+# A long run's story takes up to 0.1 s and 150 KB. Past this many, a run that only a folded row
+# names has its title and its command alone.
+_STORIES = 20
 
 
 class RunCard(NamedTuple):
@@ -28,22 +32,21 @@ class RunCard(NamedTuple):
     title: str
     facts: list[str]
     command: str
-    messages: list[tuple[int, str]]  # the step and first line of some that the person typed
-    message_count: int
-    story: Markup
-    timeline: Markup
+    messages: Sequence[tuple[int, str]] = ()  # the step and first line of some that were typed
+    message_count: int = 0
+    story: str = ""  # HTML, with the timeline
 
 
 class NamedRuns:
-    """Of the runs in these table cells and sentences, those that `log` was loaded with."""
+    """Of the runs in these tables and sentences, those that `log` was loaded with."""
 
-    def __init__(self, log: Log | None, ids: Iterable[str], sentences: Iterable[str]) -> None:
-        self._runs: dict[str, Run] = {}
+    def __init__(self, log: Log | None, tables: list[ShownRows], sentences: list[str]) -> None:
+        in_view = [run_id for rows in tables for run_id in run_ids(rows.top)]
+        in_view += [_run_id(found) for text in sentences for found in _WORD.finditer(text)]
+        folded = [run_id for rows in tables for run_id in run_ids(rows.folded)]
+        self._runs = _runs_among(log, list(dict.fromkeys(in_view + folded))) if log else {}
+        self._with_story = {*in_view, *list(self._runs)[:_STORIES]}
         self.titles: dict[str, str] = {}  # a run without a title goes by its ticket
-        if log:
-            in_words = (_run_id(found) for text in sentences for found in _WORD.finditer(text))
-            wanted = list(dict.fromkeys(filter(None, [*ids, *in_words])))
-            self._runs = _runs_among(log, wanted)
         if log and self._runs:
             tickets = {run_id: run.about["ticket"] for run_id, run in self._runs.items()}
             self.titles = {run_id: plain(name, 80) for run_id, name in tickets.items() if name}
@@ -79,16 +82,18 @@ class NamedRuns:
         if about["cost_usd"] is not None:
             facts.append(f"{'' if about['cost_complete'] else 'at least '}{usd(about['cost_usd'])}")
         quoted = shlex.quote(short_id(name))
-        return RunCard(
+        card = RunCard(
             self.links[run.id].removeprefix("#"),
             short_id(name),
             self.titles.get(run.id, ""),
             facts,
             " ".join(["episodic show", quoted, *arguments]),
-            *_messages(run),
-            Markup(run._story.html(named=False)),
-            chart_html(timeline(run, "", "")),
         )
+        if run.id not in self._with_story:
+            return card
+        messages, count = _messages(run)
+        story = Markup(run._story.html(named=False)) + chart_html(timeline(run, "", ""))
+        return card._replace(messages=messages, message_count=count, story=story)
 
 
 def _run_id(found: re.Match[str]) -> str:

@@ -20,7 +20,7 @@ from episodic_analysis.version import __version__
 
 _HEADING = re.compile(r"\s*(##?) +(.+)\n?")
 _ASKS_FOR_OUTCOMES = re.compile(r"with_outcomes|--outcomes")
-_SUMMARY_LENGTH = 560
+_ANSWERS = 4
 
 
 class Cell(NamedTuple):
@@ -50,15 +50,9 @@ class _Section:
 
     @property
     def answers(self) -> list[_Block]:
-        """For the summary: the first finding, and the next open ones while they are short."""
-        answers: list[_Block] = []
-        length = 0
-        for block in self.blocks:
-            if block.finding and "alarms" not in block.tags:
-                length += len(block.finding.report.headline)
-                if not answers or (length <= _SUMMARY_LENGTH and "folded" not in block.tags):
-                    answers.append(block)
-        return answers
+        """For the summary: the first finding, and the next few that are not folded."""
+        found = [block for block in self.blocks if block.finding and "alarms" not in block.tags]
+        return (found[:1] + [b for b in found[1:] if "folded" not in b.tags])[:_ANSWERS]
 
 
 def page(
@@ -73,12 +67,10 @@ def page(
     empty = [finding for section in sections for finding in section.empty]
     unjudged = [f for f in empty if _ASKS_FOR_OUTCOMES.search(f.report.headline)]
     quiet = [finding for finding in empty if finding not in unjudged]
-    findings = [*(block.finding for block in blocks if block.finding), *quiet]
-    runs = NamedRuns(
-        log,
-        [run_id for finding in findings for run_id in finding.run_ids],
-        [sentence for finding in findings for sentence in finding.sentences],
-    )
+    shown = [block.finding for block in blocks if block.finding]
+    sentences = [finding.report.headline for finding in (*shown, *quiet)]
+    sentences += [note for finding in shown for note in finding.report.notes]
+    runs = NamedRuns(log, [finding.rows for finding in shown], sentences)
     html = markup.render(
         "page.html",
         title=title or "Report",
@@ -121,7 +113,7 @@ def _sections(cells: Sequence[Cell]) -> tuple[str, list[_Section]]:
             if not isinstance(output, Report):
                 if html := output_html(output):
                     section.blocks.append(above := _Block(html, is_card=True))
-            elif (finding := Finding(output)).is_empty:
+            elif (finding := Finding(output, "long" in cell.tags)).is_empty:
                 section.empty.append(finding)
             else:
                 above = _Block(is_card=True, finding=finding, tags=cell.tags)

@@ -26,11 +26,12 @@ class Scale:
     def of(cls, channel: Spec, values: Sequence[float], from_zero: bool) -> "Scale":
         ends = [*values, 0] if from_zero or not values else values
         low, high = (channel.get("scale") or {}).get("domain") or (min(ends), max(ends))
-        return cls(channel, low, high if high > low else low + 1)
+        # NumPy's numbers are many times slower to round and to format.
+        return cls(channel, float(low), float(high if high > low else low + 1))
 
     def share(self, value: float) -> float:
         """How far along the axis a value is, from 0 to 1."""
-        return (value - self.low) / (self.high - self.low)
+        return (float(value) - self.low) / (self.high - self.low)
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
         """Each tick's share of the axis, and its label."""
@@ -54,7 +55,7 @@ class Scale:
         style = axis.get("format", "")
         if self.channel["type"] == "temporal":
             at = datetime.fromtimestamp(value / 1000, UTC)
-            year = f", {at.year}" if "%Y" in style else ""
+            year = f", {at.year}" if self.high - self.low > 350 * _DAY_MS else ""
             return f"{at:%H:%M}" if value % _DAY_MS and not style else f"{at:%b} {at.day}{year}"
         if "labelExpr" in axis:
             text = duration(value).replace(".0s", "s") if value else "0"

@@ -106,6 +106,17 @@ def test_a_random_id_and_a_path_are_shortened_but_kept_in_a_tooltip():
     assert 'a/b.jsonl">b.jsonl<' in html
 
 
+def test_an_example_s_step_stands_beside_its_run():
+    table = pd.DataFrame({"tool": ["a", "b"], "example_run_id": ["r1", None], "example_step": 7})
+    html = table_html(table)
+    assert (html.count("step 7 of run"), html.count(">7<")) == (1, 0)
+
+
+def test_a_report_of_a_query_takes_its_headline_from_the_first_row():
+    table = pd.DataFrame({"after": [0.25, 2.0], "unit": ["share", "usd"], "low": [None, 1.0]})
+    assert ea.Report.of("", table, "{after}, {low}").headline == f"25%, {words.UNKNOWN}"
+
+
 def test_rows_may_differ_in_unit():
     table = pd.DataFrame({"after": [0.25, 2.0], "unit": ["share", "usd"]})
     assert table_text(table).split() == ["after", "25%", "$2.00"]

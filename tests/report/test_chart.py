@@ -35,6 +35,13 @@ def test_days_keep_their_gaps():
     assert ticks(spec) == ["0", "1m", "2m", "3m", "4m", "Feb 27", "Mar 2"]
 
 
+def test_times_that_are_a_year_apart_give_the_year():
+    times = pd.to_datetime(["2025-01-01 10:00", "2025-01-01 11:00", "2026-06-01 00:00"])
+    frame = pd.DataFrame({"at": times, "calls": 1})
+    spec = charts.over_time(frame, time="at", value="calls", line=True, title="", axis="")
+    assert re.fullmatch(r"\w+ \d+, 2026", ticks(spec)[-1])
+
+
 def test_an_interval_may_cross_zero():
     frame = pd.DataFrame({"name": ["a"], "share": [0.1], "low": [-0.1], "high": [0.3]})
     names = {"label": "name", "value": "share", "low": "low", "high": "high"}

@@ -129,6 +129,21 @@ def test_the_most_expensive_project_and_run_have_names(tmp_path, monkeypatch):
     assert "episodic show api-long 'my logs/log.jsonl'" in words(page)
 
 
+@pytest.mark.parametrize(("runs", "rows", "stories"), [(19, 19, 19), (40, 25, 20)])
+def test_a_table_of_runs_opens_to_more_runs(tmp_path, runs, rows, stories):
+    records = []
+    for n in range(runs):
+        records.append({"run_id": f"r{n}", "event": "user_message", "prompt": f"Task {n}"})
+        records.append({"run_id": f"r{n}", "event": "llm_call", "cost_usd": 100 - n})
+    page = report(tmp_path, write(tmp_path / "log.jsonl", *records))
+    assert [row[0] for row in rows_under(page, "Cost by run")] == [
+        f"Task {n} r{n}" for n in range(rows)
+    ]
+    assert len(set(re.findall(r'href="(#run-\d+)"', card(page, "Cost by run")))) == rows
+    assert page.count("episodic show r") == rows
+    assert page[page.index('<section id="runs">') :].count('class="chart"') == stories
+
+
 def test_last_shows_the_span_against_the_one_before(tmp_path):
     logs = two_weeks(tmp_path)
     page = words(report(tmp_path, logs, "--last", "7d", "--as-of", "2026-05-15"))

@@ -11,6 +11,7 @@ import msgspec
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.replay.calls import Line
 from episodic_analysis.replay.cuts import find_cut
+from episodic_analysis.replay.messages import system_prompt
 from episodic_analysis.replay.replay import Replay
 from episodic_analysis.replay.saved import Header
 from episodic_analysis.replay.script import Pending
@@ -45,6 +46,7 @@ def extract(
     has_words = is_transcript and any("prompt" in text or "reply" in text for text in texts)
     _price(lines, run, has_words)
     _keep_cost_gaps(lines, run)
+    _keep_system_prompt(lines, events, run)
     if all(event["step_index"] is None for event in events):
         for number, line in lines.items():
             line["step_index"] = number
@@ -157,6 +159,15 @@ def _keep_cost_gaps(lines: dict[int, Line], run: RunRows) -> None:
     for charge in run.rows("spend").select(["step", "cost_gap"]).to_pylist():
         if charge["cost_gap"] and charge["step"] in lines:
             lines[charge["step"]].setdefault("cost_gap", charge["cost_gap"])
+
+
+def _keep_system_prompt(lines: dict[int, Line], events: list[Line], run: RunRows) -> None:
+    """Some logs hold it only in their first request, which a cut at turn 1 leaves out."""
+    first = next((e for e in events if e["event"] == "llm_call" and e["agent"] is None), None)
+    if first and first["step"] not in lines and lines.get(1, {}).get("event") == "run_start":
+        (text,) = run.log.origin.texts([first])
+        if system := system_prompt([{"event": "llm_call"} | text]):
+            lines[1].setdefault("prompt", system)
 
 
 def _has_requests_after_total(events: list[Line]) -> bool:

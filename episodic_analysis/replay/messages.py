@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.recording.apis.api import objects
+from episodic_analysis.recording.apis.registry import APIS
 from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
 from episodic_analysis.replay.matching import arguments
@@ -53,9 +55,10 @@ def has_first_prompt(main: list[Line]) -> bool:
 def read(lines: list[Line], calls: list[Call]) -> list[Entry]:
     """What the user and the main agent said. The model never saw a nested call."""
     at = {call.step: call for call in calls if call.agent == MAIN and not call.nested}
-    asked = any(line["event"] == "user_message" and agent_of(line) == MAIN for line in lines)
     main = [line for line in lines if agent_of(line) == MAIN]
-    entries = [] if asked else [Entry("user", text) for text in _opening(main, "user")]
+    entries = _earlier_chat(list(at.values()))
+    if not entries and not any(line["event"] == "user_message" for line in main):
+        entries = [Entry("user", text) for text in _opening(main, "user")]
     reply, batch = Entry("assistant", ""), None
     for step, line in enumerate(lines, 1):
         call = at.get(step)
@@ -77,6 +80,23 @@ def read(lines: list[Line], calls: list[Call]) -> list[Entry]:
                     text = f"{call.place}: {call.tool} can't be put in a message: {why}."
                     raise EpisodicError(f"{printable(text)} Cut with step={call.step}.")
                 reply.calls.append(call)
+    return entries
+
+
+def _earlier_chat(calls: list[Call]) -> list[Entry]:
+    """The text of a chat that the run continues, which only its first request holds."""
+    first = next((call for call in calls if call.tool is None), None)
+    if first is None or first.api not in APIS or not isinstance(first.args, dict):
+        return []
+    api, entries = APIS[first.api], []
+    for message in objects(first.args.get(api.MESSAGES)):
+        role = message.get("role", "assistant")  # an item without one is a call, or reasoning
+        if role == "assistant":
+            entries.append(Entry(role, reply_text_of(message).text))
+        elif role == "user" and not any(api.results(message)):
+            entries.append(Entry(role, message.get("content") or ""))
+    while entries and entries[-1].role == "user":  # these have events of their own
+        entries.pop()
     return entries
 
 
@@ -113,9 +133,7 @@ def _reply_text(reply: Any) -> str:
     """The words in a reply, without its calls or reasoning. Other data stays as its JSON."""
     if isinstance(reply, list):
         return "\n".join(filter(None, map(_reply_text, reply)))
-    if isinstance(reply, dict) and (
-        is_model_reply(reply) or not reply.keys().isdisjoint(_TEXT_KEYS)
-    ):
+    if is_model_reply(reply) or (isinstance(reply, dict) and reply.keys() & _TEXT_KEYS):
         return reply_text_of(reply).text
     return "" if reply is None else as_text(reply)
 

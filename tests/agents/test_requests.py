@@ -484,3 +484,20 @@ def test_a_wrapped_generator_of_chunks_is_one_reply(ask, server, recorder):
     with suppress(ea.ReplayMismatch), replay_of(recorder).player():
         ask()  # not through the wrapper
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_messages_begin_with_the_chat_that_a_run_continues(api, ask, server, recorder):
+    chat = [*HELLO, {"role": "assistant", "content": "Hi."}, {"role": "user", "content": "Pay."}]
+    server.play(Say("Paid."))
+    with recorder.run("r"):
+        ask(api, chat)
+    assert replay_of(recorder).messages() == [*chat, {"role": "assistant", "content": "Paid."}]
+
+
+def test_a_cut_before_the_first_request_keeps_its_system_prompt(ask, server, recorder):
+    asked = [{"role": "system", "content": "Be brief."}, *HELLO]
+    server.play(Say("Hi."))
+    with recorder.run("r"):
+        ask("chat", asked)
+    assert replay_of(recorder, turn=1).messages() == asked

@@ -1,29 +1,31 @@
-"""From paths to a `Log`."""
+"""From paths to a `Log`. pandas and Ibis are imported late, so that parsing starts at once."""
 
 import os
 from collections import Counter, defaultdict
 from datetime import date, tzinfo
 from functools import cache as memoized
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import ibis
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from episodic_analysis.bundled import folder
 from episodic_analysis.cache import bundles, entries
+from episodic_analysis.cache.manifest import Request
+from episodic_analysis.collector import collector_paused
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
-from episodic_analysis.formats.texts import LogTexts
-from episodic_analysis.formats.unknown import suggest_format
-from episodic_analysis.log import Log
 from episodic_analysis.paths import local_path
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
-from episodic_analysis.selection.origin import Origin, connect
 from episodic_analysis.selection.times import moment, zone
-from episodic_analysis.tables.columns import CHARGES, COLUMNS
+from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.cost.price_list import Prices
 from episodic_analysis.tables.cost.prices import checked
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from episodic_analysis.log import Log
 
 SAMPLE_AS_OF = "2026-06-01T00:00:00Z"
 _PROBLEMS_SHOWN = 5
@@ -40,7 +42,7 @@ def load(
     strict: bool = False,
     cache: bool = True,
     key: bytes | PathLike | None = None,
-) -> Log:
+) -> "Log":
     """Read agent logs from files, folders and globs. Each file's format is found from its content.
 
     - `format`: a `Format`, or the path of one in TOML, for a home-grown log.
@@ -57,10 +59,12 @@ def load(
     if not given or not all(isinstance(path, str | os.PathLike) and str(path) for path in given):
         raise EpisodicError('Say where the logs are, as in ea.load("logs/"), or try ea.sample().')
     tz = zone(tz)
-    now = moment("now" if as_of is None else as_of, tz)
+    now = None if as_of is None else moment(as_of, tz)
     markers = (local_path(path) / ARCHIVE_MARKER for path in given)
     if key is not None or any(map(os.path.isfile, markers)):
-        return _archived(given, key, tz, now, strict, rereads=bool(format or prices))
+        return _archived(
+            given, key, tz, now or moment("now", tz), strict, rereads=bool(format or prices)
+        )
     if isinstance(format, str | os.PathLike):
         format = Format.from_toml(format)
     elif not isinstance(format := Format() if format is None else format, Format):
@@ -68,22 +72,16 @@ def load(
             'Give format as ea.Format(fields={"tool": "name"}), or as the path of one in TOML.'
         )
     selection = Selection.of(given)
-    loaded = entries.load(entries.Request(selection, format, tz, checked(prices)), keep=cache)
+    request = Request(selection, format, tz, checked(prices))
+    loaded = entries.load(request, keep=cache)
     if "runs" not in loaded.summary:
         raise EpisodicError(_nothing_found(selection, loaded))
     if strict and "problems" in loaded.summary:
         raise EpisodicError("\n".join(_problems(selection.root, loaded)))
-    tallies: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in bundles.table(loaded.summary, "tallies").to_pylist():
-        tallies[row["kind"]][row["value"]] = row["count"]
-    tables, texts = _Tables(loaded), LogTexts(loaded.files, format)
-    table = memoized(tables.whole)
-    return Log.of(
-        Origin(table, texts, tz, now, selection.root, tallies, tables.of_run, texts.titles)
-    )
+    return _log_of(loaded, request, now or moment("now", tz))
 
 
-def sample() -> Log:
+def sample() -> "Log":
     """The bundled, simulated fleet: four weeks of an agent that works on tickets.
 
     >>> sample().runs.source.first().execute()
@@ -99,7 +97,7 @@ def _archived(
     as_of: date,
     strict: bool,
     rereads: bool,
-) -> Log:
+) -> "Log":
     from episodic_analysis.archive.archive import Archive
 
     if len(paths) > 1:
@@ -116,38 +114,37 @@ def _archived(
     return log
 
 
-class _Tables:
-    """The cache's tables. `spend` and `llm_calls` are two views of its `charges`."""
+def _log_of(loaded: entries.Loaded, request: Request, as_of: "pd.Timestamp") -> "Log":
+    with collector_paused():
+        import ibis
+        import ibis.expr.operations as ops
 
-    def __init__(self, loaded: entries.Loaded) -> None:
-        self._loaded, self._backend = loaded, connect()
-        self._parts_of = memoized(self._find_parts)
+        from episodic_analysis.cache.stored_tables import StoredTables
+        from episodic_analysis.formats.texts import LogTexts
+        from episodic_analysis.log import Log
+        from episodic_analysis.selection.origin import Origin, connect
 
-    def whole(self, name: str) -> ibis.Table:
-        if name in self._loaded.summary:
-            rows = self._backend.con.from_arrow(bundles.table(self._loaded.summary, name))
-        else:
-            rows = self._backend.con.from_arrow(self._dataset(name, self._loaded.parts))
+        backend = connect()
+    stored, texts = StoredTables(loaded, request.tz), LogTexts(loaded.files, request.format)
+
+    @memoized
+    def table(name: str) -> ibis.Table:
+        source = stored.whole(name)
+        rows, schema = backend.con.from_arrow(source), source.schema
+        if name in ("spend", "llm_calls"):
             rows = (rows.filter("is_call") if name == "llm_calls" else rows).select(*COLUMNS[name])
+            schema = pa.schema(COLUMNS[name])
         rows.create_view(f"all_{name}")
-        return self._backend.table(f"all_{name}")
+        # `backend.table` would ask DuckDB for the types and parse them, which is slow.
+        return ops.DatabaseTable(f"all_{name}", ibis.Schema.from_pyarrow(schema), backend).to_expr()
 
-    def of_run(self, name: str, run_id: str) -> pa.Table:
-        own = ds.field("run_id") == run_id
-        parts = self._parts_of(run_id)
-        wanted = own & ds.field("is_call") if name == "llm_calls" else own
-        return self._dataset(name, parts).to_table(list(COLUMNS[name]), wanted)
-
-    def _find_parts(self, run_id: str) -> list[bundles.Bundle]:
-        own = ds.field("run_id") == run_id
-        with_runs = (part for part in self._loaded.parts if "runs" in part)
-        return [part for part in with_runs if bundles.table(part, "runs", "run_id").filter(own)]
-
-    def _dataset(self, name: str, parts: list[bundles.Bundle]) -> ds.Dataset:
-        stored = "charges" if name in ("spend", "llm_calls") else name
-        ipc = ds.IpcFileFormat()
-        fragments = [ipc.make_fragment(part[stored]) for part in parts if stored in part]
-        return ds.FileSystemDataset(fragments, pa.schema(COLUMNS.get(stored, CHARGES)), ipc)
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in bundles.table(loaded.summary, "tallies").to_pylist():
+        tallies[row["kind"]][row["value"]] = row["count"]
+    root = request.selection.root
+    return Log.of(
+        Origin(table, texts, request.tz, as_of, root, tallies, stored.of_run, texts.titles)
+    )
 
 
 def _problems(root: Path, loaded: entries.Loaded) -> list[str]:
@@ -163,6 +160,8 @@ def _problems(root: Path, loaded: entries.Loaded) -> list[str]:
 
 
 def _nothing_found(selection: Selection, loaded: entries.Loaded) -> str:
+    from episodic_analysis.formats.unknown import suggest_format
+
     where = f"No events in {', '.join(selection.patterns)}"
     states = sorted((s for s in loaded.files.values() if s.stamp[0]), key=lambda s: not s.expected)
     if not states:

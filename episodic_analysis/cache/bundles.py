@@ -7,45 +7,53 @@ A mapping outlives its file, so a loaded log stays whole while another process u
 """
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
-from episodic_analysis.paths import owner_only
-
 SUFFIX = ".bundle"
 Bundle = dict[str, pa.Buffer]
 # Below zero, a level trades a little size for speed.
 _OPTIONS = pa.ipc.IpcWriteOptions(compression=pa.Codec("lz4", -5), use_threads=False)
-_ROWS_PER_BLOCK = 2**16
+_ROWS_PER_BLOCK = 2**15
 _SIZE_BYTES = 2
 
 
 def write(folder: Path, tables: Mapping[str, pa.Table]) -> str:
     """Store the tables that have rows, and return the new file's name."""
-    path, ends = folder / (uuid.uuid4().hex + SUFFIX), {}
-    write_private(path, b"")
+    path = folder / (uuid.uuid4().hex + SUFFIX)
+    path.touch(mode=0o600)
     with pa.OSFile(str(path), "wb") as file:
-        for name, table in tables.items():
-            if len(table):
-                with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:
-                    writer.write_table(table, _ROWS_PER_BLOCK)
-                ends[name] = file.tell()
-        listing = msgspec.msgpack.encode(ends)
-        file.write(listing + len(listing).to_bytes(_SIZE_BYTES))
+        _write(file, tables)
     return path.name
 
 
-def write_private(path: Path, data: bytes) -> None:
-    with open(path, "wb", opener=owner_only) as file:
-        file.write(data)
+def to_bytes(tables: Mapping[str, pa.Table]) -> pa.Buffer:
+    stream = pa.BufferOutputStream()
+    _write(stream, tables)
+    return stream.getvalue()
+
+
+def _write(file: pa.NativeFile, tables: Mapping[str, pa.Table]) -> None:
+    ends = {}
+    for name, table in tables.items():
+        if len(table):
+            with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:
+                # `table_slice` relies on every block but the last being full.
+                writer.write_table(table.combine_chunks(), _ROWS_PER_BLOCK)
+            ends[name] = file.tell()
+    listing = msgspec.msgpack.encode(ends)
+    file.write(listing + len(listing).to_bytes(_SIZE_BYTES))
 
 
 def read(path: Path) -> Bundle:
     with pa.memory_map(str(path)) as file:
-        data = file.read_buffer()
+        return from_bytes(file.read_buffer())
+
+
+def from_bytes(data: pa.Buffer) -> Bundle:
     size = int.from_bytes(data[-_SIZE_BYTES:])
     ends = msgspec.msgpack.decode(data[-_SIZE_BYTES - size : -_SIZE_BYTES], type=dict[str, int])
     return {name: data[:end] for name, end in ends.items()}
@@ -55,7 +63,19 @@ def table(bundle: Bundle, name: str, *only: str) -> pa.Table:
     """With `only`, no other column is unpacked."""
     if name not in bundle:
         return pa.table({})
-    names = pa.ipc.open_file(bundle[name]).schema.names if only else []
+    return _reader(bundle[name], only).read_all()
+
+
+def table_slice(bundle: Bundle, name: str, start: int, stop: int, *only: str) -> pa.Table:
+    """Some consecutive rows. Only the blocks that hold them are unpacked."""
+    reader = _reader(bundle[name], only)
+    first, last = start // _ROWS_PER_BLOCK, (stop - 1) // _ROWS_PER_BLOCK
+    blocks = pa.Table.from_batches([reader.get_batch(i) for i in range(first, last + 1)])
+    return blocks.slice(start - first * _ROWS_PER_BLOCK, stop - start)
+
+
+def _reader(data: pa.Buffer, only: Collection[str]) -> pa.RecordBatchFileReader:
+    names = pa.ipc.open_file(data).schema.names if only else []
     fields = [place for place, column in enumerate(names) if column in only]
     options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-    return pa.ipc.open_file(bundle[name], options=options).read_all()
+    return pa.ipc.open_file(data, options=options)

@@ -4,25 +4,19 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles
-from episodic_analysis.cache.parsing import CORES
+from episodic_analysis.cache.manifest import StoredPart
 from episodic_analysis.columnar import Rows, changes, concat
+from episodic_analysis.columnar.threads import CORES
 from episodic_analysis.readers.batches import PROBLEM_TYPES
 from episodic_analysis.readers.file_state import FileState
 
 EVENTS_A_PART = 200_000
 _SMALL_PARTS = 4
-
-
-class StoredPart(msgspec.Struct, array_like=True):
-    name: str
-    events: int
-    batches: list[str]
 
 
 class Plan(NamedTuple):
@@ -176,13 +170,14 @@ class Index:
 def events_of(folder: Path, plan: Plan, left_out: Collection[str]) -> Rows:
     tables = []
     for name in plan.batches:
-        table = bundles.table(bundles.read(folder / name), "events")
-        keys = Rows.from_table(table.select(["run_id", "file"]))
+        batch = bundles.read(folder / name)
+        keys = Rows.from_table(bundles.table(batch, "events", "run_id", "file"))
         own = pc.is_in(keys["run_id"].dictionary, plan.runs).to_numpy(zero_copy_only=False)
         wanted = own[keys.codes("run_id")] & ~keys.is_in("file", *left_out)
         if len(rows := np.flatnonzero(wanted)):
-            together = rows[-1] - rows[0] + 1 == len(rows)
-            tables.append(table[rows[0] : rows[-1] + 1] if together else table.filter(wanted))
+            start, stop = int(rows[0]), int(rows[-1]) + 1
+            table = bundles.table_slice(batch, "events", start, stop)
+            tables.append(table if len(table) == len(rows) else table.filter(wanted[start:stop]))
     return Rows.from_table(concat(tables))
 
 

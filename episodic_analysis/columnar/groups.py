@@ -1,6 +1,7 @@
 """`Groups`: questions about consecutive rows, such as those of one run."""
 
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -63,6 +64,14 @@ class Groups:
         sums = np.cumsum(mask)
         result: np.ndarray = sums - (sums - mask)[self._start]
         return result
+
+    def accumulate(
+        self, how: Literal["cumsum", "cummin", "cummax"], values: np.ndarray
+    ) -> np.ndarray:
+        """A running figure of floats. Its rounding doesn't depend on the other groups."""
+        import pandas as pd  # slow, and the processes that parse never get here
+
+        return pd.Series(values).groupby(self.ids).transform(how).to_numpy()
 
     def position(self) -> np.ndarray:
         """Each row's place in its group, from 0."""

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from episodic_analysis.cache import bundles, entries, parts
+from episodic_analysis.cache import bundles, parts, updating
 from episodic_analysis.readers import batches
 from tests.examples import EXAMPLES, episodic
 from tests.logs import assert_same_tables, rows, write
@@ -48,7 +48,7 @@ def test_cached_equals_fresh(tmp_path_factory, changes):
     write(folder / "first.jsonl", {"event": "tool_call", "run_id": "child", "ts": 1780315200})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "EVENTS_A_PART", 6)
-        patch.setattr(entries, "_SMALL_BATCHES", 3)
+        patch.setattr(updating, "_SMALL_BATCHES", 3)
         for change, name, size in changes:
             path = folder / f"{name}.jsonl"
             held = path.read_bytes() if path.exists() else b""

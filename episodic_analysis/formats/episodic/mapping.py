@@ -1,8 +1,6 @@
 """How a home-grown log's names map onto the schema's."""
 
-import difflib
 import os
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -68,6 +66,8 @@ class Format:
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Format":
         """Read the same four settings from a TOML file."""
+        import tomllib
+
         file = local_path(path)
         try:
             settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -102,6 +102,8 @@ def _listed(names: str | Sequence[str]) -> list[str]:
 
 def _require(name: str, known: Sequence[str], what: str) -> None:
     if name not in known:
+        import difflib
+
         near = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known)}."
         raise EpisodicError(f"There is no {what} called {name!r}. {hint}")

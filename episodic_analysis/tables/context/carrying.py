@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from episodic_analysis.columnar import Groups, Rows, changes
 from episodic_analysis.tables.cost.charges import or_zero, ratio
@@ -125,5 +124,5 @@ def _below(
         whole_usd += np.bincount(cut, usd[part], size)
         partial_usd += np.bincount(cut, inside * usd[part], size)
     # Summed stretch by stretch, so that rounding doesn't depend on the other runs.
-    later_usd = pd.Series(whole_usd[::-1]).groupby(groups.ids[::-1]).cumsum().to_numpy()[::-1]
+    later_usd = Groups(changes(layout.stretch[::-1])).accumulate("cumsum", whole_usd[::-1])[::-1]
     return below, (later_usd - whole_usd) * layout.tokens + partial_usd

@@ -1,9 +1,8 @@
 """Divide model requests into conversations: series in which each request resends the one before."""
 
 import numpy as np
-import pandas as pd
 
-from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick
+from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick, spread
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.usage import SUMMED_GAP
 
@@ -17,11 +16,10 @@ class Conversations:
     `charges` has the row of each in the charges, and `rows` its row in the timeline.
     """
 
-    def __init__(self, timeline: Timeline, charges: Rows) -> None:
+    def __init__(self, timeline: Timeline, charges: Rows, rows: np.ndarray) -> None:
         size = charges.numbers("context_tokens")
         is_one_request = charges.is_true("is_call") & ~charges.is_in("cost_gap", SUMMED_GAP)
         at = np.flatnonzero(is_one_request & (size > 0))
-        rows = charges.numbers("row").astype(int)
         at = at[order_by(timeline.lane[rows[at]])]
         lane = timeline.lane[rows[at]]
         compactions = np.flatnonzero(timeline.is_("compaction"))
@@ -38,7 +36,7 @@ class Conversations:
         is_first = changes(self.lane) | self.is_aside
         is_first |= changes(timeline.attempt[self.rows]) & (self.growth < 0)
         # The starting context is the first request's size, until a request is smaller than that.
-        self.starting = pd.Series(self.size).groupby(np.cumsum(is_first)).cummin().to_numpy()
+        self.starting = Groups(is_first).accumulate("cummin", self.size)
         self._keys = self._key(timeline, self.rows)
         request = self.next_request(timeline, compactions)
         self.compaction = np.full(len(at), -1)  # the row of the one just before the request
@@ -60,6 +58,13 @@ class Conversations:
     def _key(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
         keys: np.ndarray = timeline.lane[rows].astype(np.int64) * len(timeline.events) + rows
         return keys
+
+
+def add_conversations(timeline: Timeline, charges: Rows) -> None:
+    """Set each request's `conversation` to the step of the first request in it."""
+    found = Conversations(timeline, charges, charges.numbers("row").astype(int))
+    first_steps = charges.numbers("step")[found.charges][found.groups.starts][found.groups.ids]
+    charges["conversation"] = spread(first_steps, found.charges, len(charges), np.nan)
 
 
 def _are_asides(period: np.ndarray, model: np.ndarray, size: np.ndarray) -> np.ndarray:

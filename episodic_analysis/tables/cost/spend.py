@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from episodic_analysis.columnar import (
@@ -201,9 +200,10 @@ class Ledger:
             in_attempt = pick(total(self.attempt, cost, self.attempt.max() + 1), self.attempt)
             in_run = total(self.run, cost, self.run.max() + 1)[self.run]
             at = np.flatnonzero(ceilings & np.isnan(np.where(self.attempt < 0, in_run, in_attempt)))
-            earlier = pd.Series(or_zero(cost)).groupby(self.run).cumsum().to_numpy()
-            beyond = pd.Series(np.maximum(spent - earlier, 0)[at]).groupby(self.run[at]).cummax()
-            cost[at] = beyond.groupby(self.run[at]).diff().fillna(beyond)
+            earlier = Groups(changes(self.run)).accumulate("cumsum", or_zero(cost))
+            runs = Groups(changes(self.run[at]))
+            beyond = runs.accumulate("cummax", np.maximum(spent - earlier, 0)[at])
+            cost[at] = beyond - np.where(runs.position() > 0, np.roll(beyond, 1), 0)
         result: np.ndarray = ceilings & ~np.isnan(cost)
         return result
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -63,7 +62,7 @@ def in_order(events: Rows) -> Rows:
     time = sections.fill(events.numbers("ts")[order])
     keeps_order = events.is_in("source", *formats_where(lambda traits: traits.file_order))[order]
     if keeps_order.any():
-        time = np.where(keeps_order, _running_max(time, sections.ids), time)
+        time = np.where(keeps_order, sections.accumulate("cummax", time), time)
     key = time
     if "step_index" in events:
         step = sections.fill(events.numbers("step_index")[order])
@@ -76,10 +75,7 @@ def in_order(events: Rows) -> Rows:
         runs = Groups(changes(run))
         timed = (runs.count(~np.isnan(time)) > 0)[runs.ids]
         place = file[order] * 2.0**32 + position[order]
-        clock = _running_max(np.where(timed, np.nan_to_num(time, nan=np.inf), place), lane)
+        clock = np.where(timed, np.nan_to_num(time, nan=np.inf), place)
+        clock = Groups(changes(lane)).accumulate("cummax", clock)
         order = order[order_by(run, clock)]
     return events.take(order)
-
-
-def _running_max(values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    return pd.Series(values).groupby(group).cummax().to_numpy()

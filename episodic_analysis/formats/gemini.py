@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ from episodic_analysis.formats.session import (
     LOCAL_TOOL_MS,
     MISSING_USAGE,
     Session,
+    read_sessions,
     set_exit_code,
     set_refused,
 )
@@ -32,10 +35,9 @@ _BY_RULE = re.compile(
     r"Tool execution (?:for .{1,200} )?(?:denied by policy|requires user confirmation)"
     r"|Tool execution blocked: |Agent execution stopped by hook: |Path not in workspace: "
 )
-_LIMITS_MS = {
-    **dict.fromkeys(("read_file", "write_file", "replace", "list_directory"), LOCAL_TOOL_MS),
-    **dict.fromkeys(("ask_user", "enter_plan_mode", "exit_plan_mode"), 0),
-}
+_FILE_TOOLS = ("read_file", "write_file", "replace", "list_directory")
+_PROMPT_TOOLS = ("ask_user", "enter_plan_mode", "exit_plan_mode")
+_LIMITS_MS = dict.fromkeys(_FILE_TOOLS, LOCAL_TOOL_MS) | dict.fromkeys(_PROMPT_TOOLS, 0)
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -80,29 +82,20 @@ def _recognises(record: dict[str, Any]) -> bool:
 
 
 def _read(source: Source) -> Iterator[Event]:
-    chat = None
-    for record in source.records(_Record):
-        if record.session_id:
-            if chat:  # files joined end to end
-                yield from chat.session.close()
-            chat = _Chat(source, record.session_id, record)
-        if chat:
-            chat.read(record)
-    if chat:
-        yield from chat.session.close()
+    return read_sessions(source.records(_Record), attrgetter("session_id"), partial(_Chat, source))
 
 
-class _Chat:
+class _Chat(Session):
     """An event stays on the first line that has it. Messages that a rewind removed still count."""
 
-    def __init__(self, source: Source, session_id: str, header: _Record) -> None:
-        self.session = Session(source, session_id, header.start_time)
+    def __init__(self, source: Source, header: _Record) -> None:
+        super().__init__(source, str(header.session_id), header.start_time)
         if header.kind == "subagent":
             folder = source.path.parent
             if folder.parent.name == "chats":
-                self.session.start.parent_run_id = folder.name
+                self.start.parent_run_id = folder.name
             else:
-                self.session.start.agent = session_id
+                self.start.agent = header.session_id
         self._replies: dict[str, Event] = {}
         self._seen: set[str] = set()  # the keys of other messages, and of calls
         self._prompts: set[str] = set()
@@ -116,10 +109,10 @@ class _Chat:
         self._read_message(record)
 
     def _read_message(self, message: _Record) -> None:
-        session, key = self.session, message.id
+        key = message.id
         if not key or key in self._seen:
             return
-        session.ts = message.timestamp
+        self.ts = message.timestamp
         if message.type == "gemini" or message.tokens:
             self._read_reply(key, message)
             return
@@ -128,28 +121,27 @@ class _Chat:
         if message.type == "user" and text:  # those without text repeat tool results
             self._read_prompt(key, text)
         elif message.type == "info" and text == "Request cancelled.":
-            session.interrupt()
+            self.interrupt()
         elif message.type == "error" and text.startswith("[API Error: "):
-            session.add_api_error(key, text.removeprefix("[API Error: ").removesuffix("]"))
+            self.add_api_error(key, text.removeprefix("[API Error: ").removesuffix("]"))
 
     def _read_prompt(self, key: str, text: str) -> None:
-        session = self.session
         if self._is_restating and text in self._prompts:
             return
         self._prompts.add(text)
         if text.startswith(("<session_context>", "<hook_context>")):
-            session.attach(len(text))
-            if not session.cwd and (workspace := _WORKSPACE.search(text)):
-                session.describe(workspace[1])
+            self.attach(len(text))
+            if not self.cwd and (workspace := _WORKSPACE.search(text)):
+                self.describe(workspace[1])
         elif text.rstrip().endswith("</state_snapshot>"):
-            session.add_compaction(key, text).cost_gap = "a compaction's request"
+            self.add_compaction(key, text).cost_gap = "a compaction's request"
             self._is_restating = True
         else:
-            session.add_prompt(key, text)
+            self.add_prompt(key, text)
             self._is_restating = False
 
     def _read_reply(self, key: str, message: _Record) -> None:
-        session, reply = self.session, self._replies.get(key)
+        reply = self._replies.get(key)
         if reply is None:
             if not (message.model or message.tokens or message.tool_calls):
                 return  # the program wrote it, and no model did
@@ -157,8 +149,8 @@ class _Chat:
             thoughts = (f"{t.subject}\n{t.description}".strip() for t in message.thoughts or ())
             reply = self._replies[key] = Event("planning", model=message.model)
             reply.cost_gap = MISSING_USAGE if text or message.thoughts else None
-            session.add_reply(key, reply, text, "\n\n".join(thoughts))
-            session.finish_turn(reply)
+            self.add_reply(key, reply, text, "\n\n".join(thoughts))
+            self.finish_turn(reply)
             self._is_restating = False
         if message.tokens and reply.event == "planning":
             reply.event, reply.cost_gap = "llm_call", None
@@ -168,8 +160,8 @@ class _Chat:
         for number, call in enumerate(message.tool_calls or ()):
             if (call_key := f"{key}:{number}") not in self._seen:
                 self._seen.add(call_key)
-                session.ts = message.timestamp
-                event = session.add_call(call_key, call.name, call.id, call.args, reply)
+                self.ts = message.timestamp
+                event = self.add_call(call_key, call.name, call.id, call.args, reply)
                 event.limit_ms = _LIMITS_MS.get(call.name or "")
                 if call.agent_id and isinstance(call.args, dict):
                     event.started_type = str(call.args.get("agent_name") or call.name)
@@ -178,8 +170,8 @@ class _Chat:
     def _read_result(self, call: _Call) -> None:
         if call.status not in ("success", "error", "cancelled"):
             return
-        self.session.ts, text = call.timestamp, _result_text(call)
-        result = self.session.add_result(call.id, text, is_error=call.status == "error")
+        self.ts, text = call.timestamp, _result_text(call)
+        result = self.add_result(call.id, text, is_error=call.status == "error")
         result.started_agent = call.agent_id
         if call.status == "cancelled" and _BY_PERSON.match(text):
             set_refused(result, by_person=True)
@@ -215,11 +207,8 @@ def _result_text(call: _Call) -> str:
         answer = part.get("functionResponse") if isinstance(part, dict) else None
         if isinstance(answer, dict) and answer.get("id") in (call.id, None):
             response = answer.get("response")
-            text = (
-                response.get("output", response.get("error"))
-                if isinstance(response, dict)
-                else None
-            )
+            fields = response if isinstance(response, dict) else {}
+            text = fields.get("output", fields.get("error"))
             return text if isinstance(text, str) else encode_json(response)
     return text_of(call.result)
 

@@ -6,17 +6,13 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import (
-    ABNORMAL_STOPS,
-    argument_chars,
-    text_of,
-    tool_call,
-)
+from episodic_analysis.formats.openai_shapes import argument_chars, text_of, tool_call
 from episodic_analysis.formats.otlp.messages import task_of
 from episodic_analysis.formats.otlp.tools import set_result
-from episodic_analysis.formats.session import MISSING_USAGE, elapsed_ms
+from episodic_analysis.formats.session import MISSING_USAGE, elapsed_ms, if_counted
 from episodic_analysis.readers.records import Reader, Source
-from episodic_analysis.schema import TOKENS, Event
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
+from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json, encode_json, encode_labels
 from episodic_analysis.usage import read_usage
 
@@ -136,9 +132,7 @@ def _events(source: Source, observation: _Observation) -> Iterator[Event]:
     failed = observation.level == "ERROR"
     is_request = observation.type in ("GENERATION", "EMBEDDING")
     cost = (observation.cost_details or {}).get("total", observation.total_cost)
-    usage = read_usage((observation.usage_details or {}) | {"cost_usd": cost})
-    if "cost_usd" not in usage and not any(map(usage.get, TOKENS)):
-        usage = {}
+    usage = if_counted(read_usage((observation.usage_details or {}) | {"cost_usd": cost}))
     events = []
     if observation.type == "TOOL":
         events.append(_tool_call(source, observation))

@@ -5,6 +5,7 @@ from typing import Any
 
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS as ABNORMAL_STOPS
+from episodic_analysis.recording.tools.results import is_empty, is_error_text, reports_error
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.commands import describe
@@ -17,6 +18,12 @@ HOSTED_ITEMS = ("web_search_call", "image_generation_call")
 MODEL_ITEMS = (*CALL_ITEMS, *HOSTED_ITEMS, "reasoning")  # the model's output that has no role
 OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
+_RESULT_SIGNS = (
+    "[]",
+    "rror",
+    "false",
+    '"text"',
+)  # JSON without these is neither empty nor an error
 _IMAGE_PARTS = ("input_image", "image_url", "image")
 IMAGE_CHARS = 4_000  # text that takes about as many tokens as a full-size image
 
@@ -29,12 +36,17 @@ def text_of(content: Any) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
+def blocks_of(content: Any) -> list[dict[str, Any]]:
+    """Return the blocks of a message's content. Plain text has none."""
+    if not isinstance(content, list):
+        return []
+    return [block for block in content if isinstance(block, dict)]
+
+
 def image_chars(content: Any) -> int:
     """Return the length of text that would take as much context as a message's images."""
-    if not isinstance(content, list):
-        return 0
-    kinds = [part.get("type") for part in content if isinstance(part, dict)]
-    return IMAGE_CHARS * sum(kind in _IMAGE_PARTS for kind in kinds)
+    blocks = blocks_of(content)
+    return IMAGE_CHARS * len([block for block in blocks if block.get("type") in _IMAGE_PARTS])
 
 
 def argument_chars(*candidates: Any) -> int:
@@ -74,7 +86,18 @@ def tool_call(source: Source, tool: str | None, call_id: str | None, arguments: 
     return event
 
 
-def set_exit_code(response: Event, exit_code: int) -> None:
+def describe_result(response: Event, result: Any) -> None:
+    """Note whether a result is empty or reports an error. Most need no decoding to tell."""
+    text = result if isinstance(result, str) else ""
+    if text[:1].isalnum():
+        response.empty, response.reports_error = False, is_error_text(text) or None
+    elif text.startswith(('{"', '[{"')) and not any(sign in text for sign in _RESULT_SIGNS):
+        response.empty = False
+    else:
+        response.empty, response.reports_error = is_empty(result), reports_error(result) or None
+
+
+def flag_exit_code(response: Event, exit_code: int) -> None:
     """A negative code says that a signal ended the process, which then has no exit status."""
     response.is_error = exit_code != 0
     response.exit_code = exit_code if exit_code >= 0 else None

@@ -2,26 +2,29 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS, text_of
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS, text_of
 from episodic_analysis.formats.session import (
     MISSING_USAGE,
     Session,
     elapsed_ms,
+    read_sessions,
     set_exit_code,
     set_refused,
 )
 from episodic_analysis.readers.records import Find, Reader, Source
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import TOKENS, Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.usage import read_usage
 
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})$")
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
-_SUBAGENT_PROMPT = "[Subagent Context]"
+_SUBAGENT = "[Subagent Context]"
 
 
 class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
@@ -92,69 +95,57 @@ def _recognises(record: dict[str, Any]) -> bool:
 
 
 def _read(source: Source) -> Iterator[Event]:
-    reader = None
-    for entry in source.records(_Entry):
-        if entry.type == "session":
-            if reader:  # files joined end to end
-                yield from reader.close()
-            reader = _SessionReader(source, entry)
-        elif reader:
-            reader.read(entry)
-    if reader:
-        yield from reader.close()
+    entries = source.records(_Entry)
+    return read_sessions(entries, lambda entry: entry.type == "session", partial(_Session, source))
 
 
-class _SessionReader:
+class _Session(Session):
     """Keys come from each message's own time, since streams and old files have no entry ids."""
 
     def __init__(self, source: Source, header: _Entry) -> None:
-        self._session = Session(source, header.id or source.path.stem, header.timestamp)
-        self._session.describe(header.cwd)
+        super().__init__(source, header.id or source.path.stem, header.timestamp)
+        self.describe(header.cwd)
         self._latest = Event("llm_call")  # the latest request
 
     def close(self) -> list[Event]:
-        self._session.separate_opening()
-        return self._session.close()
+        self.separate_opening()
+        return super().close()
 
     def read(self, entry: _Entry) -> None:
-        session = self._session
         if entry.type in ("message", "message_end") and (message := entry.message):
             started = None if message.timestamp is None else str(message.timestamp)
-            session.ts = entry.timestamp or started
+            self.ts = entry.timestamp or started
             self._read_message(message, entry.timestamp)
             return
-        session.ts = entry.timestamp or session.ts
+        self.ts = entry.timestamp or self.ts
         if entry.type == "compaction":
             self._read_compaction(entry)
         elif entry.type == "compaction_end" and bytes(entry.result).startswith(b"{"):
-            if result := session.source.decode(entry.result, _Entry):
+            if result := self.source.decode(entry.result, _Entry):
                 self._read_compaction(result)
         elif entry.type in ("usage", "branch_summary") and entry.usage:
-            request = Event("llm_call", model=entry.model, provider=entry.provider)
-            self._add_side_request(
-                f"{entry.id}:{entry.timestamp}", entry.kind or entry.type, entry.usage, request
-            )
+            key, purpose = f"{entry.id}:{entry.timestamp}", entry.kind or entry.type
+            self._read_side_request(key, purpose, entry.usage, entry.model, entry.provider)
         if entry.type in ("custom_message", "branch_summary"):
-            session.attach(len(_text(entry.content)) + len(entry.summary))
+            self.attach(len(_text(entry.content)) + len(entry.summary))
 
     def _read_message(self, message: _Message, ended: str | None) -> None:
-        session, text = self._session, _text(message.content)
+        text = _text(message.content)
         if message.role == "assistant":
             self._read_reply(message, text, ended)
         elif message.role == "toolResult":
             self._read_result(message, text)
         elif message.role == "user":
-            key = f"{message.timestamp}:{args_hash(text)}"
-            prompt = session.add_prompt(key, text, automatic=text.startswith(_SUBAGENT_PROMPT))
-            prompt.text_chars = len(text) + _images(message) * IMAGE_CHARS
-        elif message.role == "system" and not session.events:
+            key, automatic = f"{message.timestamp}:{args_hash(text)}", text.startswith(_SUBAGENT)
+            self.add_prompt(key, text, automatic=automatic, image_chars=_image_chars(message))
+        elif message.role == "system" and not self.events:
             sections = [text, *message.sections.values()]
-            session.set_system_prompt("\n\n".join(filter(None, sections)))
+            self.set_system_prompt("\n\n".join(filter(None, sections)))
         elif not message.exclude_from_context:
-            session.attach(len(text) + len(message.output))
+            self.attach(len(text) + len(message.output))
 
     def _read_reply(self, message: _Message, text: str, ended: str | None) -> None:
-        session, stop = self._session, message.stop_reason
+        stop = message.stop_reason
         blocks = message.content if isinstance(message.content, list) else []
         calls = [block for block in blocks if block.type == "toolCall"]
         reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
@@ -167,26 +158,24 @@ class _SessionReader:
             reply = Event("planning", cost_gap=MISSING_USAGE if blocks else None)
         reply.model, reply.provider = message.response_model or message.model, message.provider
         reply.abnormal_stop = ABNORMAL_STOPS.get(stop)
-        session.add_reply(key, reply, text, reasoning)
+        self.add_reply(key, reply, text, reasoning)
         for number, block in enumerate(calls):
-            call = session.add_call(f"{key}:{number}", block.name, block.id, block.arguments, reply)
+            call = self.add_call(f"{key}:{number}", block.name, block.id, block.arguments, reply)
             call.untimed = ended is None  # the gap would include the request
             if stop in ("aborted", "error"):
                 call.outcome = "cancelled"
         if stop == "aborted":
-            session.interrupt()
+            self.interrupt()
         elif stop == "error":
-            session.add_api_error(key, message.error_message)
+            self.add_api_error(key, message.error_message)
         elif not calls:
-            session.finish_turn(reply)
+            self.finish_turn(reply)
 
     def _read_result(self, message: _Message, text: str) -> None:
-        session = self._session
-        result = session.add_result(message.tool_call_id, text, is_error=message.is_error)
-        if images := _images(message):
-            result.empty, result.text_chars = False, len(text) + images * IMAGE_CHARS
-            if session.source.text:
-                result.result = msgspec.to_builtins(message.content)
+        call_id, images = message.tool_call_id, _image_chars(message)
+        result = self.add_result(call_id, text, is_error=message.is_error, image_chars=images)
+        if images and self.source.text:
+            result.result = msgspec.to_builtins(message.content)
         if message.is_error:
             output, _, last_line = text.rpartition("\n")
             if exit_code := _EXIT_CODE.match(last_line):
@@ -200,18 +189,23 @@ class _SessionReader:
             elif _UNKNOWN_TOOL.match(text):
                 result.rejected = "unknown_tool"
         if message.usage:  # the tool's own requests, whose model is not logged
-            self._add_side_request(f"{result.uid}:usage", "tool", message.usage, Event("llm_call"))
+            self._read_side_request(f"{result.uid}:usage", "tool", message.usage, None, None)
 
     def _read_compaction(self, entry: _Entry) -> None:
-        key = f"{self._latest.uid}:{args_hash(entry.summary)}"
-        request = Event("llm_call", model=self._latest.model, provider=self._latest.provider)
-        self._add_side_request(key, "compaction", entry.usage, request)
-        compaction = self._session.add_compaction(key, entry.summary)
+        latest = self._latest
+        key = f"{latest.uid}:{args_hash(entry.summary)}"
+        self._read_side_request(key, "compaction", entry.usage, latest.model, latest.provider)
+        compaction = self.add_compaction(key, entry.summary)
         compaction.cost_gap = None if entry.usage else "a compaction's request"
 
-    def _add_side_request(self, key: str, purpose: str, usage: Any, request: Event) -> None:
+    def _read_side_request(
+        self, key: str, purpose: str, usage: Any, model: str | None, provider: str | None
+    ) -> None:
+        """Add a request that is outside the conversation, such as one for a summary."""
         if fields := _read_usage(usage):
-            self._session.add_side_request(key, purpose, msgspec.structs.replace(request, **fields))
+            request = Event("llm_call", model=model, provider=provider, cwd=self.cwd, **fields)
+            self.add(request, key)
+            request.agent = request.agent_type = purpose
 
 
 def _read_usage(usage: Any) -> dict[str, Any]:
@@ -229,9 +223,9 @@ def _read_usage(usage: Any) -> dict[str, Any]:
     return fields if any(map(fields.get, TOKENS)) else {}
 
 
-def _images(message: _Message) -> int:
+def _image_chars(message: _Message) -> int:
     blocks = message.content if isinstance(message.content, list) else []
-    return [block.type for block in blocks].count("image")
+    return IMAGE_CHARS * [block.type for block in blocks].count("image")
 
 
 def _text(content: str | list[_Block]) -> str:
@@ -244,7 +238,7 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
     for entry in find(b"[Subagent Task]"):  # no person types in an OpenClaw subagent's session
         message = entry.get("message")
         text = text_of(message.get("content")) if isinstance(message, dict) else ""
-        if text.startswith(_SUBAGENT_PROMPT):
+        if text.startswith(_SUBAGENT):
             yield None, text.partition("[Subagent Task]")[2]
     for entry in find(b'"session_info"'):
         if entry.get("type") == "session_info":

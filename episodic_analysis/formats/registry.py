@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from episodic_analysis.formats import chat, episodic, gemini, langfuse, pi
+from episodic_analysis.formats import episodic, gemini, langfuse, pi
 from episodic_analysis.formats.atif import trajectories as atif
+from episodic_analysis.formats.chat import records as chat
 from episodic_analysis.formats.claude_code import stream, transcript
 from episodic_analysis.formats.codex import exec_output, rollout
 from episodic_analysis.formats.copilot import sessions as copilot

@@ -1,15 +1,16 @@
 """Build the events of one session. The formats of several coding agents share this."""
 
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
-from episodic_analysis.formats.openai_shapes import tool_call
+from episodic_analysis.formats.openai_shapes import describe_result, tool_call
 from episodic_analysis.readers.records import Source
-from episodic_analysis.recording.tools.results import is_empty, is_error_text, reports_error
-from episodic_analysis.schema import Event, Identity
+from episodic_analysis.schema import TOKENS, Event, Identity
 from episodic_analysis.text.json_text import decode_json, encode_json, encode_labels
 from episodic_analysis.text.places import project
 
+R = TypeVar("R")
 LOCAL_TOOL_MS = 5_000  # a file tool that takes longer than this was waiting for permission
 MISSING_USAGE = "a response's usage is missing"
 _LOG = int(Identity.LOG)
@@ -32,13 +33,15 @@ class Session:
         self._attached: dict[str | None, int] = {}
         self._is_idle = True
 
-    def describe(
-        self, cwd: str | None, version: str | None = None, repository: str | None = None
-    ) -> None:
+    def read(self, record: Any) -> None:
+        """Add a record's events. A format that uses `read_sessions` defines this in a subclass."""
+        raise NotImplementedError
+
+    def describe(self, cwd: str | None, repository: str | None = None, **labels: object) -> None:
         """Set the run's labels."""
         self.cwd = cwd
         self.start.labels = encode_labels(
-            cwd=cwd, git_branch=self.git_branch, version=version, project=project(cwd, repository)
+            cwd=cwd, git_branch=self.git_branch, project=project(cwd, repository), **labels
         )
 
     def set_system_prompt(self, text: str) -> None:
@@ -55,9 +58,12 @@ class Session:
         self.events.append(event)
         return event
 
-    def add_prompt(self, key: str, text: str, *, automatic: bool = False) -> Event:
+    def add_prompt(
+        self, key: str, text: str, *, automatic: bool = False, image_chars: int = 0
+    ) -> Event:
         is_subagent = bool(self.agent or self.start.parent_run_id or self.start.agent)
-        event = Event("user_message", text_chars=len(text), automatic=automatic or is_subagent)
+        event = Event("user_message", automatic=automatic or is_subagent)
+        event.text_chars = len(text) + image_chars
         event.waited = self._is_idle and not is_subagent
         event.prompt = text if self.source.text else None
         return self.add(event, key)
@@ -76,12 +82,6 @@ class Session:
             self._is_idle = False
         return self.add(event, key)
 
-    def add_side_request(self, key: str, purpose: str, request: Event) -> None:
-        """Add a request that is outside the conversation, such as one for a summary."""
-        request.cwd, request.git_branch = self.cwd, self.git_branch
-        self.add(request, key)
-        request.agent = request.agent_type = purpose
-
     def add_call(
         self, key: str, tool: str | None, call_id: str | None, args: Any, reply: Event | None
     ) -> Event:
@@ -92,15 +92,19 @@ class Session:
             reply.text_chars = (reply.text_chars or 0) + len(encode_json(args))
         return self.add(call, key)
 
-    def add_result(self, call_id: str | None, text: str, *, is_error: bool | None) -> Event:
+    def add_result(
+        self, call_id: str | None, text: str, *, is_error: bool | None, image_chars: int = 0
+    ) -> Event:
         """Add what a tool returned. If the call failed in any way, this is also the message."""
-        event = Event("tool_response", call_id=call_id, is_error=is_error, text_chars=len(text))
+        event = Event("tool_response")
+        event.call_id, event.is_error = call_id, is_error
+        event.text_chars = len(text) + image_chars
         if is_error:
             event.message = _error_in(text) or None
-        elif text[:1].isalnum():  # it is neither blank nor JSON
-            event.empty, event.reports_error = False, is_error_text(text)
         else:
-            event.empty, event.reports_error = is_empty(text), reports_error(text)
+            describe_result(event, text)
+        if image_chars:
+            event.empty = False
         event.result = text if self.source.text else None
         call = self._calls.pop(call_id, None)
         return self.add(event, str(call.uid) if call else f"{call_id}:{self.ts}")
@@ -152,6 +156,27 @@ class Session:
             if event.event != "user_message":
                 break
             event.uid = f"{event.uid}:{first_reply}"
+
+
+def read_sessions(
+    records: Iterable[R], is_header: Callable[[R], object], begin: Callable[[R], Session]
+) -> Iterator[Event]:
+    """Give each record to the session that the latest header began. Files get joined end to end."""
+    session = None
+    for record in records:
+        if is_header(record):
+            if session:
+                yield from session.close()
+            session = begin(record)
+        if session:
+            session.read(record)
+    if session:
+        yield from session.close()
+
+
+def if_counted(usage: dict[str, Any]) -> dict[str, Any]:
+    """Return nothing where no count or cost is above 0, which is how producers log no usage."""
+    return usage if "cost_usd" in usage or any(map(usage.get, TOKENS)) else {}
 
 
 def _error_in(text: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import episodic_analysis as ea
-from episodic_analysis.formats import chat
+from episodic_analysis.formats.chat import records as chat
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TEXT_FIELDS
 from tests.logs import log_of, rows, write

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from episodic_analysis.formats.atif.records import Metrics, Trajectory
+from episodic_analysis.formats.session import if_counted
 from episodic_analysis.schema import TOKENS, Event
 from episodic_analysis.usage import read_usage
 
@@ -35,7 +36,7 @@ def usage_of(metrics: Metrics | None, producer: str | None, writes: Any = None) 
         usage["reasoning_tokens"] = extra.get("reasoning_tokens")
     inclusive = producer != "opencode"
     fields = read_usage(usage, cache_in_input=inclusive, reasoning_in_output=inclusive)
-    return fields if any(map(fields.get, _AMOUNTS)) else {}
+    return if_counted(fields)
 
 
 def totals_omit_subagents(parts: list[Trajectory]) -> bool:

@@ -6,8 +6,9 @@ from episodic_analysis.formats.atif.metrics import usage_of
 from episodic_analysis.formats.atif.records import Result, Step, StepExtra, Trajectory
 from episodic_analysis.formats.claude_code.lines import CallStatus
 from episodic_analysis.formats.claude_code.outcomes import describe_error
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, image_chars, text_of
+from episodic_analysis.formats.openai_shapes import image_chars, text_of
 from episodic_analysis.formats.session import MISSING_USAGE, Session
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event
 
 _NO_EXTRA = StepExtra()
@@ -18,8 +19,14 @@ _TASK_COMPLETE = re.compile(r'"task_complete":\s*true|<task_complete>\s*true')
 # These end a run with an answer or a finishing tool. Others log a whole turn as one step, with
 # its answer beside its calls, or stop when a tool has submitted the work.
 _END_WITH_ANSWER = (
-    *("claude-code", "codex", "copilot-cli", "gemini-cli", "opencode", "pi"),
-    *("openhands", "terminus-2"),
+    "claude-code",
+    "codex",
+    "copilot-cli",
+    "gemini-cli",
+    "opencode",
+    "pi",
+    "openhands",
+    "terminus-2",
 )
 _INJECTED = (
     "[Request interrupted by user",
@@ -67,8 +74,7 @@ class StepReader:
         is_marker = text.startswith(_INTERRUPTIONS)
         # What arrives between a tool's result and the next request is the harness's doing.
         automatic = is_marker or text.startswith(_INJECTED) or session.agent in self._working
-        prompt = session.add_prompt(key, text, automatic=automatic)
-        prompt.text_chars = len(text) + image_chars(step.message)
+        session.add_prompt(key, text, automatic=automatic, image_chars=image_chars(step.message))
         if is_marker and not session.agent:
             self._working.clear()
             session.interrupt()
@@ -126,9 +132,8 @@ class StepReader:
         is_error = next((f for f in (*flags, step.tool_result_is_error) if f is not None), None)
         if self._producer == "claude-code":  # it flags every failure
             is_error = bool(is_error)
-        event = self._session.add_result(call_id, text, is_error=is_error)
+        images = image_chars(result.content)
+        event = self._session.add_result(call_id, text, is_error=is_error, image_chars=images)
         event.untimed = True
-        if images := image_chars(result.content):
-            event.empty, event.text_chars = False, len(text) + images
         if is_error and self._producer == "claude-code":
             describe_error(event, text, CallStatus())

@@ -26,8 +26,6 @@ from episodic_analysis.formats.atif.trials import (
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
-from episodic_analysis.text.json_text import encode_labels
-from episodic_analysis.text.places import project
 
 _MAIN_FILE = "trajectory.json"
 _START = re.compile(rb'\s*\{\s*"schema_version":\s*"ATIF-v1\.')
@@ -146,12 +144,9 @@ def _events(source: Source, trajectory: Trajectory, natives: Sequence[Reader]) -
 
 def _describe(session: Session, first: Trajectory, trial: Trial | None) -> None:
     extra = first.agent.extra or AgentExtra()
-    session.cwd = extra.cwd or next(iter(extra.cwds or ()), None)
     session.git_branch = next(iter(extra.git_branches or ()), None)
-    session.start.labels = encode_labels(
-        cwd=session.cwd,
-        git_branch=session.git_branch,
-        project=project(session.cwd, None),
+    session.describe(
+        extra.cwd or next(iter(extra.cwds or ()), None),
         agent_name=first.agent.name,
         version=first.agent.version,
         trial=trial.trial_name if trial else None,

@@ -9,7 +9,6 @@ from episodic_analysis.formats.atif.records import Metrics, file_name, read_docu
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
-from episodic_analysis.text.json_text import encode_labels
 
 RESULT_FILE = "result.json"
 _FULL_REWARD = 1
@@ -85,7 +84,7 @@ def events_without_trajectory(source: Source, trial: Trial, native_id: str | Non
     started = trial.agent_execution.started_at if trial.agent_execution else None
     run_id = native_id or trial.trial_name or source.path.stem
     session = Session(source, run_id, started)
-    session.start.labels = encode_labels(trial=trial.trial_name)
+    session.describe(None, trial=trial.trial_name)
     used = trial.agent_result or _Usage()
     metrics = Metrics(used.n_input_tokens, used.n_output_tokens, used.n_cache_tokens, used.cost_usd)
     if usage := usage_of(metrics, None):

@@ -1,12 +1,10 @@
 """The fields of a message, as OpenAI's two APIs, Anthropic's and LangChain write them."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS
-from episodic_analysis.schema import Event
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OTHER_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
@@ -77,20 +75,10 @@ class Message(msgspec.Struct, gc=False):
             role = (self.role or self.type or "").strip().lower()
             self.role = _OTHER_NAMES.get(role, role)
 
-
-def blocks_of(content: Any) -> list[dict[str, Any]]:
-    """Return the blocks of a message's content. Plain text has none."""
-    if not isinstance(content, list):
-        return []
-    return [block for block in content if isinstance(block, dict)]
+    def time(self) -> str | None:
+        return None if self.timestamp is None else str(self.timestamp)
 
 
 def string_in(block: dict[str, Any], key: str) -> str | None:
     value = block.get(key)
     return value if isinstance(value, str) else None
-
-
-def with_time(events: Iterable[Event], message: Message) -> Iterator[Event]:
-    for event in events:
-        event.ts = None if message.timestamp is None else str(message.timestamp)
-        yield event

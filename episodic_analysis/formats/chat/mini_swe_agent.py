@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.chat.messages import Call, Message, blocks_of
-from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.formats.chat.messages import Call, Message
+from episodic_analysis.formats.openai_shapes import blocks_of, text_of
 
 _COMMAND = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
 _EXIT_CODE = re.compile(r"<returncode>(-?\d{1,12})</returncode>")

@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 import xxhash
 
-from episodic_analysis.formats.chat.events import events_of
-from episodic_analysis.formats.chat.messages import Message, blocks_of
+from episodic_analysis.formats.chat.inputs import input_events
+from episodic_analysis.formats.chat.messages import Message
 from episodic_analysis.formats.chat.mini_swe_agent import standard_messages
-from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.formats.chat.replies import Reply
+from episodic_analysis.formats.openai_shapes import blocks_of, text_of
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_labels
@@ -67,22 +68,20 @@ def _read(source: Source) -> Iterator[Event]:
         name = "-".join(parts) if record.run_id is None else str(record.run_id)
         seen[name] += 1
         run_id = name if seen[name] == 1 else f"{name}~{seen[name]}"
-        for position, event in enumerate(_run(source, record)):
+        events = _run(source, record)
+        events[0].ticket = None if ticket is None else str(ticket)
+        events[0].labels = encode_labels(trial=record.trial)
+        for position, event in enumerate(events):
             event.run_id, event.uid = run_id, f"{digest}:{position}"
-            if position == 0:
-                event.ticket = None if ticket is None else str(ticket)
-                event.labels = encode_labels(trial=record.trial)
-            yield event
+        yield from events
 
 
-def _run(source: Source, record: _Record) -> Iterator[Event]:
+def _run(source: Source, record: _Record) -> list[Event]:
     messages, info = record.traj or record.messages or [], _Info()
     if (record.trajectory_format or "").startswith("mini-swe-agent"):
         messages = list(standard_messages(messages))
         info = source.decode(record.info, _Info) or info
-    yield Event("run_start", prompt=_system_prompt(record, messages) if source.text else None)
-
-    events = list(events_of(source, messages, record.model))
+    events = _conversation(source, messages, record.model)
     for event in events:
         if event.event == "tool_response":
             # tau-bench words every failure this way. Elsewhere a result's wording proves nothing.
@@ -94,19 +93,41 @@ def _run(source: Source, record: _Record) -> Iterator[Event]:
                 event.message = None
     if events and info.exit_status == "Submitted":
         events[-1].ending = "finished"
-    yield from events
 
     total = read_usage({"cost": info.model_stats and info.model_stats.instance_cost})
     if not any(message.usage or message.usage_metadata for message in messages):
         total |= read_usage(record.usage)
     if total:
-        yield Event("usage_total", model=record.model, **total)
+        events.append(Event("usage_total", model=record.model, **total))
     flags = (record.success, record.resolved, info.resolved)
     success = next((flag for flag in flags if flag is not None), None)
     if success is None and record.reward is not None:
         success = record.reward >= _FULL_REWARD
     if success is not None:
-        yield Event("completion", success=success)
+        events.append(Event("completion", success=success))
+    system_prompt = _system_prompt(record, messages) if source.text else None
+    return [Event("run_start", prompt=system_prompt), *events]
+
+
+def _conversation(source: Source, messages: list[Message], model: str | None) -> list[Event]:
+    events: list[Event] = []
+    reply, attached_chars = None, 0  # the size of the system messages since the last request
+    for message in messages:
+        if reply and not reply.is_continued_by(message):
+            events += reply.close()
+            reply = None
+        if message.role == "assistant":
+            if not reply:
+                reply = Reply(source, message, model)
+                reply.request.attached_chars, attached_chars = attached_chars, 0
+            reply.add(message)
+        elif message.role in ("system", "developer"):
+            attached_chars += len(text_of(message.content))
+        else:
+            for event in input_events(source, message):
+                event.ts = message.time()
+                events.append(event)
+    return events + reply.close() if reply else events
 
 
 def _system_prompt(record: _Record, messages: list[Message]) -> str | None:

@@ -22,6 +22,7 @@ from episodic_analysis.formats.openai_shapes import (
     tool_call,
     tool_name,
 )
+from episodic_analysis.formats.session import LOCAL_TOOL_MS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
@@ -29,12 +30,11 @@ from episodic_analysis.text.json_text import decode_json
 # Earlier versions give these tools no namespace, so leave it out and they keep their names.
 _OWN_NAMESPACES = ("collaboration", "multi_agent_v1")
 _KILLED = (-1, 130, 137, 143)  # the exit codes of a process that a signal ended
-_QUICK_MS = 5_000
 _LIMITS_MS = {
-    "apply_patch": _QUICK_MS,
-    "view_image": _QUICK_MS,
-    "update_plan": _QUICK_MS,
-    "exec_command": 30_000 + _QUICK_MS,  # by then it returns, and leaves the process running
+    "apply_patch": LOCAL_TOOL_MS,
+    "view_image": LOCAL_TOOL_MS,
+    "update_plan": LOCAL_TOOL_MS,
+    "exec_command": 30_000 + LOCAL_TOOL_MS,  # by then it returns, and leaves the process running
     "request_user_input": 0,
     "message_user__request_user_input": 0,
     "request_permissions": 0,
@@ -177,7 +177,7 @@ class Calls:
 def _limit_ms(tool: str | None, args: Any) -> float | None:
     timeout = at(args, "timeout_ms") if tool in ("shell", "shell_command", "local_shell") else None
     if isinstance(timeout, int | float) and 0 <= timeout < 1e12:
-        return timeout + _QUICK_MS
+        return timeout + LOCAL_TOOL_MS
     return _LIMITS_MS.get(tool or "")
 
 
@@ -187,4 +187,4 @@ def _drop_false_duration(call: Event, response: Event) -> None:
     elif response.duration_ms is not None and response.duration_ms < 1:
         # The command ended before Codex started its clock, so a long gap was a wait for approval.
         response.duration_ms = None
-        call.limit_ms = _QUICK_MS
+        call.limit_ms = LOCAL_TOOL_MS

@@ -1,14 +1,21 @@
 """The output of `codex exec --json`. It has no times, model, prompt or requests."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from episodic_analysis.formats.openai_shapes import text_of, tool_name
-from episodic_analysis.formats.session import Session, set_exit_code, set_refused
+from episodic_analysis.formats.session import (
+    Session,
+    if_counted,
+    read_sessions,
+    set_exit_code,
+    set_refused,
+)
 from episodic_analysis.readers.records import Reader, Source
-from episodic_analysis.schema import TOKENS, Event
+from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.places import target
 from episodic_analysis.usage import read_usage
@@ -54,53 +61,49 @@ def _recognises(record: dict[str, Any]) -> bool:
 
 
 def _read(source: Source) -> Iterator[Event]:
-    capture = None
-    for line in source.records(_Line):
-        if line.type == "thread.started":
-            if capture:  # several commands appended to one file
-                yield from capture.session.close()
-            capture = _Capture(source, line.thread_id or source.path.stem)
-        elif capture:
-            capture.read(line)
-    if capture:
-        yield from capture.session.close()
+    return read_sessions(source.records(_Line), _is_header, partial(_Capture, source))
 
 
-class _Capture:
+def _is_header(line: _Line) -> bool:
+    return line.type == "thread.started"
+
+
+class _Capture(Session):
     """Item ids start again when a thread is resumed, so a key is a hash of all that came before."""
 
-    def __init__(self, source: Source, thread_id: str) -> None:
-        self.session = Session(source, thread_id)
-        self._key = thread_id
+    def __init__(self, source: Source, header: _Line) -> None:
+        super().__init__(source, header.thread_id or source.path.stem)
+        self._key = str(self.start.run_id)
         self._started: dict[str, str] = {}  # for an item's id, its call's
 
     def read(self, line: _Line) -> None:
-        session = self.session
+        if _is_header(line):
+            return
         self._key = key = args_hash([self._key, line])
         if line.item and line.type in ("item.started", "item.completed"):
             self._read_item(line.item, is_complete=line.type == "item.completed")
         elif line.type == "turn.completed":
             usage = read_usage(line.usage, cache_in_input=True, reasoning_in_output=True)
-            if any(map(usage.get, TOKENS)):
+            if if_counted(usage):
                 # The counts cover the whole thread. With one key, the largest are kept.
                 total = Event("usage_total", **usage)
                 total.cost_gap = "the model is not logged"
-                session.add(total, f"{session.start.run_id}:total")
-            session.add(Event("completion"), key)
+                self.add(total, f"{self.start.run_id}:total")
+            self.add(Event("completion"), key)
         elif line.type == "turn.failed":
-            session.add_api_error(key, line.error.message if line.error else None)
+            self.add_api_error(key, line.error.message if line.error else None)
 
     def _read_item(self, item: _Item, *, is_complete: bool) -> None:
-        session, key = self.session, self._key
+        key = self._key
         if item.type == "agent_message" and is_complete:
-            session.add_reply(key, Event("planning"), item.text, "")
+            self.add_reply(key, Event("planning"), item.text, "")
         elif item.type == "reasoning" and is_complete:
-            session.add_reply(key, Event("planning"), "", item.text)
+            self.add_reply(key, Event("planning"), "", item.text)
         # A search's query is known only at its end.
         elif (call := _call_of(item)) and (is_complete or item.type != "web_search"):
             if item.id not in self._started:
                 self._started[item.id] = key
-                event = session.add_call(key, call[0], key, call[1], None)
+                event = self.add_call(key, call[0], key, call[1], None)
                 if item.type == "file_change":  # the patch is not logged, so equal ones are unknown
                     event.target, event.args_hash = target("", call[1]), None
             if is_complete:
@@ -110,7 +113,7 @@ class _Capture:
         text = item.aggregated_output or text_of(item.result.content if item.result else None)
         text = item.error.message if item.error else text
         is_error = None if item.status == "in_progress" else item.status in ("failed", "declined")
-        result = self.session.add_result(call_id, text, is_error=is_error)
+        result = self.add_result(call_id, text, is_error=is_error)
         if item.status == "declined":
             set_refused(result, by_person=False)
         elif item.exit_code is not None:

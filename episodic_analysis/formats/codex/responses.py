@@ -15,6 +15,7 @@ from episodic_analysis.formats.openai_shapes import (
     join_paragraphs,
     text_of,
 )
+from episodic_analysis.formats.session import MISSING_USAGE
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 
@@ -41,7 +42,7 @@ class Responses:
     def flush(self) -> None:
         if request := self._request:
             if self._usage_key is None:  # interrupted, or from a version that logs no usage
-                request.event, request.cost_gap = "planning", "a response's usage is missing"
+                request.event, request.cost_gap = "planning", MISSING_USAGE
             request.uid = self._cursor.uid(f"{self._origin}:{self._usage_key or request.ts}")
             # A copy that stops before the usage repeats a request that its parent counts.
             if self._usage_key or not request.untimed:

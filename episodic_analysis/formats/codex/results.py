@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from episodic_analysis.formats.codex.lines import Payload, at
-from episodic_analysis.formats.openai_shapes import set_exit_code, text_of
+from episodic_analysis.formats.openai_shapes import flag_exit_code, text_of
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
 
@@ -74,7 +74,7 @@ def read_output(response: Event, text: str) -> str | None:
 
     response.message = body or text
     if "exit_code" in status:
-        set_exit_code(response, int(status["exit_code"]))
+        flag_exit_code(response, int(status["exit_code"]))
         response.message = f"Exit code {status['exit_code']}\n{body}"
     elif status.get("script") == "terminated":
         set_outcome(response, "cancelled")
@@ -112,7 +112,7 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
     elif end.status == "interrupted":
         set_outcome(response, "cancelled")
     elif end.exit_code is not None:
-        set_exit_code(response, end.exit_code)
+        flag_exit_code(response, end.exit_code)
     elif end.success is not None:
         response.is_error = not end.success
     elif isinstance(result, dict) and result.keys() & {"Ok", "Err"}:

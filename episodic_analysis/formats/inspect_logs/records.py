@@ -150,13 +150,8 @@ class Task(Struct, gc=False):
     packages: dict[str, str] = {}
 
 
-class Headline(Struct, gc=False):
-    scorer: str | None = None
-    score: str | None = None
-
-
 class Results(Struct, gc=False):
-    headline: Headline | None = None
+    headline: dict[str, Any] | None = None  # names the `scorer` and its `score`
 
 
 class Record(Sample, gc=False):

@@ -6,14 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from episodic_analysis.formats.inspect_logs.records import (
-    Entry,
-    Headline,
-    Limit,
-    Record,
-    Sample,
-    Task,
-)
+from episodic_analysis.formats.inspect_logs.records import Entry, Limit, Record, Sample, Task
 from episodic_analysis.formats.inspect_logs.transcript import Transcript
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers import containers
@@ -51,28 +44,28 @@ def _members(path: Path) -> Iterator[bytes]:
 
 
 def _read(source: Source) -> Iterator[Event]:
-    task, headline = Task(), Headline()
+    header = Record()
     for record in source.records(Record):
-        if record.eval:
-            task, headline = record.eval, (record.results and record.results.headline) or Headline()
+        header = record if record.eval else header
         for sample in record.samples or [record]:
             if sample.id is not None:
-                yield from _run(source, task, headline, sample)
+                yield from _run(source, header, sample)
 
 
-def _run(source: Source, task: Task, headline: Headline, sample: Sample) -> list[Event]:
+def _run(source: Source, header: Record, sample: Sample) -> list[Event]:
+    task = header.eval or Task()
     # A retried evaluation copies the samples that had ended, and they keep these.
     first = source.decode(sample.events[0], Entry) if sample.events and not sample.uuid else None
     digest = args_hash(sample.uuid or [task.task_id, first and first.timestamp])[:8]
     run_id = f"{task.task.rpartition('/')[2]}-{sample.id}-{sample.epoch}-{digest}"
-    session = Session(source, run_id, sample.started_at)
+    session = Transcript(source, run_id, sample)
     for number, retried in enumerate(sample.error_retries or ()):
         error = Event("error", level="WARN", message=retried.message or None)
         error.cost_gap = "the requests of an attempt that was retried"
         session.add(error, f"{run_id}:retry:{number}")
-    Transcript(session, sample).read()
+    session.read_events()
 
-    score = _score(sample, headline)
+    score = _score(sample, header)
     # Nothing says which part of another scale is a pass.
     success = score == 1 if score is not None and 0 <= score <= 1 else None
     completion = Event("completion", success=success, ending=_add_stop(session, sample))
@@ -89,13 +82,13 @@ def _run(source: Source, task: Task, headline: Headline, sample: Sample) -> list
     return session.close()
 
 
-def _score(sample: Sample, headline: Headline) -> float | None:
+def _score(sample: Sample, header: Record) -> float | None:
     """Return the score that the log names as its headline, or else the first, as a number."""
-    scores = sample.scores or {}
-    score = scores.get(headline.scorer or next(iter(scores), ""))
+    scores, headline = sample.scores or {}, (header.results and header.results.headline) or {}
+    score = scores.get(str(headline.get("scorer") or next(iter(scores), "")))
     value: Any = score and score.value
     if isinstance(value, dict):
-        value = value.get(headline.score)
+        value = value.get(str(headline.get("score")))
     if isinstance(value, str):
         value = _GRADES.get(value, _WORDS.get(value.lower(), value))
     with suppress(TypeError, ValueError, OverflowError):

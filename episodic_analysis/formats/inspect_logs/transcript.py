@@ -17,8 +17,16 @@ from episodic_analysis.formats.inspect_logs.records import (
     Request,
     Sample,
 )
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS, IMAGE_CHARS
-from episodic_analysis.formats.session import MISSING_USAGE, Session, elapsed_ms, set_refused
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
+from episodic_analysis.formats.session import (
+    MISSING_USAGE,
+    Session,
+    elapsed_ms,
+    if_counted,
+    set_refused,
+)
+from episodic_analysis.readers.records import Source
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import TOKENS, Event
 from episodic_analysis.text.json_text import decode_json, encode_json
 from episodic_analysis.usage import read_usage
@@ -39,11 +47,10 @@ class _Agent(NamedTuple):
 _MAIN, _GRADER = _Agent(), _Agent("grader", "grader")
 
 
-class Transcript:
-    """Adds a sample's events to a session."""
-
-    def __init__(self, session: Session, sample: Sample) -> None:
-        self._session, self._sample = session, sample
+class Transcript(Session):
+    def __init__(self, source: Source, run_id: str, sample: Sample) -> None:
+        super().__init__(source, run_id, sample.started_at)
+        self._sample = sample
         self._pool = sample.events_data.messages if sample.events_data else sample.message_pool
         self._agents: dict[str | None, _Agent] = {}  # by span
         self._replies: dict[str | None, Event] = {}  # each agent's latest
@@ -53,26 +60,25 @@ class Transcript:
         self._seen: set[object] = set()
         self._compaction: Event | None = None
 
-    def read(self) -> None:
-        session = self._session
+    def read_events(self) -> None:
         unread = [(raw, _MAIN) for raw in reversed(self._sample.events)]
         position, is_scoring = 0, False
         while unread:
             raw, outer = unread.pop()
-            if (entry := session.source.decode(raw, Entry)) is None:
+            if (entry := self.source.decode(raw, Entry)) is None:
                 continue
             position += 1
-            session.ts = entry.timestamp or session.ts
-            session.start.ts = session.start.ts or session.ts
+            self.ts = entry.timestamp or self.ts
+            self.start.ts = self.start.ts or self.ts
             if entry.event not in _READ:
                 continue
             agent = _GRADER if is_scoring else self._agents.get(entry.span_id, outer)
-            key = f"{session.start.run_id}:{entry.uuid or position}"
-            session.agent, before, inside = agent.id, len(session.events), agent
-            if entry.event == "model" and (request := session.source.decode(raw, Request)):
+            key = f"{self.start.run_id}:{entry.uuid or position}"
+            self.agent, before, inside = agent.id, len(self.events), agent
+            if entry.event == "model" and (request := self.source.decode(raw, Request)):
                 self._read_request(key, request)
-                self._requests[entry.uuid] = session.events[before:]
-            elif entry.event == "tool" and (call := session.source.decode(raw, Call)):
+                self._requests[entry.uuid] = self.events[before:]
+            elif entry.event == "tool" and (call := self.source.decode(raw, Call)):
                 self._read_tool(key, call)
                 inside = _Agent(call.id, call.function)
             elif entry.event == "span_begin":
@@ -82,25 +88,25 @@ class Transcript:
             elif entry.event == "compaction":
                 self._read_compaction(key, self._detail(raw))
             elif entry.event == "interrupt" and self._detail(raw).source == "user_cancel":
-                session.interrupt()
+                self.interrupt()
             elif entry.event == "approval":
                 self._read_approval(self._detail(raw))
-            for event in session.events[before:]:
+            for event in self.events[before:]:
                 if event.agent and not event.agent_type:
                     event.agent_type = agent.type if event.agent == agent.id else event.agent
             if entry.events:
                 unread += [(nested, inside) for nested in reversed(entry.events)]
-        session.agent = None
-        for event in session.events:  # older logs have the decision after the call
+        self.agent = None
+        for event in self.events:  # older logs have the decision after the call
             if event.refused and event.call_id in self._declined:
                 set_refused(event, by_person=True)
-        if None not in self._replies and not any(e.event == "user_message" for e in session.events):
+        if None not in self._replies and not any(e.event == "user_message" for e in self.events):
             given = self._sample.input
             messages = [Message(role="user", content=given)] if isinstance(given, str) else given
-            self._read_input(f"{session.start.run_id}:input", Request(input=messages))
+            self._read_input(f"{self.start.run_id}:input", Request(input=messages))
 
     def _detail(self, raw: Raw) -> Detail:
-        return self._session.source.decode(raw, Detail) or Detail()
+        return self.source.decode(raw, Detail) or Detail()
 
     def _begin_span(self, span: Detail, outer: _Agent) -> None:
         """A tool's own event is outside its span, which holds only what the tool did."""
@@ -115,20 +121,19 @@ class Transcript:
             self._agents[span.id] = agent
 
     def _read_request(self, key: str, request: Request) -> None:
-        session, output = self._session, request.output
+        output = request.output
         if request.utility:
-            session.agent = "utility"
+            self.agent = "utility"
         self._read_input(key, request)
-        started, session.ts = session.ts, request.completed or session.ts
+        started, self.ts = self.ts, request.completed or self.ts
         usage = read_usage(output.usage)
         if request.error and not usage:
-            session.add_api_error(key, self._resolved(request.error))
+            self.add_api_error(key, self._resolved(request.error))
             return
         if request.cache == "read":  # Inspect's own cache answered, with the first reply's usage
-            reply = Event("llm_call", cost_usd=0.0)
-            for name in TOKENS:
-                setattr(reply, name, 0)
-        elif "cost_usd" in usage or any(map(usage.get, TOKENS)):
+            zeros: dict[str, Any] = dict.fromkeys(TOKENS, 0)
+            reply = Event("llm_call", cost_usd=0.0, **zeros)
+        elif if_counted(usage):
             reply = Event("llm_call", response_id=output.response_id, **usage)
         else:
             reply = Event("llm_call", cost_gap=MISSING_USAGE)
@@ -146,13 +151,13 @@ class Transcript:
             p.summary or "" if p.redacted else p.reasoning or p.summary or "" for p in parts
         )
         reasoning = "\n\n".join(map(self._resolved, filter(None, thoughts)))
-        self._replies[session.agent] = session.add_reply(key, reply, self._text(content), reasoning)
+        self._replies[self.agent] = self.add_reply(key, reply, self._text(content), reasoning)
         self._unanswered |= {call.id: call for call in choice.message.tool_calls or ()}
 
     def _read_input(self, key: str, request: Request) -> None:
         """Each request repeats the conversation. What follows the last reply in it is new."""
-        session, new = self._session, []
-        is_first = session.agent not in self._replies
+        new = []
+        is_first = self.agent not in self._replies
         for message in self._backwards(request):
             if message.role == "assistant" and not is_first:
                 break
@@ -166,21 +171,21 @@ class Transcript:
                     self._read_tool(f"{key}:{number}", call)
                 continue
             text = self._text(message.content)
-            identity = (session.agent, message.id or (len(request.input), text))
+            identity = (self.agent, message.id or (len(request.input), text))
             if identity in self._seen:
                 continue
             self._seen.add(identity)
             if message.metadata and message.metadata.summary is True and self._compaction:
                 self._compaction.text_chars = len(text)
-                self._compaction.reply = text if session.source.text else None
+                self._compaction.reply = text if self.source.text else None
             elif message.role == "user":
                 automatic = not is_first and message.source != "operator"
-                prompt = session.add_prompt(f"{key}:{number}", text, automatic=automatic)
-                prompt.text_chars = len(text) + _image_chars(message.content)
-            elif message.role == "system" and number == 0 and is_first and not session.agent:
-                session.set_system_prompt(text)
+                images = _image_chars(message.content)
+                self.add_prompt(f"{key}:{number}", text, automatic=automatic, image_chars=images)
+            elif message.role == "system" and number == 0 and is_first and not self.agent:
+                self.set_system_prompt(text)
             else:
-                session.attach(len(text))
+                self.attach(len(text))
 
     def _backwards(self, request: Request) -> Iterator[Message]:
         yield from reversed(request.input)
@@ -189,22 +194,21 @@ class Transcript:
                 yield self._pool[index]
 
     def _read_tool(self, key: str, call: Call) -> None:
-        session, error = self._session, call.error
+        error = call.error
         self._unanswered.pop(call.id, None)
-        arguments, reply = self._arguments(call), self._replies.get(session.agent)
-        started = session.add_call(key, call.function, call.id, arguments, reply)
+        arguments, reply = self._arguments(call), self._replies.get(self.agent)
+        started = self.add_call(key, call.function, call.id, arguments, reply)
         started.untimed = call.completed is None
         if call.pending and not (error or call.failed):
             return
         content = [call.result] if isinstance(call.result, Part) else call.result
         content = content if isinstance(content, str | list) else str(content)
         text = self._resolved(error.message) if error else self._text(content)
-        session.ts = call.completed or session.ts
-        result = session.add_result(call.id, text, is_error=bool(error or call.failed))
+        self.ts = call.completed or self.ts
+        is_error, images = bool(error or call.failed), _image_chars(content)
+        result = self.add_result(call.id, text, is_error=is_error, image_chars=images)
         if call.working_time is not None:
             result.duration_ms = call.working_time * 1000
-        if images := _image_chars(content):
-            result.empty, result.text_chars = False, len(text) + images
         if not error:
             if call.failed and self._sample.error:
                 result.message = self._sample.error.message
@@ -228,7 +232,7 @@ class Transcript:
                 if not event.event.startswith("tool"):
                     event.agent = event.agent_type = "compaction"
         if not (notes and notes.error):
-            self._compaction = self._session.add_compaction(key, "")
+            self._compaction = self.add_compaction(key, "")
             if detail.tokens_before is not None and detail.tokens_after is not None:
                 saved = int(detail.tokens_before - detail.tokens_after)
                 self._compaction.tokens_saved = max(saved, 0)

@@ -4,10 +4,9 @@ from episodic_analysis.formats.opencode.records import Fault, Metadata, Part
 from episodic_analysis.formats.session import LOCAL_TOOL_MS, Session, set_exit_code, set_refused
 from episodic_analysis.schema import Event
 
-_LIMITS_MS = {
-    **dict.fromkeys(("read", "todowrite", "todoread"), LOCAL_TOOL_MS),
-    **dict.fromkeys(("question", "plan_enter", "plan_exit"), 0),
-}
+_LOCAL_TOOLS = ("read", "todowrite", "todoread")
+_PROMPT_TOOLS = ("question", "plan_enter", "plan_exit")
+_LIMITS_MS = dict.fromkeys(_LOCAL_TOOLS, LOCAL_TOOL_MS) | dict.fromkeys(_PROMPT_TOOLS, 0)
 _SUBAGENT_TOOLS = ("task", "subagent")
 _UNKNOWN_TOOL = "Model tried to call unavailable tool"
 _BY_PERSON = ("The user rejected permission", "The user dismissed this question")
@@ -27,9 +26,8 @@ def add_tool(session: Session, created: int | None, part: Part, reply: Event | N
     call.untimed = part.tool == "bash"
     metadata = state.metadata or Metadata()
     args = state.input if isinstance(state.input, dict) else {}
-    if part.tool in _SUBAGENT_TOOLS and isinstance(
-        child := metadata.session or metadata.session_v2, str
-    ):
+    child = metadata.session or metadata.session_v2
+    if part.tool in _SUBAGENT_TOOLS and isinstance(child, str):
         call.started_agent = child
         call.started_type = str(args.get("subagent_type") or args.get("agent") or part.tool)
     if state.status not in ("completed", "error"):

@@ -61,10 +61,10 @@ class Failures:
         """Yield the failed completions, and the errors that began in their own span."""
         for event in self.held:
             if event.event == "completion":
-                event.ending = (
-                    "api_error" if (event.run_id, event.message) in self.from_api else None
-                )
-            if event.event == "completion" or not self._passed_on(event):
+                is_api_error = (event.run_id, event.message) in self.from_api
+                event.ending = "api_error" if is_api_error else None
+                yield event
+            elif not self._passed_on(event):
                 yield event
 
     def _passed_on(self, failure: Event) -> bool:
@@ -93,9 +93,8 @@ def failure_of(attributes: Attributes, span: Span) -> Event | None:
         return None
     thrown = [event for event in span.events or () if event.name == "exception"]
     exception = Attributes(attributes.source, thrown[-1] if thrown else None)
-    failure = Event(
-        "error", level="ERROR", error_type=exception.text("exception.type") or error_type
-    )
+    error_type = exception.text("exception.type") or error_type
+    failure = Event("error", level="ERROR", error_type=error_type)
     failure.message = exception.text("exception.message") or status.message or None
     failure.http_status = attributes.get(
         "http.response.status_code", "http.status_code", kind=_HttpStatus

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import text_of
+from episodic_analysis.formats.openai_shapes import blocks_of, text_of
 from episodic_analysis.formats.otlp.spans import Attributes, Span
 from episodic_analysis.text.json_text import decode_json
 
@@ -52,12 +52,10 @@ def prompt_of(attributes: Attributes, span: Span) -> list[Any] | None:
     system = _text_of_parts(instructions, "text")
     if system and not any(_has_role(message, "system") for message in given):
         given = [{"role": "system", "content": system}, *given]
-    return [
-        {"role": "system", "content": _text(message, "text")}
-        if _has_role(message, "system")
-        else message
-        for message in given
-    ] or None
+    for number, message in enumerate(given):
+        if _has_role(message, "system"):
+            given[number] = {"role": "system", "content": _text(message, "text")}
+    return given or None
 
 
 def reply_of(attributes: Attributes, span: Span) -> tuple[str | None, str | None]:
@@ -142,10 +140,4 @@ def _text(message: dict[str, Any], *kinds: str) -> str:
 def _text_of_parts(parts: Any, *kinds: str) -> str:
     if not isinstance(parts, list):
         return text_of(parts)
-    return text_of(
-        [
-            part.get("content")
-            for part in parts
-            if isinstance(part, dict) and part.get("type") in kinds
-        ]
-    )
+    return text_of([part.get("content") for part in blocks_of(parts) if part.get("type") in kinds])

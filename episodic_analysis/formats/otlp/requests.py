@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS
 from episodic_analysis.formats.otlp import messages
 from episodic_analysis.formats.otlp.spans import Attributes, Span
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import TOKENS, Event
 from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.usage import SUMMED_GAP, USAGE_GAP, read_usage
@@ -12,28 +12,42 @@ from episodic_analysis.usage_fields import NAMESPACES
 
 KIND = ("gen_ai.operation.name", "openinference.span.kind", "langfuse.observation.type")
 REQUEST_KINDS = (
-    *("chat", "generate_content", "text_completion", "embeddings"),
-    *("LLM", "EMBEDDING", "generation", "embedding"),
+    "chat",
+    "generate_content",
+    "text_completion",
+    "embeddings",
+    "LLM",
+    "EMBEDDING",
+    "generation",
+    "embedding",
 )
 _AGENT_KINDS = ("invoke_agent", "invoke_workflow", "AGENT", "CHAIN", "agent")
 _SMALLEST_LONG_CONTEXT = 128_000
 
 # Each tuple is one value's spellings. A span often has several, and the first wins.
 _MODEL = (
-    *("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "ai.model.id"),
-    *("langfuse.observation.model.name", "embedding.model_name"),
+    "gen_ai.response.model",
+    "gen_ai.request.model",
+    "llm.model_name",
+    "ai.model.id",
+    "langfuse.observation.model.name",
+    "embedding.model_name",
 )
 _PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "ai.model.provider")
 _RESPONSE_ID = ("gen_ai.response.id", "ai.response.id")
 _COST = ("llm.cost.total", "gen_ai.cost.total_cost")
 _SERVICE_TIER = (
-    *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
-    *("anthropic.response.service_tier", "openai.request.service_tier"),
+    "openai.response.service_tier",
+    "gen_ai.openai.response.service_tier",
+    "anthropic.response.service_tier",
+    "openai.request.service_tier",
     "gen_ai.openai.request.service_tier",
 )
 _FINISH_REASON = (
-    *("gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason"),
-    *("ai.response.finishReason", "llm.finish_reason"),
+    "gen_ai.response.finish_reasons",
+    "gen_ai.completion.0.finish_reason",
+    "ai.response.finishReason",
+    "llm.finish_reason",
 )
 _LANGFUSE_USAGE = "langfuse.observation.usage_details"
 _CLAUDE_CODE_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens")

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import argument_chars, text_of, tool_call
+from episodic_analysis.formats.openai_shapes import (
+    argument_chars,
+    describe_result,
+    text_of,
+    tool_call,
+)
 from episodic_analysis.formats.otlp.messages import events_named
 from episodic_analysis.formats.otlp.requests import KIND
 from episodic_analysis.formats.otlp.spans import Attributes, Span
 from episodic_analysis.readers.records import Source
-from episodic_analysis.recording.tools.results import is_empty, reports_error
 from episodic_analysis.schema import Event
 from episodic_analysis.text.commands import describe
 from episodic_analysis.text.json_text import decode_json
@@ -17,12 +21,22 @@ from episodic_analysis.text.places import target
 _NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
 _CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "ai.toolCall.id")
 _ARGUMENTS = (
-    *("gen_ai.tool.call.arguments", "ai.toolCall.args", "ai.toolCall.input", "tool_arguments"),
-    *("gcp.vertex.agent.tool_call_args", "input.value", "langfuse.observation.input"),
+    "gen_ai.tool.call.arguments",
+    "ai.toolCall.args",
+    "ai.toolCall.input",
+    "tool_arguments",
+    "gcp.vertex.agent.tool_call_args",
+    "input.value",
+    "langfuse.observation.input",
 )
 _RESULT = (
-    *("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output", "tool_response"),
-    *("gcp.vertex.agent.tool_response", "output.value", "langfuse.observation.output"),
+    "gen_ai.tool.call.result",
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "tool_response",
+    "gcp.vertex.agent.tool_response",
+    "output.value",
+    "langfuse.observation.output",
 )
 _SIGNS = frozenset(KIND + _NAME)
 _FLAG_REACH = 20_000  # characters
@@ -59,15 +73,11 @@ def set_result(source: Source, event: Event, result: Any) -> None:
     if result is None:
         event.truncated = True
     else:
-        _describe_result(event, result)
+        event.text_chars = argument_chars(result)
+        if not event.is_error:
+            describe_result(event, result)
     if source.text:
         event.result = result
-
-
-def _describe_result(event: Event, result: Any) -> None:
-    event.text_chars = argument_chars(result)
-    if not event.is_error:
-        event.empty, event.reports_error = is_empty(result), reports_error(result) or None
 
 
 def _error_report(result: Any) -> dict[str, Any] | None:
@@ -90,9 +100,8 @@ def _claude_code_call(attributes: Attributes, span: Span) -> Event | None:
     if span.name == "claude_code.tool":
         name, call_id = attributes.text("tool_name"), attributes.text("tool_use_id")
         event = tool_call(attributes.source, name, call_id, None)
-        event.command, event.piped = describe(
-            name or "", {"command": attributes.text("full_command")}
-        )
+        command = attributes.text("full_command")
+        event.command, event.piped = describe(name or "", {"command": command})
         event.target = target(name or "", {"file_path": attributes.text("file_path")})
         event.is_error, event.truncated = False, True
         return event

@@ -27,7 +27,7 @@ def _read(source: Source) -> Iterator[Event]:
     earliest: dict[tuple[str, str], int] = {}
     failures = Failures()
 
-    def is_earliest(event: str) -> bool:
+    def is_earliest(event: str, trace: str, start: int) -> bool:
         """Say whether this span starts before the others so far. Their uid keeps only the first."""
         time = start or 2**63  # a span without a time goes last
         if time >= earliest.get((trace, event), 2**64):
@@ -36,15 +36,16 @@ def _read(source: Source) -> Iterator[Event]:
         return True
 
     for span, labels in spans_in(source):
-        if not (trace := hex_id(span.trace_id) or ""):
+        if not (trace := hex_id(span.trace_id)):
             source.warn("bad_field", "a span without a traceId was skipped")
             continue
         attributes, start = Attributes(source, span), span.start_time_unix_nano
-        if is_earliest("run_start"):
+        if is_earliest("run_start", trace, start):
             yield Event("run_start", trace, _ts(start), uid=trace, labels=encode_labels(**labels))
         failure = failure_of(attributes, span)
         events = _events(trace, span, attributes, failed=failure is not None)
-        if events[0].has_text and has_prompt(attributes, span) and is_earliest("user_message"):
+        has_task = events[0].has_text and has_prompt(attributes, span)
+        if has_task and is_earliest("user_message", trace, start):
             prompt = task_of(events[0].prompt)
             yield Event("user_message", trace, _ts(start), uid=trace, prompt=prompt)
         if events[0].event == "llm_call" and (extra := extra_request_of(attributes, events[0])):

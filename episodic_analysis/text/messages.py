@@ -123,6 +123,11 @@ def is_shell_error(message: str) -> bool:
     return bool(_SHELL_ERROR.match(message))
 
 
+def tells_of_failure(text: str) -> bool:
+    """Whether any line has an error code, an exception, or words such as "not found"."""
+    return _best_line(text, _SIGNS) is not None
+
+
 def says_nothing(text: str) -> bool:
     """Whether a message or its signature says only that something failed."""
     return bool(_SAYS_NOTHING.fullmatch(text))

@@ -135,3 +135,25 @@ def test_a_subagents_type_comes_from_any_source(tmp_path):
 def test_real_outcomes(corpus):
     outcomes = Counter(rows(ea.load(corpus / "claude-code/team").tool_calls, "outcome"))
     assert (outcomes["refused"], outcomes["cancelled"], outcomes["failed"]) == (29, 14, 62)
+
+
+def test_a_reason_typed_in_an_editor_is_a_refusal_and_stays_out_of_the_cache(tmp_path):
+    outcomes = [
+        ("2.0.5", "hold on, put my private idea in first", "refused"),
+        ("2.0.5", "That failed before, so I prefer my private idea", "refused"),
+        ("2.0.5", "lieber meine private idea", "refused"),
+        ("2.0.5", "zsh: killed make", "failed"),
+        ("2.0.5", "Could not reach the server", "failed"),
+        ("2.0.5", "On branch main\nnothing to commit", "failed"),
+        ("2.0.5", "File does not exist.", "failed"),
+        ("2.0.42", "Shell a1 is not running", "failed"),
+        ("2.0.42", "Exit code 1", "failed"),
+        ("2.1.17", "The page is still loading", "failed"),
+    ]
+    lines = []
+    for number, (version, result, _) in enumerate(outcomes):
+        lines.append(assistant(f"m{number}", "r", use(f"t{number}", command="make")))
+        lines.append(answer(f"t{number}", result, is_error=True) | {"version": version})
+    log = log_of(tmp_path, *lines)
+    assert rows(log.tool_calls, "outcome") == [outcome for _, _, outcome in outcomes]
+    assert "private idea" not in log.events.to_pandas().to_csv()

@@ -78,6 +78,7 @@ class Line(Struct, gc=False):
     timestamp: str | None = None
     message: Message | str | None = None
     cwd: str | None = None
+    version: str | None = None
     error: Any = None
     session_id: str | None = None
     request_id: str | None = None

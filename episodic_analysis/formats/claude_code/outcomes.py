@@ -7,6 +7,7 @@ import re
 
 from episodic_analysis.formats.claude_code.lines import CallStatus, Permission
 from episodic_analysis.schema import Event
+from episodic_analysis.text.messages import tells_of_failure
 
 _EXIT_CODE = re.compile(r"Exit code (\d{1,10})\b")
 _CANCELLED = re.compile(
@@ -24,18 +25,26 @@ _REFUSED_BY_RULE = re.compile(
     r"|(?:Hook )?PreToolUse:\S+ (?:hook (?:blocking )?error|denied this tool)"
     r"|\w+ operation blocked by hook"
 )
+# How a program's one-line message looks, and how Claude Code's tools begin theirs.
+_PROGRAM_MESSAGE = re.compile(
+    r"[^\w\"'`]|\S+$|\S+(?: \S+)?: |\w+=|[A-Z]{4,}+ .*[a-z]"
+    r"|(?:File|Found|Shell|String|Command|Request|Working directory|Execution stopped|MCP) "
+    r"|No (?:changes|shell|task|tests?|files?|matches) "
+)
+_FIRST_PERSON = re.compile(r"\bI\b|(?i:\b(?:we|let's|don't)\b)")
 
 
-def describe_error(event: Event, text: str, status: CallStatus) -> None:
+def describe_error(event: Event, text: str, status: CallStatus, version: str | None = None) -> None:
     """Set the outcome, message and exit code of a result that is flagged as an error."""
     permission = status.permission_decision or Permission()
     rejected = permission.decision == "reject"
+    by_person = rejected and permission.source == "user_reject"
     was_stopped = status.non_execution_kind in ("interrupted", "cancelled")
     if was_stopped or status.call_ended == "stopped_during_run" or _CANCELLED.match(text):
         event.outcome, event.message = "cancelled", "The call was cancelled."
         if status.non_execution_kind == "user-rejected" and event.agent is None:
             event.interrupted = True
-    elif text.startswith(_REFUSED_BY_PERSON) or (rejected and permission.source == "user_reject"):
+    elif by_person or text.startswith(_REFUSED_BY_PERSON) or _was_typed(text, version):
         # The text can hold the person's own words, which must stay out of the cache.
         event.outcome, event.message = "refused", "The user declined the call."
         event.waited = True
@@ -51,3 +60,15 @@ def describe_error(event: Event, text: str, status: CallStatus) -> None:
         elif text.startswith("<tool_use_error>Error: No such tool available"):
             event.rejected = "unknown_tool"
     event.refused = event.outcome == "refused"
+
+
+def _was_typed(text: str, version: str | None) -> bool:
+    """Version 2.0 can log the reason that a person typed in an editor as the call's whole error.
+
+    It writes the same fields for a failure, so only the text shows it: one line of plain words.
+    """
+    if not (text and version and version.startswith("2.0.")) or "\n" in text.strip():
+        return False
+    if _PROGRAM_MESSAGE.match(text) or _EXIT_CODE.match(text) or _REFUSED_BY_RULE.match(text):
+        return False
+    return not tells_of_failure(text) or bool(_FIRST_PERSON.search(text))

@@ -98,7 +98,8 @@ def _response(source: Source, block: Block, line: Line, run_id: str, agent: str 
         event.result = source.decode(raw, object)
     if block.is_error:
         content = event.result if source.text else source.decode(raw, object)
-        describe_error(event, _result_text(content), line.call_status(block.tool_use_id))
+        status = line.call_status(block.tool_use_id)
+        describe_error(event, _result_text(content), status, line.version)
     elif raw.startswith(_ANSWERS):
         event.waited = True
     elif raw.startswith(_NO_MATCH):

@@ -87,7 +87,6 @@ class _Line(Line, gc=False, rename="camel"):
     attribution_agent: str | None = None
     request_session_id: str | None = None
     git_branch: str | None = None
-    version: str | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     scheduled_task_id: str | None = None

@@ -62,6 +62,8 @@ def report(
 def _arguments_for_show(paths: tuple[str, ...], given: dict[str, Any]) -> list[str]:
     """What `episodic show` needs to find the same runs, quoted for a shell."""
     arguments = list(map(_as_typed, paths)) if len(paths) <= _PATHS_SHOWN else ["PATHS"]
+    if given.get("tz"):
+        arguments += ["--tz", given["tz"]]
     for option, name in (("--format", "format"), ("--outcomes", "outcomes"), ("--key-file", "key")):
         if given.get(name):
             arguments += [option, _as_typed(given[name])]

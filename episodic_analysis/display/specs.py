@@ -101,7 +101,7 @@ def _round_numbers(numbers: Sequence[float], size: float) -> list[float]:
     return [i * step for i in range(first, 25)]
 
 
-def categories(column: str, order: list[str], widest: int = 300) -> Spec:
+def categories(column: str, order: list[str], widest: int = 380) -> Spec:
     """Encode names down the side, in this `order`."""
     axis = {"labelLimit": widest, "ticks": False, "domain": False, "labelPadding": 8}
     scale = {"domain": order}

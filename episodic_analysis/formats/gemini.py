@@ -35,6 +35,7 @@ _BY_RULE = re.compile(
     r"Tool execution (?:for .{1,200} )?(?:denied by policy|requires user confirmation)"
     r"|Tool execution blocked: |Agent execution stopped by hook: |Path not in workspace: "
 )
+_AUTOMATIC = ("System: Please continue.", "System: Potential loop detected.")
 _FILE_TOOLS = ("read_file", "write_file", "replace", "list_directory")
 _PROMPT_TOOLS = ("ask_user", "enter_plan_mode", "exit_plan_mode")
 _LIMITS_MS = dict.fromkeys(_FILE_TOOLS, LOCAL_TOOL_MS) | dict.fromkeys(_PROMPT_TOOLS, 0)
@@ -137,7 +138,7 @@ class _Chat(Session):
             self.add_compaction(key, text).cost_gap = "a compaction's request"
             self._is_restating = True
         else:
-            self.add_prompt(key, text)
+            self.add_prompt(key, text, automatic=text.startswith(_AUTOMATIC))
             self._is_restating = False
 
     def _read_reply(self, key: str, message: _Record) -> None:
@@ -163,6 +164,8 @@ class _Chat(Session):
                 self.ts = message.timestamp
                 event = self.add_call(call_key, call.name, call.id, call.args, reply)
                 event.limit_ms = _LIMITS_MS.get(call.name or "")
+                # A reply without text can be written only when its calls have ended.
+                event.untimed = (call.timestamp or "") <= (message.timestamp or "")
                 if call.agent_id and isinstance(call.args, dict):
                     event.started_type = str(call.args.get("agent_name") or call.name)
                 self._read_result(call)

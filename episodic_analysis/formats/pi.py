@@ -25,6 +25,7 @@ from episodic_analysis.usage import read_usage
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,10})$")
 _UNKNOWN_TOOL = re.compile(r"Tool \S+ not found$")
 _SUBAGENT = "[Subagent Context]"
+_AUTOMATIC = (_SUBAGENT, "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>")
 
 
 class _Block(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
@@ -136,7 +137,7 @@ class _Session(Session):
         elif message.role == "toolResult":
             self._read_result(message, text)
         elif message.role == "user":
-            key, automatic = f"{message.timestamp}:{args_hash(text)}", text.startswith(_SUBAGENT)
+            key, automatic = f"{message.timestamp}:{args_hash(text)}", text.startswith(_AUTOMATIC)
             self.add_prompt(key, text, automatic=automatic, image_chars=_image_chars(message))
         elif message.role == "system" and not self.events:
             sections = [text, *message.sections.values()]

@@ -121,8 +121,18 @@ def test_outcomes(tmp_path, outcome, status):
     assert rows(log.runs, "ticket", "status", "ending") == [("app-1", status, "finished")]
 
 
-def test_a_conversation_that_stops_at_a_result_is_cut_off(tmp_path):
-    assert rows(log_of(tmp_path, {"messages": TALK[:4]}).runs, "ending") == ["cut_off"]
+@pytest.mark.parametrize(
+    ("messages", "ending"),
+    [(TALK[:3], "cut_off"), (TALK[:4], "finished"), ([*TALK, said("user", "Bye.")], "finished")],
+)
+def test_only_a_call_without_a_result_is_cut_off(tmp_path, messages, ending):
+    assert rows(log_of(tmp_path, {"messages": messages}).runs, "ending") == [ending]
+
+
+def test_mini_swe_agent_says_when_a_limit_stopped_it(tmp_path):
+    info = {"exit_status": "LimitsExceeded"}
+    record = {"trajectory_format": "mini-swe-agent-1", "info": info, "messages": TALK[:4]}
+    assert rows(log_of(tmp_path, record).runs, "ending") == ["cut_off"]
 
 
 def test_ids_tell_records_apart_and_survive_growth_and_copying(tmp_path):

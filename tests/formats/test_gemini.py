@@ -77,3 +77,24 @@ def test_who_refused_a_call(tmp_path):
     calls += [gemini_call({"error": reason}, "error") for reason in by_rule]
     log = log_of(tmp_path, gemini_header(), gemini_reply(2, toolCalls=calls))
     assert refusals(log) == ["person"] * 2 + ["rule"] * 4
+
+
+def test_a_call_that_was_logged_with_its_reply_has_no_duration(tmp_path):
+    replies = [gemini_reply(second, toolCalls=[gemini_call({"output": "a"})]) for second in (2, 3)]
+    log = log_of(tmp_path, gemini_header(), *replies)
+    assert rows(log.tool_calls, "duration_ms") == [1000, None]
+
+
+def test_what_gemini_writes_itself(tmp_path):
+    context = "<session_context>\n**Workspace Directories:**\n  - /home/ann/shop"
+    log = log_of(
+        tmp_path,
+        gemini_header(),
+        gemini_message(1, "user", context),
+        gemini_reply(2, "a"),
+        gemini_message(3, "user", "System: Please continue."),
+        gemini_message(4, "error", "[API Error: quota exceeded]"),
+    )
+    assert rows(log.events, "automatic")[2] is True
+    assert rows(log.runs, "project", "ending") == [("shop", "api_error")]
+    assert rows(log.errors, "message") == ["quota exceeded"]

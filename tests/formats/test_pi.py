@@ -72,3 +72,9 @@ def test_an_openclaw_subagents_title_is_its_task(tmp_path):
     prompt = "[Subagent Context] You are a subagent.\n\n[Subagent Task]\n\nFind the rate.\n\nBegin."
     log = log_of(tmp_path, pi_header(), pi_message(1, "user", [{"type": "text", "text": prompt}]))
     assert log.titles().tolist() == ["Find the rate."]
+
+
+def test_no_person_typed_openclaws_own_messages(tmp_path):
+    texts = ["go", "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>\nA subagent has finished."]
+    log = log_of(tmp_path, pi_header(), *(pi_message(1, "user", text) for text in texts))
+    assert rows(log.events, "automatic") == [None, False, True]

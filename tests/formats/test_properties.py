@@ -1,7 +1,9 @@
 """What holds for any input, in every format."""
 
 import copy
+import gzip
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -71,6 +73,51 @@ def test_damaged_bytes(tmp_path_factory, chance):
             data = data[:at] + chance.choice(DAMAGE) + data[at + chance.choice([0, 1, 30, 400]) :]
         (folder / f"{name}.jsonl").write_bytes(data)
     check_everything(folder)
+
+
+def indented(data):
+    return "\n".join(json.dumps(json.loads(line), indent=2) for line in data.splitlines()).encode()
+
+
+SAVED_AS = {
+    "a byte-order mark": lambda data: b"\xef\xbb\xbf" + data,
+    "CRLF and blank lines": lambda data: data.replace(b"\n", b"\r\n\r\n"),
+    "no final newline": bytes.strip,
+    "a banner": lambda data: b"Loading extensions...\n" + data,
+    "indented": indented,
+    "an array": lambda data: b"[\n%b\n]" % b",\n".join(data.splitlines()),
+    "by PowerShell": lambda data: indented(data).decode().replace("\n", "\r\n").encode("utf-16"),
+    "gzip": gzip.compress,
+}
+
+
+def load_examples(folder, save):
+    for name in ("codex", "otlp", "chat", "atif", *SESSIONS, *EVALUATIONS):
+        (folder / f"{name}.txt").write_bytes(save(EXAMPLES[name]))
+    return ea.load(folder, cache=False)
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return load_examples(tmp_path_factory.mktemp("clean"), bytes)
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_files_as_users_save_them(tmp_path, clean, save):
+    log = load_examples(tmp_path, save)
+    assert_same_tables(clean, log, names=("runs", "spend", "tool_calls"), without=("line",))
+    assert log.titles().equals(clean.titles())
+    assert len(log.search("no rule").table) == len(clean.search("no rule").table) > 5
+
+
+def test_a_logged_cost_of_zero_with_tokens_is_unpriced(tmp_path):
+    for name in ("atif", "pi", "opencode", *EVALUATIONS):
+        data = EXAMPLES[name].replace(b"claude-haiku-4-5", b"our-own")
+        data = re.sub(rb'cost_usd": [\d.]+', b'cost_usd": 0', data)
+        data = data.replace(b'"output_tokens": 10', b'"output_tokens": 10, "total_cost": 0')
+        assert re.search(rb'(?i)cost\w*": (\{"total": )?0\b', data)
+        (tmp_path / f"{name}.json").write_bytes(data)
+    assert rows(ea.load(tmp_path).runs, "cost_usd", "cost_complete") == [(None, False)] * 5
 
 
 def places(value):

@@ -4,15 +4,17 @@ import re
 
 from episodic_analysis.formats.atif.metrics import usage_of
 from episodic_analysis.formats.atif.records import Result, Step, StepExtra, Trajectory
+from episodic_analysis.formats.claude_code import events as claude_code
 from episodic_analysis.formats.claude_code.lines import CallStatus
 from episodic_analysis.formats.claude_code.outcomes import describe_error
+from episodic_analysis.formats.codex import thread as codex
 from episodic_analysis.formats.openai_shapes import image_chars, text_of
 from episodic_analysis.formats.session import MISSING_USAGE, Session
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event
 
 _NO_EXTRA = StepExtra()
-_INTERRUPTIONS = ("[Request interrupted by user]", "<turn_aborted>")
+_INTERRUPTIONS = (claude_code.INTERRUPTION, "<turn_aborted>")
 _FINISHING_TOOLS = ("finish", "mark_task_complete")  # OpenHands' and Terminus's
 # Terminus can log a reply as the model wrote it, with the call inside.
 _TASK_COMPLETE = re.compile(r'"task_complete":\s*true|<task_complete>\s*true')
@@ -28,11 +30,12 @@ _END_WITH_ANSWER = (
     "openhands",
     "terminus-2",
 )
+# Harbor also keeps the context that Codex sends as a user's message.
 _INJECTED = (
-    "[Request interrupted by user",
+    *claude_code.AUTOMATIC,
+    *codex.AUTOMATIC,
     "<environment_context>",
     "# AGENTS.md instructions",
-    "<task-notification>",
 )
 
 
@@ -71,11 +74,10 @@ class StepReader:
 
     def _read_prompt(self, key: str, step: Step, text: str) -> None:
         session = self._session
-        is_marker = text.startswith(_INTERRUPTIONS)
         # What arrives between a tool's result and the next request is the harness's doing.
-        automatic = is_marker or text.startswith(_INJECTED) or session.agent in self._working
+        automatic = text.startswith(_INJECTED) or session.agent in self._working
         session.add_prompt(key, text, automatic=automatic, image_chars=image_chars(step.message))
-        if is_marker and not session.agent:
+        if text.startswith(_INTERRUPTIONS) and not session.agent:
             self._working.clear()
             session.interrupt()
 

@@ -91,7 +91,9 @@ def _run(source: Source, record: _Record) -> list[Event]:
                 event.reports_error = None
             else:
                 event.message = None
-    if events and info.exit_status == "Submitted":
+    # A record is saved whole, so it can end on the user's goodbye or on a last call's result.
+    is_complete = len(events) > 1 and events[-1].event in ("user_message", "tool_response")
+    if events and (info.exit_status == "Submitted" if info.exit_status else is_complete):
         events[-1].ending = "finished"
 
     total = read_usage({"cost": info.model_stats and info.model_stats.instance_cost})

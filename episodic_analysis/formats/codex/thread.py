@@ -20,7 +20,7 @@ from episodic_analysis.text.places import project
 _END_RECORDS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end", "item_completed")
 _TURN_STARTS = ("task_started", "turn_started")
 _TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
-_AUTOMATIC = ("<subagent_notification>", "<turn_aborted>", "<user_shell_command>")
+AUTOMATIC = ("<subagent_notification>", "<turn_aborted>", "<user_shell_command>")
 _IMPORTED_TURN = "external-import-turn-"
 
 
@@ -134,7 +134,7 @@ class Thread:
         text = text_in(self._source, item.message) or text_in(self._source, item.content)
         event = Event("user_message", waited=self._is_idle, text_chars=len(text))
         is_subagent = bool(self.lineage.parent or self.lineage.is_unlinked)
-        event.automatic = (is_subagent and not self.lineage.copying) or text.startswith(_AUTOMATIC)
+        event.automatic = (is_subagent and not self.lineage.copying) or text.startswith(AUTOMATIC)
         self._responses.attached_chars -= len(text)  # it is also logged as a message
         event.prompt = text if self._source.text else None
         self._cursor.count_prompt()

@@ -1,22 +1,24 @@
 """Files to stored batches of events, on every core."""
 
+import gc
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles
+from episodic_analysis.cache.manifest import StoredBatch
+from episodic_analysis.collector import collector_paused
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Rows, concat
+from episodic_analysis.columnar.threads import CORES, in_threads
 from episodic_analysis.formats.detection import Detector
 from episodic_analysis.formats.episodic.mapping import Format
 from episodic_analysis.readers import rotation
@@ -27,64 +29,73 @@ from episodic_analysis.readers.records import FIRST_BYTES, Reader
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.tables.events.copies import shared_ids
 
-T = TypeVar("T")
-R = TypeVar("R")
-CORES = min(pa.cpu_count(), 8)
 _WORTH_A_PROCESS_BYTES = 48 * 2**20
 _JOB_BYTES = (8 * 2**20, 20 * 2**20)  # small enough that the cores finish together
 _TO_THE_END = sys.maxsize
 
-
-class StoredBatch(msgspec.Struct, array_like=True):
-    name: str
-    events: int
-    last_lines: dict[str, int]  # for each file, the last line with an event or a problem here
+Job = list[FileState]
+Done = tuple[list[StoredBatch], Job]
 
 
 def parse(
     folder: Path, files: list[FileState], format: Format, tz: str, on_bytes: Callable[[int], object]
-) -> tuple[list[StoredBatch], list[FileState]]:
+) -> Done:
     """Read each file from where its state says. Return the new batches and the new states.
 
     DuckDB parses episodic logs without the GIL, so threads are enough for them.
     The other readers are Python, and need processes.
     """
     size = sum(map(unread_bytes, files))
-    shared = CORES > 1 and size > _WORTH_A_PROCESS_BYTES
-    jobs = list(_jobs(files, float(np.clip(size / (CORES * 5), *_JOB_BYTES))))
-    this_process, cores = threading.Lock(), threading.Semaphore(CORES)
-    with ExitStack() as stack:
-        processes = None
-        if shared and len(jobs) > 1:
-            # Unlike multiprocessing, loky never runs the user's script again in its workers.
-            import loky
+    is_large = CORES > 1 and size > _WORTH_A_PROCESS_BYTES
+    for_processes: list[Job] = []
+    for_threads: list[Job] = []
+    for job in _jobs(files, float(np.clip(size / (CORES * 5), *_JOB_BYTES))):
+        (for_processes if is_large and _needs_python(job, format) else for_threads).append(job)
+    work = partial(_parse_job, folder, format=format, tz=tz)
+    if len(for_processes) > 1:
+        results = _in_processes(work, for_processes, on_bytes)
+    else:
+        results, for_threads = [], for_processes + for_threads
+    results += in_threads(partial(work, on_bytes=on_bytes), for_threads)
+    batches = [batch for stored, _ in results for batch in stored]
+    return batches, [state for _, states in results for state in states]
 
-            processes = stack.enter_context(
-                loky.ProcessPoolExecutor(CORES - 1, initializer=_NoPandas.install)
-            )
 
-        def run(job: list[FileState]) -> tuple[list[StoredBatch], list[FileState]]:
-            if processes is None or not _needs_python(job, format):
-                with cores:
-                    return _parse_job(folder, job, format, tz, on_bytes)
-            if this_process.acquire(blocking=False):
-                try:
-                    return _parse_job(folder, job, format, tz, on_bytes)
-                finally:
-                    this_process.release()
-            done: tuple[list[StoredBatch], list[FileState]]
-            done = processes.submit(_parse_job, folder, job, format, tz, bool).result()
-            on_bytes(sum(map(unread_bytes, job)))
-            return done
+def _in_processes(
+    work: Callable[..., Done], jobs: list[Job], on_bytes: Callable[[int], object]
+) -> list[Done]:
+    """Share the jobs between this process and a worker on each other core."""
+    import loky  # unlike multiprocessing, it never runs the user's script again in its workers
 
+    workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker)
+    this_process = threading.Lock()
+
+    def run(job: Job) -> Done:
+        if this_process.acquire(blocking=False):
+            try:
+                return work(job, on_bytes=on_bytes)
+            finally:
+                this_process.release()
+        done: Done = workers.submit(work, job, on_bytes=bool).result()
+        on_bytes(sum(map(unread_bytes, job)))
+        return done
+
+    def run_or_import(job: Job | None) -> Done:
+        if job is not None:
+            return run(job)
+        # Every question needs Ibis. After the parsing, the other cores would wait for its import.
+        with this_process, collector_paused():
+            import_module("ibis.backends.duckdb")
+        return [], []
+
+    try:
         # A spare thread keeps a job waiting for the workers while this process holds the GIL.
-        results = in_threads(run, jobs, CORES + (processes is not None))
-    return [b for done in results for b in done[0]], [s for done in results for s in done[1]]
+        return in_threads(run_or_import, [None, *jobs], CORES + 1)
+    finally:
+        workers.shutdown(wait=False)
 
 
-def parse_rotated(
-    folder: Path, files: dict[str, FileState], format: Format, tz: str
-) -> tuple[list[StoredBatch], list[FileState]]:
+def parse_rotated(folder: Path, files: dict[str, FileState], format: Format, tz: str) -> Done:
     """Read again, in order, the rotated files whose first run began in the file before.
 
     Files are first read apart, which is parallel and is right for every log with run ids.
@@ -99,16 +110,6 @@ def parse_rotated(
             if earlier:
                 follows[later.name] = (again.get(earlier.name, earlier).runs, start)
     return _parse_job(folder, list(again.values()), format, tz, bool, follows)
-
-
-def in_threads(function: Callable[[T], R], items: list[T], number: int = CORES) -> list[R]:
-    if len(items) < 2:
-        return [function(item) for item in items]
-    threads = ThreadPoolExecutor(number)
-    try:
-        return list(threads.map(function, items))
-    finally:
-        threads.shutdown(cancel_futures=True)  # so that an interrupt doesn't wait for the rest
 
 
 def unread_bytes(state: FileState) -> int:
@@ -136,8 +137,8 @@ def combine(folder: Path, batches: Iterable[StoredBatch], kept: Mapping[str, int
     return _store(folder, Batch(events.table(EVENT_TYPES), tables[1]))
 
 
-def _jobs(files: list[FileState], job_bytes: float) -> Iterator[list[FileState]]:
-    job: list[FileState] = []
+def _jobs(files: list[FileState], job_bytes: float) -> Iterator[Job]:
+    job: Job = []
     size = 0
     for state in files:
         job.append(state)
@@ -148,7 +149,7 @@ def _jobs(files: list[FileState], job_bytes: float) -> Iterator[list[FileState]]
         yield job
 
 
-def _needs_python(job: list[FileState], format: Format) -> bool:
+def _needs_python(job: Job, format: Format) -> bool:
     state = max(job, key=unread_bytes)
     path = os.fsdecode(state.path)
     detector, reader = Detector(format), LineReader(path, block_bytes=2**16)
@@ -161,23 +162,24 @@ def _needs_python(job: list[FileState], format: Format) -> bool:
 class _NoPandas:
     """pyarrow imports pandas if it can, which would double a worker's time to start."""
 
-    @classmethod
-    def install(cls) -> None:
-        sys.meta_path.insert(0, cls())
-
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
 
 
+def _start_worker() -> None:
+    sys.meta_path.insert(0, _NoPandas())
+    gc.freeze()  # the modules stay, so no collection needs to look at them
+
+
 def _parse_job(
     folder: Path,
-    job: list[FileState],
+    job: Job,
     format: Format,
     tz: str,
     on_bytes: Callable[[int], object],
     follows: Follows | None = None,
-) -> tuple[list[StoredBatch], list[FileState]]:
+) -> Done:
     reader = BatchReader(Detector(format), tz, on_bytes, follows or {})
     return [_store(folder, batch) for batch in reader.read(job)], job
 

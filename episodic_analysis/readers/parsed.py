@@ -81,15 +81,19 @@ class EventColumns:
                 if name not in TEXT_FIELDS and (part := cells[place :: len(names)]) != nothing:
                     found[name] += part
                     holders[name] += (kind,)
-        places = {kinds: self._places(kinds) for kinds in set(holders.values())}
+        rows_of = {kind: np.array(rows) for kind, (rows, _) in self._classes.items()}
+        places = {
+            kinds: _places(np.concatenate([rows_of[kind] for kind in kinds]), self._size)
+            for kinds in set(holders.values())
+        }
         for name, column in found.items():
             yield name, _array(name, column).take(places[holders[name]])
 
-    def _places(self, classes: tuple[type[Event], ...]) -> pa.Array:
-        """For each row, its place among the events of these classes, taken class by class."""
-        rows = np.concatenate([self._classes[kind][0] for kind in classes])
-        places = spread(np.arange(len(rows)), rows, self._size)
-        return pa.array(places, mask=places < 0)
+
+def _places(rows: np.ndarray, size: int) -> pa.Array:
+    """For each of `size` rows, its place in `rows`, or null."""
+    places = spread(np.arange(len(rows)), rows, size)
+    return pa.array(places, mask=places < 0)
 
 
 def make_safe(events: Rows) -> None:

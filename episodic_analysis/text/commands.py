@@ -178,7 +178,7 @@ def _statement(statement: Statement, depth: int) -> _Found:
         program = _program(word)
         if program in _SET_UP:
             return _Rank.SET_UP, program, statement.piped
-        if program in _SYNTAX or not _NAME.fullmatch(program):
+        if not program or program in _SYNTAX:
             break
         if program in _VIEWERS:
             return _Rank.VIEWER, program, statement.piped
@@ -206,11 +206,14 @@ def _statement(statement: Statement, depth: int) -> _Found:
     return found
 
 
-def _program(word: str) -> str:
-    """A program's own name: no folder, version or `.exe`."""
+@lru_cache(maxsize=1024)
+def _program(word: str) -> str | None:
+    """A program's own name: no folder, version or `.exe`. None if the word is no name."""
     name = unquoted(word).rpartition("/")[2].rpartition("\\")[2]
     name = name.partition("@")[0].removesuffix(".exe")
-    return versioned[1] if (versioned := _VERSIONED.fullmatch(name)) else name
+    if versioned := _VERSIONED.fullmatch(name):
+        return versioned[1]
+    return name if name in _SET_UP or _NAME.fullmatch(name) else None
 
 
 def _drop_options(rest: list[str], take_a_value: frozenset[str]) -> list[str]:

@@ -84,13 +84,7 @@ def _without_heredocs(script: str) -> str:
     kept, position = [], 0
     while opening := _HEREDOC.search(script, position):
         kept += [script[position : opening.start()], " ", opening[2]]
-        position = len(script)
-        start, marker = opening.end(), opening[1]
-        while start < len(script):
-            end = script.find("\n", start + 1)
-            end = len(script) if end < 0 else end
-            if script[start:end].strip() == marker:
-                position = end
-                break
-            start = end
+        last_line = re.compile(rf"\n[^\S\n]*+{re.escape(opening[1])}[^\S\n]*+(?![^\n])")
+        closing = last_line.search(script, opening.end())
+        position = closing.end() if closing else len(script)
     return "".join([*kept, script[position:]])

@@ -9,8 +9,8 @@ from episodic_analysis.formats.claude_code.events import LOG, RUN, api_error, te
 from episodic_analysis.formats.claude_code.lines import Line, Message
 from episodic_analysis.formats.claude_code.plain_usage import set_plain_usage
 from episodic_analysis.formats.claude_code.tools import tool_call
-from episodic_analysis.formats.openai_shapes import ABNORMAL_STOPS
 from episodic_analysis.readers.records import Source
+from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event, narrow_event
 from episodic_analysis.text.arguments import hash_and_size
 from episodic_analysis.usage import extra_requests, read_usage

@@ -1,6 +1,7 @@
 """Claude Code's transcripts: one file for each conversation, and one for each subagent."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -156,14 +157,15 @@ def _ids_from_path(path: Path) -> tuple[str, str | None]:
     name = path.name.partition(".")[0]
     if not name.startswith("agent-"):
         return name, None
-    folder = next((p.parent.name for p in path.parents if p.name == "subagents"), name)
-    return folder, name.removeprefix("agent-")
+    runs = [above for above, folder in pairwise(path.parts) if folder == "subagents"]
+    return runs[-1] if runs else name, name.removeprefix("agent-")
 
 
 def _agent_type_beside(path: Path) -> str | None:
-    metadata = path.with_name(path.name.partition(".")[0] + ".meta.json")
+    metadata = str(path).removesuffix(path.name) + path.name.partition(".")[0] + ".meta.json"
     try:
-        return msgspec.json.decode(metadata.read_bytes(), type=_SubagentMetadata).agent_type
+        with open(metadata, "rb", buffering=0) as file:  # noqa: PTH123 (a `Path` is slow to make)
+            return msgspec.json.decode(file.read(), type=_SubagentMetadata).agent_type
     except (OSError, ValueError):
         return None
 

@@ -103,13 +103,13 @@ def mock_client(stream):
     return httpx2.Client(transport=httpx2.MockTransport(respond))
 
 
-def conversations(count=REQUESTS + 1, first=MESSAGES):
+def conversations(count=REQUESTS + 1, first=MESSAGES, roles=("user",)):
     """A history that starts at 100 KB, and gains a reply and 1 KB for each request."""
 
-    def message(number):
-        return {"role": "user", "content": f"{time.time_ns()} {SOURCE[number * 1000 :][:1000]}"}
+    def message(number, role="user"):
+        return {"role": role, "content": f"{time.time_ns()} {SOURCE[number * 1000 :][:1000]}"}
 
-    messages = [message(number) for number in range(first)]
+    messages = [message(number, roles[number % len(roles)]) for number in range(first)]
     for number in range(count):
         yield messages
         messages = [*messages, ANSWER, message(number % 150)]
@@ -141,7 +141,7 @@ def traced():
     provider.shutdown()
 
 
-def added_ms(send, contestants):
+def added_ms(send, contestants, roles=("user",)):
     """For each contestant, the CPU time that it adds to a run's first request and to later ones."""
     contestants = {"plain": nullcontext} | contestants
     best = dict.fromkeys(contestants, (float("inf"),) * 2)
@@ -149,7 +149,7 @@ def added_ms(send, contestants):
         for name, watching in contestants.items():
             times = []
             with watching():
-                for messages in list(conversations()):
+                for messages in list(conversations(roles=roles)):
                     began = time.process_time()
                     send(messages)
                     times.append((time.process_time() - began) * 1000)
@@ -173,6 +173,9 @@ def time_requests(stream):
 
         figures = added_ms(post, {"Recorder, HTTP client alone": recorded})
         figures |= added_ms(create, {"Recorder, SDK": recorded, "OpenInference, SDK": traced})
+        # Above, each of the first 100 messages is the user's, and so is an event of its own.
+        in_a_chat = {"Recorder, SDK, chat": recorded, "OpenInference, SDK, chat": traced}
+        figures |= added_ms(create, in_a_chat, roles=("assistant", "user"))
     reply = f"in {CHUNKS} chunks" if stream else "whole"
     print(f"\nAdded to a request with 100 KB of history, {reply}:")
     for name, (first, later) in figures.items():

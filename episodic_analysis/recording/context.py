@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 
 @dataclass(eq=False)
@@ -25,16 +25,8 @@ class Scope:
     thread: threading.Thread = field(default_factory=threading.current_thread, repr=False)
 
 
-class Current(NamedTuple):
-    """The run and the player that a call belongs to."""
-
-    journal: Any = None
-    player: Any = None
-
-
 _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("episodic_scopes", default=())
 _open: dict[Scope, None] = {}  # the runs and players of the whole process, oldest first
-_OUTSIDE = Current()
 
 
 @contextmanager
@@ -57,20 +49,20 @@ def entered(scope: Scope) -> Iterator[Scope]:
             _scopes.reset(token)
 
 
-def current() -> Current:
-    """The innermost run and player that the caller is in.
+def current() -> tuple[Any, Any]:
+    """The journal of the innermost run that the caller is in, and its player. Either may be None.
 
     A caller that inherited none belongs to the only open ones. If there are several, a player
     raises, since the call might repeat an effect.
     """
     if not _open:
-        return _OUTSIDE
+        return None, None
     scopes = [scope for scope in _scopes.get() if scope.is_open and scope.kind != "phase"]
     scopes = scopes or _scopes_for_thread(list(_open))
     journals = [scope.owner for scope in scopes if scope.kind == "run"]
     players = [scope.owner for scope in scopes if scope.kind == "player"]
     journals = [journal for journal in journals if journal.takes_inner_runs] or journals
-    return Current(journals[-1] if journals else None, players[-1] if players else None)
+    return (journals[-1] if journals else None), (players[-1] if players else None)
 
 
 def _scopes_for_thread(scopes: list[Scope]) -> list[Scope]:

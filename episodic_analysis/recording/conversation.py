@@ -26,11 +26,8 @@ class Conversation:
         """Match a call to the request for it, which a reply that is still streaming may hold."""
         if not (self.requested.open or self.in_flight):
             return
-        tool, hashed, trigger = (
-            str(line.get("tool")),
-            line.get("args_hash"),
-            line.get("trigger_step"),
-        )
+        tool, hashed = str(line.get("tool")), line.get("args_hash")
+        trigger = line.get("trigger_step")
         if request := self.requested.claim(tool, hashed, trigger):
             if request.problem == "invalid_arguments":
                 self.invalid_calls.add(line["step_index"])

@@ -123,9 +123,8 @@ class Episode(Outcome):
     def tool(self, function: Tool, name: str | None = None, ignore: Collection[str] = ()) -> Tool:
         """Wrap a tool for this run alone. It takes whatever `ea.tool` does, and returns a copy."""
         intercept = functools.partial(record_tool_call, self._journal)
-        return wrap_tool(
-            function, intercept, self._journal.conversation.requested.wrapped, name, ignore
-        )[0]
+        names = self._journal.conversation.requested.wrapped
+        return wrap_tool(function, intercept, names, name, ignore)
 
     def model(
         self,

@@ -72,7 +72,7 @@ class Player:
     ) -> Tool:
         """Wrap a tool for this player alone. `restore` turns recorded JSON into its result."""
         play = functools.partial(self._play_tool, ignore=names_in(ignore), restore=restore)
-        return wrap_tool(function, play, self._guard.wrapped, name, ignore)[0]
+        return wrap_tool(function, play, self._guard.wrapped, name, ignore)
 
     def model(
         self,
@@ -142,7 +142,7 @@ class Player:
         return self._script.unplayed()
 
     def replies(self) -> Replies | None:
-        """What answers the caller's requests. Those of a tool that runs live are sent."""
+        # The requests of a tool that runs live are sent.
         return None if wrapping.enclosing_call(self) else self._replies
 
     def stand_in(self, tool: ToolFunction, ignore: frozenset[str], restore: Restore) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from episodic_analysis.recording.apis import sse
-from episodic_analysis.recording.apis.api import Json
-from episodic_analysis.recording.capture.http import ModelRequest, stream_class
+from episodic_analysis.recording.apis.api import Api, Json
+from episodic_analysis.recording.capture.http import ModelRequest, library_of, stream_class
 from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, offered_tools, wrapped_names
 from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.replay import results
@@ -60,33 +60,33 @@ class Replies:
     ignored: Ignored  # None if prompts may differ
     is_live: bool = False
 
-    def answer(self, model_request: ModelRequest) -> Any:
+    def answer(self, request: ModelRequest) -> Any:
         """Return the response, or None if the request is to be sent."""
-        if self._is_sent_live(model_request):
+        if self._is_sent_live(request):
             return None
-        prompt = self._prompt(model_request)
+        prompt = self._prompt(request)
         self.script.wait(None, prompt, self.ignored)
-        call = self._take(model_request, prompt)
-        return None if call is None else _response(model_request, call)
+        call = self._take(request, prompt)
+        return None if call is None else _response(request, call)
 
-    async def answer_async(self, model_request: ModelRequest) -> Any:
-        if self._is_sent_live(model_request):
+    async def answer_async(self, request: ModelRequest) -> Any:
+        if self._is_sent_live(request):
             return None
-        prompt = self._prompt(model_request)
+        prompt = self._prompt(request)
         await self.script.wait_async(None, prompt, self.ignored)
-        call = self._take(model_request, prompt)
+        call = self._take(request, prompt)
         if call is not None and "chunks" not in detail_of(call.line):
             await results.wait_to_be_cancelled(call)
-        return None if call is None else _response(model_request, call)
+        return None if call is None else _response(request, call)
 
-    def _is_sent_live(self, model_request: ModelRequest) -> bool:
+    def _is_sent_live(self, request: ModelRequest) -> bool:
         self.script.require_no_mismatch()
         if self.script.has_http_replies:
             self.script.expect(models=not self.is_live, unwrapped=False)
         if self.script.is_past_cut:
             return True
         if self.is_live and self.script.has_http_replies:
-            for tool in offered_tools(model_request.prompt.tools()):
+            for tool in offered_tools(request.prompt.tools()):
                 self.guard.require_safe(tool, None)
         if self.is_live or not self.script.has_replies:
             return True
@@ -94,21 +94,19 @@ class Replies:
             self.script.fail(None, _NOT_OVER_HTTP)
         return False
 
-    def _prompt(self, model_request: ModelRequest) -> Any:
+    def _prompt(self, request: ModelRequest) -> Any:
         if self.ignored is None:
             return None
-        return comparable_request(mask_value(msgspec.json.decode(model_request.request.content)))
+        return comparable_request(mask_value(msgspec.json.decode(request.sent.content)))
 
-    def _take(self, model_request: ModelRequest, prompt: Any) -> Call | None:
+    def _take(self, request: ModelRequest, prompt: Any) -> Call | None:
         call = self.script.take(None, prompt, self.ignored, restores=False)
         if call is None:
             return None
-        if call.api != model_request.api.NAME:
-            self.script.fail(
-                call, f"the recorded request did not use the {model_request.api.NAME} API."
-            )
+        if call.api != request.api.NAME:
+            self.script.fail(call, f"the recorded request did not use the {request.api.NAME} API.")
         if not call.is_error and call.line.get("abnormal_stop") != "broken":
-            for asked in model_request.api.calls(call.result):
+            for asked in request.api.calls(call.result):
                 self.guard.require_safe(asked.tool, call)
         for outer in enclosing_calls():
             outer.replayed = True
@@ -116,44 +114,37 @@ class Replies:
 
 
 _NOT_OVER_HTTP = (
-    "The agent sent a request to a model, but the run was recorded without ea.instrument(). Wrap"
-    " the model's function with player.model, or pass live_model=True to let requests through."
+    "The agent sent a request to a model, but the replay holds no HTTP response: the run's detail"
+    " was not kept, or it was recorded without ea.instrument(). Wrap the model's function with"
+    " player.model, or pass live_model=True to let requests through."
 )
 
 
-def _response(model_request: ModelRequest, call: Call) -> Any:
-    library, detail = model_request.library, detail_of(call.line)
+def _response(request: ModelRequest, call: Call) -> Any:
+    library, detail = library_of(request.sent), detail_of(call.line)
     if "chunks" not in detail:  # it never began to stream
         results.raise_if_unfinished(call)
     # A client that retries has nothing to wait for.
     headers = {"content-type": "application/json", "retry-after-ms": "1"}
     is_text = isinstance(call.result, str)
     chunks = [call.result.encode() if is_text else msgspec.json.encode(call.result)]
-    if not call.is_error and model_request.prompt.get("stream"):
-        headers, chunks = (
-            {"content-type": "text/event-stream"},
-            _events(model_request, call.result, detail),
-        )
+    if not call.is_error and request.prompt.get("stream"):
+        headers = {"content-type": "text/event-stream"}
+        chunks = _events(request.api, call.result, detail)
     stream = stream_class(_Stream, library)(call, chunks)
     status = call.line.get("http_status") or 200
-    response = library.Response(
-        status, headers=headers, stream=stream, request=model_request.request
-    )
+    response = library.Response(status, headers=headers, stream=stream, request=request.sent)
     response.elapsed = timedelta(0)
     return response
 
 
-def _events(model_request: ModelRequest, reply: Json, detail: Json) -> list[bytes]:
-    events = list(model_request.api.events(reply, iter(detail.get("chunks", ()))))
+def _events(api: Api, reply: Json, detail: Json) -> list[bytes]:
+    events = list(api.events(reply, iter(detail.get("chunks", ()))))
     if "error_event" in detail:
         events.append(detail["error_event"])
     chunks = list(map(sse.write, events))
-    if (
-        model_request.api.END_OF_STREAM
-        and model_request.api.stop(reply)
-        and "exception" not in detail
-    ):
-        chunks.append(model_request.api.END_OF_STREAM)
+    if api.END_OF_STREAM and api.stop(reply) and "exception" not in detail:
+        chunks.append(api.END_OF_STREAM)
     return chunks
 
 

@@ -64,8 +64,4 @@ def tool(
             return call(*args, **kwargs)
         return record_tool_call(journal, found, args, kwargs, call)
 
-    wrapped, functions = wrap_tool(function, intercept, wrapped_names, name, ignored, in_place=True)
-    for found in functions:
-        if found.name is not None and acts is not None:
-            found.acts[found.name] = acts
-    return wrapped
+    return wrap_tool(function, intercept, wrapped_names, name, ignored, acts, in_place=True)

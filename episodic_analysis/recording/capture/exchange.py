@@ -9,7 +9,6 @@ from typing import Any
 from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
 from episodic_analysis.recording.apis.history import Prompt
-from episodic_analysis.recording.apis.reply_text import reply_text_of
 from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.capture.new_messages import record_new_messages
 from episodic_analysis.recording.capture.request import RequestRecord
@@ -18,7 +17,7 @@ from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.requested import checked_call
 from episodic_analysis.recording.values import describe_exception
 from episodic_analysis.recording.wrapping import interruption, milliseconds
-from episodic_analysis.text.json_text import decode_json, encode_json
+from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.text.masking import mask_value
 from episodic_analysis.usage import read_reply
 
@@ -143,22 +142,16 @@ class Exchange(RequestRecord):
         fields |= read_reply(reply)
         fields["turn"] = self.turn
         fields["reply"] = encoded(mask_value(without_request(reply)))
-        if stop != "normal":
-            fields |= {"abnormal_stop": stop, "level": "WARN"}
-        # An agent doesn't run the calls in half of a stream.
-        is_partial = "chunks" in fields and api.stop(reply) in (None, "broken")
-        asked = [] if is_partial else [call for call in api.calls(reply) if call.choice == 0]
-        sizes = (len(encode_json(decode_json(call.arguments))) for call in asked)
-        fields["text_chars"] = len(reply_text_of(reply).text) + sum(sizes)
-        step = self.write_reply(fields, reply, self.replayed)
+        broke: Fields | None = None
         self.conversation.attempts.pop(self._key(), None)
         if stop == "broken":
             failure = sse.error_in(self._detail.get("error_event", reply))
-            described = (
-                {"error": error} if error else _error_fields(failure, "The stream ended early.")
-            )
-            journal.write("error", described | {"level": "WARN", "trigger_step": step}, self.phases)
+            broke = {"error": error} if error else _error_fields(failure, "The stream ended early.")
             self.conversation.attempts[self._key()] = self.attempt
+        # An agent doesn't run the calls in half of a stream.
+        is_partial = "chunks" in fields and api.stop(reply) in (None, "broken")
+        self.write_reply(fields, reply, self.replayed, stop, broke)
+        asked = [] if is_partial else [call for call in api.calls(reply) if call.choice == 0]
         tools = self._prompt.tools() if asked else None
         calls = [checked_call(call, tools) for call in asked]
         for call in calls:

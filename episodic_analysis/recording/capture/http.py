@@ -6,6 +6,7 @@ import importlib.util
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -26,8 +27,7 @@ _recording = threading.Event()
 
 @dataclass
 class ModelRequest:
-    library: Any  # httpx or httpx2
-    request: Any
+    sent: Any  # the HTTP library's own request
     api: Api
     prompt: Prompt
 
@@ -57,67 +57,58 @@ def _hook(library: ModuleType) -> None:
     send_async = library.AsyncClient._send_single_request
 
     @functools.wraps(send)
-    def hooked(client: Any, request: Any) -> Any:
-        model_request, exchange, replies = _begin(library, request)
-        try:
-            response = replies.answer(model_request) if replies else None
-            replayed = response is not None
-            if not replayed:
-                response = send(client, request)
-        except BaseException as error:
-            if exchange:
-                exchange.end(error)
-            raise
-        return follow(response, exchange, replayed)
+    def hooked(client: Any, sent: Any) -> Any:
+        if (request := parse_request(sent)) is None:
+            return send(client, sent)
+        with _intercepted(request) as (exchange, replies):
+            replayed = replies and replies.answer(request)
+            return follow(replayed or send(client, sent), exchange, bool(replayed))
 
     @functools.wraps(send_async)
-    async def hooked_async(client: Any, request: Any) -> Any:
-        model_request, exchange, replies = _begin(library, request)
-        try:
-            response = await replies.answer_async(model_request) if replies else None
-            replayed = response is not None
-            if not replayed:
-                response = await send_async(client, request)
-        except BaseException as error:
-            if exchange:
-                exchange.end(error)
-            raise
-        return follow(response, exchange, replayed)
+    async def hooked_async(client: Any, sent: Any) -> Any:
+        if (request := parse_request(sent)) is None:
+            return await send_async(client, sent)
+        with _intercepted(request) as (exchange, replies):
+            replayed = replies and await replies.answer_async(request)
+            return follow(replayed or await send_async(client, sent), exchange, bool(replayed))
 
     library.Client._send_single_request = hooked
     library.AsyncClient._send_single_request = hooked_async
 
 
-def _begin(library: Any, request: Any) -> tuple[ModelRequest | None, Exchange | None, Any]:
-    """Return the model request, its record and what answers it. Each may be None."""
-    model_request = parse_request(library, request)
-    if model_request is None:
-        return None, None, None
+@contextmanager
+def _intercepted(request: ModelRequest) -> Iterator[tuple[Exchange | None, Any]]:
+    """Give the request's record, and the recorded replies that answer it. Either may be None."""
     journal, player = current()
     replies = next((call.replies for call in enclosing_calls() if call.replies), None)
     if replies is None and player is not None:
         replies = player.replies()
-    is_recorded = journal is not None and _recording.is_set()
-    return model_request, start_exchange(journal, model_request) if is_recorded else None, replies
+    exchange = start_exchange(journal, request) if journal and _recording.is_set() else None
+    try:
+        yield exchange, replies
+    except BaseException as error:
+        if exchange:
+            exchange.end(error)
+        raise
 
 
-def parse_request(library: Any, request: Any) -> ModelRequest | None:
-    api = api_at(request.url.path) if request.method == "POST" else None
+def parse_request(sent: Any) -> ModelRequest | None:
+    """Return None for an HTTP request that is not to a model."""
+    api = api_at(sent.url.path) if sent.method == "POST" else None
     if api is None:
         return None
     try:
-        prompt = Prompt(request.content)
-    except (ValueError, RecursionError, library.RequestNotRead):  # a form, or an upload
+        prompt = Prompt(sent.content)
+    except (ValueError, RecursionError, library_of(sent).RequestNotRead):  # a form, or an upload
         return None
-    is_known = is_model_request(api, prompt.fields)
-    return ModelRequest(library, request, api, prompt) if is_known else None
+    return ModelRequest(sent, api, prompt) if is_model_request(api, prompt.fields) else None
 
 
-def start_exchange(journal: Journal, model_request: ModelRequest) -> Exchange | None:
+def start_exchange(journal: Journal, request: ModelRequest) -> Exchange | None:
     with journal.catching_faults():
         if call := enclosing_call(journal):
             call.sent_request = True
-        return Exchange(journal, model_request.api, model_request.prompt, model_request.request)
+        return Exchange(journal, request.api, request.prompt, request.sent)
     return None
 
 

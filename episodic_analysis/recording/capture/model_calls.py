@@ -54,18 +54,16 @@ class ModelCall(ActiveCall):
     def _follow_stream(self, stream: Any) -> bool:
         """An SDK's stream reads from an HTTP response, so follow that, and change nothing else."""
         with self._journal.catching_faults():
+            if not (hasattr(stream, "__next__") or hasattr(stream, "__anext__")):
+                return False
             held = getattr(stream, "__dict__", {})
-            if hasattr(stream, "__next__") or hasattr(stream, "__anext__"):
-                response: Any = getattr(stream, "response", None) or held.get("_response")
-                library = library_of(response)
-                if model_request := library and parse_request(library, response.request):
-                    self.is_over = True
-                    if not self.sent_request and (
-                        exchange := start_exchange(self._journal, model_request)
-                    ):
-                        exchange.began = self.began
-                        follow(response, exchange, self.replayed)
-                    return True
+            response: Any = getattr(stream, "response", None) or held.get("_response")
+            if request := library_of(response) and parse_request(response.request):
+                self.is_over = True
+                if not self.sent_request and (exchange := start_exchange(self._journal, request)):
+                    exchange.began = self.began
+                    follow(response, exchange, self.replayed)
+                return True
         return False
 
     def write(self, error: BaseException | None) -> None:
@@ -80,7 +78,7 @@ class ModelCall(ActiveCall):
         if failed and not has_items:
             self._request.write_failure(fields | {"error": error, "detail": self.detail or None})
             return
-        reply, plain = self.result, None
+        reply, plain, stop = self.result, None, None
         with self._journal.catching_faults():
             if has_items:
                 reply = self._joined(self.result)
@@ -89,18 +87,15 @@ class ModelCall(ActiveCall):
                 plain = to_json(reply)[0]
                 if api := api_of_reply(plain):
                     stop = api.stop(plain)
-                    fields["abnormal_stop"] = None if stop == "normal" else stop
                 # A function of the user's own gets what the model function gave.
                 fields |= self._describe(reply if self._describe is read_reply else self.result)
         if error is not None:
-            fields |= {"abnormal_stop": "broken" if failed else "abandoned", "level": "WARN"}
+            stop = "broken" if failed else "abandoned"
             fields["output_is_lower_bound"] = True
         if self.detail:
             fields["detail"] = self.detail | (fields.get("detail") or {})
-        step = self._request.write_reply(fields, plain, self.replayed)
-        if failed:
-            broke = {"error": error, "level": "WARN", "trigger_step": step}
-            self._journal.write("error", broke, self._request.phases)
+        broke = {"error": error} if failed else None
+        self._request.write_reply(fields, plain, self.replayed, stop, broke)
 
     def _joined(self, items: list[Any]) -> Any:
         """One reply from a stream's items. A secret that is split among them can't be masked."""

@@ -3,10 +3,13 @@
 from collections import deque
 from typing import Any
 
+from episodic_analysis.recording.apis.api import Json
 from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.registry import api_of_reply
 from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
+from episodic_analysis.text.json_text import decode_json, encode_json
 from episodic_analysis.usage import extra_requests, usage_in
 
 _KEPT_IF_REPLAYED = (
@@ -29,14 +32,20 @@ class RequestRecord:
         self.journal, self.conversation, self.prompt = journal, journal.conversation, prompt
         self.phases, self.trigger_step = journal.phases(), journal.trigger_step()
 
-    def write_reply(self, fields: Fields, reply: Any, replayed: bool) -> int | None:
-        """`reply` is as the provider gave it. A replayed one cost nothing."""
+    def write_reply(
+        self, fields: Fields, reply: Any, replayed: bool, stop: str | None, error: Fields | None
+    ) -> None:
+        """`reply` is as the provider gave it. A replayed one cost nothing.
+
+        `error` has the fields of the error that broke its stream, if one did.
+        """
+        if stop not in (None, "normal"):
+            fields |= {"abnormal_stop": stop, "level": "WARN"}
         extra: list[Fields] = []
         with self.journal.catching_faults():
             extra = extra_requests(usage_in(reply))
-            if is_model_reply(reply):
-                if "text_chars" not in fields:
-                    fields["text_chars"] = len(reply_text_of(reply).text)
+            if is_model_reply(reply) or api_of_reply(reply):
+                fields.setdefault("text_chars", _text_chars(reply))
                 if not replayed:
                     fields.setdefault("response_id", _unused_id(reply.get("id")))
         if replayed:
@@ -50,7 +59,9 @@ class RequestRecord:
             if response_id := fields.get("response_id"):
                 shared["response_id"] = f"{response_id}/{number}"
             self.journal.write("llm_call", shared | request, self.phases)
-        return step
+        if error:
+            error |= {"level": "WARN", "trigger_step": step}
+            self.journal.write("error", error, self.phases)
 
     def write_failure(self, fields: Fields) -> None:
         """A request that got no reply is a warning, since it may yet be retried."""
@@ -71,6 +82,13 @@ class RequestRecord:
         if self.prompt and is_stored and step is not None:
             self.conversation.history.remember(self.prompt, step)
         return step
+
+
+def _text_chars(reply: Json) -> int:
+    api = api_of_reply(reply)
+    calls = api.calls(reply) if api else ()
+    arguments = [decode_json(call.arguments) for call in calls if call.choice == 0]
+    return len(reply_text_of(reply).text) + sum(len(encode_json(each)) for each in arguments)
 
 
 def _unused_id(response_id: Any) -> str | None:

@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.recording.functions import name_of, same_kind
@@ -28,7 +28,7 @@ class ToolFunction:
     identify: Callable[[Args, Kwargs], tuple[str, Any]]  # a call's tool and its arguments
     annotated: Any  # the function whose annotation gives the result's type, or that type
     name: str | None = None  # None for an MCP session, which has many tools
-    acts: dict[str, bool] = field(default_factory=dict)  # by tool, where it is declared
+    acts: dict[str, bool | None] = field(default_factory=dict)  # by tool, where it is declared
 
     @functools.cached_property
     def has_return_type(self) -> bool:
@@ -49,13 +49,14 @@ def wrap_tool(
     names: set[str],
     name: str | None = None,
     ignore: Collection[str] = (),
+    acts: bool | None = None,
     in_place: bool = False,
-) -> tuple[Tool, list[ToolFunction]]:
-    """Return the tool with its calls intercepted, and the functions that were wrapped.
+) -> Tool:
+    """Return the tool with its calls intercepted.
 
     Its name is added to `names`, as are an MCP session's when it lists its tools.
     """
-    wrapper = _Wrapper(intercept, names, name, names_in(ignore))
+    wrapper = _Wrapper(intercept, names, name, names_in(ignore), acts)
     given: Any = tool
     if hasattr(given, "on_invoke_tool"):
         wrap = wrapper.agents_sdk
@@ -66,10 +67,9 @@ def wrap_tool(
     elif hasattr(given, "call_tool") and hasattr(given, "list_tools"):
         session: Any = given if in_place else _SessionView(given)
         wrapper.mcp(session)
-        return session, wrapper.found
+        return cast(Tool, session)
     elif callable(given):
-        function: Any = wrapper.function(given, name_of(given))
-        return function, wrapper.found
+        return cast(Tool, wrapper.function(given, name_of(given)))
     else:
         raise EpisodicError(
             f"A {type(tool).__name__} can't be wrapped as a tool. Give a function, an MCP session,"
@@ -77,7 +77,7 @@ def wrap_tool(
         )
     wrapped = tool if in_place else copy.copy(tool)
     wrap(wrapped)
-    return wrapped, wrapper.found
+    return wrapped
 
 
 @dataclass
@@ -86,7 +86,7 @@ class _Wrapper:
     names: set[str]
     name: str | None
     ignore: frozenset[str]
-    found: list[ToolFunction] = field(default_factory=list)
+    acts: bool | None
 
     def function(self, function: Any, own_name: str, injected: Collection[str] = ()) -> Any:
         name, bind = self.name or own_name, argument_binder(function, {*self.ignore, *injected})
@@ -95,6 +95,8 @@ class _Wrapper:
         )
 
     def langchain(self, tool: Any) -> None:
+        if self.acts is None:
+            self.acts = _acts(tool.metadata)  # LangChain's MCP adapter keeps the annotations there
         injected = getattr(tool.args_schema, "model_fields", {}).keys() - tool.args.keys()
         names = [name for name in ("func", "coroutine") if getattr(tool, name, None)]
         if not names:  # a subclass of BaseTool, whose inherited `_arun` calls `_run`
@@ -102,7 +104,6 @@ class _Wrapper:
             names = ["_run"] if inherits_arun else ["_run", "_arun"]
         for name in names:
             vars(tool)[name] = self.function(getattr(tool, name), tool.name, injected)
-        self._declare(tool.metadata)  # LangChain's MCP adapter keeps the annotations there
 
     def agents_sdk(self, tool: Any) -> None:
         # The SDK turns an exception into text for the model, so wrap inside that where we can.
@@ -110,6 +111,8 @@ class _Wrapper:
         if not hasattr(holder, attribute):
             holder, attribute = tool, "on_invoke_tool"
         name = self.name or tool.name
+        if self.acts is None:
+            self.acts = _acts(getattr(tool, "mcp_annotations", None))
 
         def identify(args: Args, kwargs: Kwargs) -> tuple[str, Any]:
             return name, self._without_ignored(decode_json([*args, *kwargs.values()][1] or "{}"))
@@ -117,7 +120,6 @@ class _Wrapper:
         function = getattr(holder, attribute)
         found = ToolFunction(function, identify, getattr(tool, "__wrapped__", function), name)
         setattr(holder, attribute, self._intercepted(found))
-        self._declare(getattr(tool, "mcp_annotations", None))
 
     def pydantic_ai(self, tool: Any) -> None:
         tool.function_schema = copy.copy(tool.function_schema)
@@ -139,22 +141,17 @@ class _Wrapper:
             listed = await list_tools(*args, **kwargs)
             for tool in getattr(listed, "tools", listed):
                 self.names.add(tool.name)
-                if (acts := _acts(tool.annotations)) is not None:
-                    found.acts[tool.name] = acts
+                found.acts[tool.name] = _acts(tool.annotations)
             return listed
 
         session.call_tool, session.list_tools = self._intercepted(found), listing
 
     def _intercepted(self, found: ToolFunction) -> Any:
-        self.found.append(found)
+        if found.name:
+            found.acts[found.name] = self.acts
         self.names.add(found.name or ANY_MCP_TOOL)
         intercept = self.intercept
         return same_kind(found.function, lambda *args, **kwargs: intercept(found, args, kwargs))
-
-    def _declare(self, annotations: Any) -> None:
-        if (acts := _acts(annotations)) is not None:
-            for found in self.found:
-                found.acts[str(found.name)] = acts
 
     def _without_ignored(self, args: Any) -> Any:
         if not isinstance(args, dict):

@@ -14,7 +14,12 @@ def present(column: pa.Array) -> np.ndarray:
     """Whether each value is not null."""
     if column.null_count in (0, len(column)):
         return np.full(len(column), column.null_count == 0)
-    bits = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
+    return unpacked(column, 0)
+
+
+def unpacked(column: pa.Array, buffer: int) -> np.ndarray:
+    """One of a column's buffers of bits: 0 says which values are present, and 1 holds booleans."""
+    bits = np.unpackbits(np.frombuffer(column.buffers()[buffer], np.uint8), bitorder="little")
     return bits[column.offset : column.offset + len(column)].view(bool)
 
 
@@ -23,25 +28,46 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def to_arrow(values: np.ndarray, known: np.ndarray | None = None) -> pa.Array:
+    """Numbers or booleans as a column, null where not `known`. `pa.array` is far slower."""
+    if known is None and values.dtype.kind == "f":
+        known = ~np.isnan(values)
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if known is None or known.all() else _bits(known), data]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _bits(mask: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def scatter(column: pa.Array, rows: np.ndarray, size: int) -> pa.Array:
+    """Undo `take`: a column of `size` with these values at `rows`, and null elsewhere."""
+    if pa.types.is_dictionary(column.type):
+        indices = scatter(column.indices, rows, size)
+        return pa.DictionaryArray.from_arrays(indices, column.dictionary, safe=False)
+    known = spread(present(column), rows, size, False)
+    if not pa.types.is_primitive(column.type):
+        return column.take(to_arrow(spread(np.arange(len(rows)), rows, size, 0), known))
+    values = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
+    data = spread(values.to_numpy(zero_copy_only=False), rows, size, 0)
+    return to_arrow(data, known).view(column.type)
+
+
+def null_unless(mask: np.ndarray, column: pa.Array) -> pa.Array:
+    """The column where `mask` holds, and null elsewhere."""
+    if pa.types.is_dictionary(column.type):
+        indices = null_unless(mask, column.indices)
+        return pa.DictionaryArray.from_arrays(indices, column.dictionary, safe=False)
+    return pc.if_else(to_arrow(mask), column, pa.scalar(None, column.type))
+
+
 def where_present(column: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Convert only the values that are not null. Most fields are on few of a log's events."""
     if not column.null_count:
         return convert(column)
     rows = np.flatnonzero(present(column))
-    found = convert(column.take(rows))
-    numbers = found.indices if pa.types.is_dictionary(found.type) else found
-    if not pa.types.is_primitive(numbers.type):
-        place = spread(np.arange(len(rows)), rows, len(column))
-        return found.take(pa.array(place, mask=place < 0))
-    valid = np.packbits(spread(present(found), rows, len(column), False), bitorder="little")
-    zero = pa.scalar(0).cast(numbers.type)
-    data = pa.array(spread(numbers.fill_null(zero).to_numpy(False), rows, len(column), 0))
-    result = pa.Array.from_buffers(
-        numbers.type, len(column), [pa.py_buffer(valid), data.buffers()[1]]
-    )
-    if numbers is found:
-        return result
-    return pa.DictionaryArray.from_arrays(result, found.dictionary, safe=False)
+    return scatter(convert(column.take(rows)), rows, len(column))
 
 
 def typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -58,8 +84,14 @@ def typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
 def choose(mask: np.ndarray, yes: pa.Array, no: pa.Array) -> pa.Array:
     """`np.where` for Arrow columns, including those of names."""
     kind = no.type if no.type == NAME or yes.type == pa.null() else yes.type
-    both = pa.concat_arrays([typed(yes, kind), typed(no, kind)])
-    return both.take(np.arange(len(mask)) + np.where(mask, 0, len(mask)))
+    yes, no = typed(yes, kind), typed(no, kind)
+    if not mask.any():
+        return no
+    if kind != NAME:
+        return pc.if_else(to_arrow(mask), yes, no)
+    names = pa.concat_arrays([no.dictionary, yes.dictionary]).dictionary_encode()
+    shifted = pc.add(yes.indices, pa.scalar(len(no.dictionary), pa.int32()))
+    return names.take(pc.if_else(to_arrow(mask), shifted, no.indices))
 
 
 def equal(one: pa.Array, other: pa.Array) -> np.ndarray:
@@ -72,8 +104,12 @@ def equal(one: pa.Array, other: pa.Array) -> np.ndarray:
 def named(conditions: Mapping[str, np.ndarray], default: str | None = None) -> pa.Array:
     """For each row, the name of the first condition that holds."""
     words = [*conditions, default] if default else list(conditions)
-    codes = np.select(list(conditions.values()), range(len(conditions)), len(conditions))
-    return pa.array(words).dictionary_encode().take(pa.array(codes, mask=codes == len(words)))
+    masks = list(conditions.values())
+    codes = np.full(len(masks[0]), len(masks), np.int32)
+    for code, mask in reversed(list(enumerate(masks))):
+        codes[np.flatnonzero(mask)] = code
+    indices = to_arrow(codes, codes < len(words))
+    return pa.DictionaryArray.from_arrays(indices, pa.array(words, pa.string()), safe=False)
 
 
 def concat(tables: Iterable[pa.Table]) -> pa.Table:

@@ -17,16 +17,16 @@ class Groups:
     """
 
     def __init__(self, begins: np.ndarray) -> None:
-        self.starts = np.flatnonzero(begins)
+        self.starts, self._size = np.flatnonzero(begins), len(begins)
         self.ends = np.append(self.starts[1:], len(begins))[: len(self.starts)]
 
     @cached_property
     def ids(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
+        return self.repeat(np.arange(len(self)))
 
-    @cached_property
-    def _start(self) -> np.ndarray:
-        return np.repeat(self.starts, self.ends - self.starts)
+    def repeat(self, values: np.ndarray) -> np.ndarray:
+        """Give each row its group's value."""
+        return np.repeat(values, self.ends - self.starts)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -57,12 +57,12 @@ class Groups:
         return found
 
     def count(self, mask: np.ndarray) -> np.ndarray:
-        return np.diff(np.searchsorted(np.flatnonzero(mask), self.ends), prepend=0)
+        return self.reduce(np.add, mask.astype(np.int32)).astype(int)
 
     def running(self, mask: np.ndarray) -> np.ndarray:
         """For each row, how many of its group's rows so far meet `mask`."""
         sums = np.cumsum(mask)
-        result: np.ndarray = sums - (sums - mask)[self._start]
+        result: np.ndarray = sums - self.repeat(sums[self.starts] - mask[self.starts])
         return result
 
     def accumulate(
@@ -75,7 +75,7 @@ class Groups:
 
     def position(self) -> np.ndarray:
         """Each row's place in its group, from 0."""
-        places: np.ndarray = np.arange(len(self._start)) - self._start
+        places: np.ndarray = np.arange(self._size) - self.repeat(self.starts)
         return places
 
     def reduce(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
@@ -86,4 +86,6 @@ class Groups:
         """Carry floats forward over NaN, and each group's first back to its start."""
         if (known := ~np.isnan(values)).all() or not known.any():
             return values
-        return either(pick(values, self.latest(known)), pick(values, self.first(known))[self.ids])
+        return either(
+            pick(values, self.latest(known)), self.repeat(pick(values, self.first(known)))
+        )

@@ -1,13 +1,21 @@
 """`Rows`: a table that is changed in place, one column at a time."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar.arrow_arrays import choose, present, typed, whole
+from episodic_analysis.columnar.arrow_arrays import (
+    choose,
+    present,
+    to_arrow,
+    typed,
+    unpacked,
+    whole,
+)
 from episodic_analysis.columnar.event_types import EVENT_TYPES, TIME
 from episodic_analysis.columnar.numpy_arrays import among, pick
 
@@ -51,7 +59,7 @@ class Rows:
 
     def __setitem__(self, name: str, column: Any) -> None:
         if isinstance(column, np.ndarray):
-            column = pa.array(column, from_pandas=True)
+            column = to_arrow(column) if column.dtype.kind in "biuf" else pa.array(column)
         if column.null_count == len(column):
             self._columns.pop(name, None)
         else:
@@ -90,19 +98,23 @@ class Rows:
     def is_true(self, name: str, value: bool = True) -> np.ndarray:
         if name not in self:
             return np.zeros(self._size, bool)
-        return present(pc.if_else(pc.equal(self[name], value), True, None))
+        column = self[name] if value else pc.invert(self[name])
+        result: np.ndarray = unpacked(column, 1) & present(column)
+        return result
 
     def codes(self, name: str) -> np.ndarray:
         """A number for each distinct value; -1 for null."""
         if name not in self:
             return np.full(self._size, -1)
         column = self[name].dictionary_encode()
-        codes = _indices(column).astype(np.intp)
-        return np.where(present(column), codes, -1) if column.null_count else codes
+        codes = _indices(column)
+        return (np.where(present(column), codes, -1) if column.null_count else codes).astype(int)
 
     def ranks(self, name: str) -> np.ndarray:
         """Like `codes`, but in the order of the values."""
         distinct = self[name].dictionary_encode().dictionary
+        if len(distinct) < 2:
+            return self.codes(name)
         return pick(np.argsort(pc.sort_indices(distinct).to_numpy()), self.codes(name), -1)
 
     def is_in(self, name: str, *wanted: str) -> np.ndarray:
@@ -130,8 +142,10 @@ class _Selection:
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows
-        missing = rows < 0
-        self.arrow = pa.array(rows, pa.int64(), mask=missing if missing.any() else None)
+
+    @cached_property
+    def arrow(self) -> pa.Array:
+        return to_arrow(self.rows.astype(np.int64, copy=False), self.rows >= 0)
 
 
 def _indices(column: pa.DictionaryArray) -> np.ndarray:

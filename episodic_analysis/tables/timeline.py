@@ -14,6 +14,7 @@ from episodic_analysis.columnar import (
     order_by,
     pick,
     spread,
+    to_arrow,
 )
 from episodic_analysis.tables.events.ordering import lanes
 
@@ -36,7 +37,7 @@ class Timeline:
         named = events.has("ticket")
         ticket = self.runs.first(named & self.main)
         ticket = np.where(ticket < 0, self.runs.first(named), ticket)
-        events["ticket"] = events.take(ticket[self.runs.ids])["ticket"]
+        events["ticket"] = events.take(self.runs.repeat(ticket))["ticket"]
         self._fill_phases()
         # `attempts` groups `attempt_rows`, the main agent's events in a phase, by attempt.
         self.attempt_rows, self.attempts = self._find_attempts()
@@ -120,8 +121,8 @@ class Timeline:
             quarters, each = np.unique(np.nan_to_num(time) // 900e6 * 900e6, return_inverse=True)
             local = pc.local_timestamp(pa.array(quarters.astype(np.int64), pa.timestamp("us", tz)))
             time = time + (local.view(pa.int64()).to_numpy() - quarters)[each]
-        days = (np.nan_to_num(time) / 86_400e6).astype(np.int32)
-        return pa.array(days, pa.date32(), mask=np.isnan(time))
+        days = (np.fmax(time, 0) / 86_400e6).astype(np.int32)
+        return to_arrow(days, ~np.isnan(time)).view(pa.date32())
 
     def _fill_phases(self) -> None:
         named, ends = self.events.has("phase"), self.is_("phase_end")

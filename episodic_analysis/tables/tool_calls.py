@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Rows, choose, either, named, pick
+from episodic_analysis.columnar import Rows, choose, either, named, pick, to_arrow
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.tables.loops import add_repeats
 from episodic_analysis.tables.pairing import response_rows
@@ -124,4 +124,4 @@ def _add_durations(calls: Rows, rows: np.ndarray, gap: np.ndarray, timeline: Tim
         inside = np.where(np.isnan(limit) & (gap > 0), idle[response] - idle[rows], 0)
         duration = np.where(inside > 0, np.minimum(duration, gap - inside), duration)
     calls["duration_ms"] = duration
-    calls["duration_is_gap"] = pa.array(np.isnan(logged), mask=np.isnan(duration))
+    calls["duration_is_gap"] = to_arrow(np.isnan(logged), ~np.isnan(duration))

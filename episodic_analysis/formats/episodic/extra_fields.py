@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, changes, present, spread
+from episodic_analysis.columnar import NAME, Rows, changes, present, scatter, to_arrow
 from episodic_analysis.formats.episodic.flag_states import snake_case
 from episodic_analysis.formats.episodic.mapping import squash
 from episodic_analysis.readers.values import each_distinct
@@ -75,7 +75,7 @@ def keep(
     for bit, key in enumerate(keys):
         bits[extra[key][0]] |= 1 << bit
     events["unused"] = each_distinct(
-        pa.array(bits, mask=bits == 0),
+        to_arrow(bits, bits != 0),
         lambda held: "\n".join(
             mask(key)[:MAX_LABEL] for i, key in enumerate(keys) if held >> i & 1
         ),
@@ -115,5 +115,4 @@ def _objects(members: dict[str, Values], size: int) -> pa.Array:
     starts = np.flatnonzero(changes(rows[order]))
     lists = pa.ListArray.from_arrays(np.r_[starts, len(rows)], pairs.drop_null().take(order))
     objects = pc.binary_join_element_wise("{", pc.binary_join(lists, ","), "}", "")
-    place = spread(np.arange(len(starts)), rows[order][starts], size)
-    return objects.take(pa.array(place, mask=place < 0))
+    return scatter(objects, rows[order][starts], size)

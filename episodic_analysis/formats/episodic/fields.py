@@ -1,12 +1,23 @@
 """From the fields as logged to those of an event: outcomes, calls, flags and levels."""
 
 import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, named
+from episodic_analysis.columnar import (
+    EVENT_TYPES,
+    NAME,
+    Rows,
+    named,
+    null_unless,
+    present,
+    scatter,
+    to_arrow,
+    typed,
+)
 from episodic_analysis.formats.episodic import flag_states
 from episodic_analysis.readers import values
 from episodic_analysis.readers.values import each_distinct
@@ -64,27 +75,27 @@ def _outcomes(events: Rows) -> None:
         outcome = events.drop("outcome")
         events.fill("success", values.flags(outcome))
         events.fill("http_status", each_distinct(outcome, _http_status, pa.int64()))
-        events["outcome"] = each_distinct(pc.if_else(is_call, outcome, None), _call_outcome, NAME)
-    events.fill("is_error", pc.if_else(is_call, pc.invert(events["success"]), None))
+        events["outcome"] = each_distinct(null_unless(is_call, outcome), _call_outcome, NAME)
+    events.fill("is_error", null_unless(is_call, pc.invert(events["success"])))
     if "error" in events:
         error = events.drop("error")
         failed = each_distinct(error, _says_failure, pa.bool_())
-        events.fill("is_error", pc.if_else(is_call, failed, None))
+        events.fill("is_error", null_unless(is_call, failed))
         events.fill("message", each_distinct(error, _error_message, pa.string()))
         events.fill("error_type", each_distinct(error, _error_type, NAME))
     if "http_status" in events:
         status = events.numbers("http_status")
-        events.fill("is_error", pc.if_else(is_call & (status >= 100), status >= 400, None))
+        events.fill("is_error", to_arrow(status >= 400, is_call & (status >= 100)))
     if "exit_code" in events:
         status = events.numbers("exit_code")
-        events.fill("is_error", pc.if_else(is_call & ~np.isnan(status), status != 0, None))
+        events.fill("is_error", to_arrow(status != 0, is_call & ~np.isnan(status)))
     if (at_error_level := events.is_in("level", "ERROR")).any():
-        events.fill("is_error", pc.if_else(is_call & at_error_level, True, None))
+        events.fill("is_error", to_arrow(at_error_level, is_call & at_error_level))
         ends = events.is_in("event", "phase_end", "completion")
-        events.fill("success", pc.if_else(ends & at_error_level, False, None))
-    events["success"] = pc.if_else(is_call, None, events["success"])
+        events.fill("success", to_arrow(~at_error_level, ends & at_error_level))
+    events["success"] = null_unless(~is_call, events["success"])
     if "result" in events and (failed := events.is_true("is_error")).any():
-        results = pc.if_else(failed, events["result"], None)
+        results = null_unless(failed, events["result"])
         events.fill("message", each_distinct(results, _error_message, pa.string()))
 
 
@@ -111,22 +122,28 @@ def _error_type(error: str) -> str | None:
 
 def _calls(events: Rows) -> None:
     if "command" in events:  # it may be a whole command line, secrets and all
-        scripts = events.drop("command").dictionary_encode()
-        described = [_describe_script(script) for script in scripts.dictionary.to_pylist()]
-        places = scripts.indices.fill_null(-1).to_numpy()
-        found = Rows.from_records(described, ("command", "piped")).take(places)
-        events["command"] = found["command"].dictionary_encode()
-        events.fill("piped", found["piped"])
+        _fill_from(events, events.drop("command"), _describe_script, ("command", "piped"))
     if "args" in events:
         rows = np.flatnonzero(events.has("args") & events.is_in("event", *TOOL))
         calls = events.take(rows)
         facts = map(_call_facts, calls["tool"].to_pylist(), calls["args"].to_pylist())
-        place = np.full(len(events), -1)
-        place[rows] = np.arange(len(rows))
         names = ("command", "piped", "args_hash", "target")
-        found = Rows.from_records(list(facts), names).take(place)
-        for name in names:
-            events.fill(name, found[name])
+        _fill_rows(events, rows, Rows.from_records(list(facts), names))
+
+
+def _fill_from(
+    events: Rows, texts: pa.Array, read: Callable[[str], Sequence[object]], names: Sequence[str]
+) -> None:
+    """Fill several fields with what `read` makes of each distinct text."""
+    rows = np.flatnonzero(present(texts))
+    distinct = texts.take(rows).dictionary_encode()
+    found = Rows.from_records([read(text) for text in distinct.dictionary.to_pylist()], names)
+    _fill_rows(events, rows, found.take(distinct.indices.to_numpy()))
+
+
+def _fill_rows(events: Rows, rows: np.ndarray, found: Rows) -> None:
+    for name in found.names():
+        events.fill(name, scatter(typed(found[name], EVENT_TYPES[name]), rows, len(events)))
 
 
 def _describe_script(script: str) -> tuple[str | None, bool | None]:
@@ -147,12 +164,8 @@ def _flags(events: Rows) -> None:
     events["action"] = each_distinct(events["action"], flag_states.action_of, NAME)
     events["snapshot"] = each_distinct(events["snapshot"], flag_states.read_snapshot, NAME)
     if "mutation" in events:
-        mutation = events.drop("mutation").dictionary_encode()
-        changes = [flag_states.read_mutation(text) for text in mutation.dictionary.to_pylist()]
-        names = flag_states.Change._fields
-        found = Rows.from_records(changes, names).take(mutation.indices.fill_null(-1).to_numpy())
-        for name in names:
-            events.fill(name, found[name])
+        mutations = events.drop("mutation")
+        _fill_from(events, mutations, flag_states.read_mutation, flag_states.Change._fields)
     if (resets := events.is_in("event", "policy_flags_reset")).any():
         events.fill("action", named({"reset": resets}))
 

@@ -6,7 +6,7 @@ parse with the keys seen so far, and prove by counting that none was missed.
 
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import accumulate
 
@@ -60,9 +60,7 @@ class Lines:
         long = np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING)
         for row in long[_brackets(raw_bytes, offsets, long) > MAX_NESTING]:
             intact[row] &= _decodes(data[offsets[row] : offsets[row + 1]])
-        try:
-            self.text.validate(full=True)
-        except pa.ArrowInvalid:
+        if not _is_utf8(data):
             intact &= [_is_utf8(line) for line in self.text.view(pa.binary()).to_pylist()]
         self._repair(~intact)
 
@@ -103,19 +101,18 @@ class Splitter:
     def split(self, objects: pa.Array, prefix: str = "") -> dict[str, pa.Array]:
         """Return a column for each key that has a value somewhere, named `prefix` + key."""
         seen = self._seen.get(prefix, set())
+        tried: set[str] = set()
+        columns: dict[str, pa.Array] = {}
         if len(objects) > _ROWS_PER_TASK:
-            seen = seen or self._keys(objects.take(np.arange(0, len(objects), 53)), prefix)
-            columns = self._extract(objects, seen, prefix)
-            found = sum(len(column) - column.null_count for column in columns.values())
-            for count in (_count_keys, _count_keys_with_values):
-                # Values can hold keys too. They are mostly in small columns, so start with those.
-                inner = map(count, sorted(columns.values(), key=lambda column: column.nbytes))
-                if count(objects) in accumulate(inner, initial=found):
-                    self._seen[prefix] = seen if len(seen) <= _REMEMBERED_KEYS else set()
-                    return columns
-        keys = self._keys(objects, prefix)
+            tried = seen or self._keys(objects.take(np.arange(0, len(objects), 13)), prefix)
+            columns = self._extract(objects, tried, prefix)
+        keys = tried
+        if not (tried and _holds_every_value(columns.values(), objects)):
+            keys = self._keys(objects, prefix)
+            kept = {name: c for name, c in columns.items() if name.removeprefix(prefix) in keys}
+            columns = kept | self._extract(objects, keys - tried, prefix)
         self._seen[prefix] = seen | keys if len(seen | keys) <= _REMEMBERED_KEYS else set()
-        return self._extract(objects, keys, prefix)
+        return dict(sorted(columns.items()))
 
     def _keys(self, objects: pa.Array, prefix: str) -> set[str]:
         """The objects' keys. Of too many, the known ones and then the commonest are kept."""
@@ -148,7 +145,18 @@ class Splitter:
             for key, column in zip(types, table.columns, strict=True):
                 if column.null_count < len(column):
                     columns[prefix + key] = whole(column)
-        return dict(sorted(columns.items()))
+        return columns
+
+
+def _holds_every_value(columns: Collection[pa.Array], objects: pa.Array) -> bool:
+    """Whether the objects have no key but those of the columns, unless its value is null."""
+    found = sum(len(column) - column.null_count for column in columns)
+    # Values can hold keys too. They are mostly in small columns, so start with those.
+    by_size = sorted(columns, key=lambda column: column.nbytes)
+    return any(
+        count(objects) in accumulate(map(count, by_size), initial=found)
+        for count in (_count_keys, _count_keys_with_values)
+    )
 
 
 def _raw_bytes(strings: pa.Array) -> np.ndarray:
@@ -183,7 +191,7 @@ def _decodes(line: bytes) -> bool:
     return False
 
 
-def _is_utf8(line: bytes) -> bool:
-    with suppress(UnicodeDecodeError):
-        return bool(line.decode())
+def _is_utf8(data: bytes) -> bool:
+    with suppress(pa.ArrowInvalid):
+        return data.isascii() or pa.array([data], pa.binary()).cast(pa.string()) is not None
     return False

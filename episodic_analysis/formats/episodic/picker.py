@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, present
+from episodic_analysis.columnar import NAME, Rows, null_unless, present
 from episodic_analysis.formats.episodic.mapping import LOGGED, squash
 from episodic_analysis.readers import values
 
@@ -50,7 +50,7 @@ class Picker:
             usable = values.each_distinct(column, accepts, pa.bool_()) if accepts else column
             if (takes := wanted & present(usable)).any():
                 if np.count_nonzero(takes) < len(column) - column.null_count:
-                    column = pc.if_else(takes, column, None)
+                    column = null_unless(takes, column)
                 picked = column if picked is None else pc.coalesce(picked, column)
                 wanted = wanted & ~takes
                 self.mark_taken(key, takes)
@@ -58,15 +58,15 @@ class Picker:
         return picked
 
     def mark_taken(self, key: str, rows: np.ndarray) -> None:
-        self._taken[key] = rows | self._taken.get(key, False)
+        self._taken[key] = rows | self._taken[key] if key in self._taken else rows
 
     def untaken(self, wanted: Callable[[str], bool], rows: np.ndarray) -> dict[str, pa.Array]:
         """For some keys, the values in these rows that no field took."""
         found = {}
         for key in filter(wanted, self._logged):
-            free = rows & present(self._logged[key]) & ~self._taken.get(key, np.False_)
+            free = rows & self._is_free(key)
             if free.any():
-                found[key] = pc.if_else(free, self._logged[key], None)
+                found[key] = null_unless(free, self._logged[key])
         return found
 
     def beside(self, wanted: str, taken: str) -> pa.Array:
@@ -81,8 +81,9 @@ class Picker:
 
     def left(self) -> dict[str, tuple[np.ndarray, pa.Array]]:
         """For each key, the rows where no field took its value, and those values."""
-        rows = {
-            key: np.flatnonzero(present(column) & ~self._taken.get(key, np.False_))
-            for key, column in self._logged.items()
-        }
+        rows = {key: np.flatnonzero(self._is_free(key)) for key in self._logged}
         return {key: (at, self._logged[key].take(at)) for key, at in rows.items() if len(at)}
+
+    def _is_free(self, key: str) -> np.ndarray:
+        has_value = present(self._logged[key])
+        return has_value & ~self._taken[key] if key in self._taken else has_value

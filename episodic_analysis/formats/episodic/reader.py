@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Rows, present
+from episodic_analysis.columnar import Rows, present, to_arrow
 from episodic_analysis.formats.episodic import extra_fields, fields
 from episodic_analysis.formats.episodic.json_columns import Lines, Splitter, query
 from episodic_analysis.formats.episodic.mapping import LOGGED, Format, squash
@@ -99,6 +99,9 @@ class EpisodicParser:
             for i in np.flatnonzero(~present(logged))
         ]
         names = [self._names.get(squash(name), [name]) for name in logged.dictionary.to_pylist()]
+        if not logged.null_count and all(len(ours) == 1 for ours in names):
+            renamed = pa.array([name for (name,) in names], pa.string()).dictionary_encode()
+            return np.arange(len(logged)), renamed.take(logged.indices)
         ours = pa.array(names, pa.list_(pa.string()))
         each = pa.ListArray.from_arrays(ours.offsets, ours.values.dictionary_encode())
         each = each.take(logged.indices)
@@ -109,5 +112,5 @@ class EpisodicParser:
         numbered = events.has("step_index") | events.has("call_id")
         if (known := numbered | events.has("ts")).any():
             digest = query("hash(line)", lines)[0].to_numpy()
-            events["uid"] = pa.array(digest[row].view(np.int64), mask=~known)
+            events["uid"] = to_arrow(digest[row].view(np.int64), known)
             events["identity"] = np.where(numbered, Identity.RUN, Identity.FILES).astype(np.int8)

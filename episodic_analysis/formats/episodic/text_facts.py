@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, either, spread
+from episodic_analysis.columnar import NAME, Rows, either, scatter
 from episodic_analysis.readers.values import counts, each_distinct
 from episodic_analysis.recording.tools.results import is_empty, reports_error
 from episodic_analysis.schema import TOOL
@@ -28,9 +28,7 @@ def describe_text(events: Rows) -> None:
         results = events["result"]
         rows = np.flatnonzero(_may_be_faulty(results) & ~events.is_true("is_error"))
         found = each_distinct(results.take(rows), _quiet_fault, NAME)
-        faults = Rows({"fault": found}, len(rows)).take(
-            spread(np.arange(len(rows)), rows, len(events))
-        )
+        faults = Rows({"fault": scatter(found, rows, len(events))}, len(events))
         is_blank = faults.is_in("fault", "empty") & ~events.has("outcome")
         events.fill("empty", pc.if_else(is_blank, True, None))
         events.fill("reports_error", pc.if_else(faults.is_in("fault", "error"), True, None))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import EVENT_TYPES, Rows, choose, present, spread
+from episodic_analysis.columnar import EVENT_TYPES, Rows, choose, present, scatter
 from episodic_analysis.formats.episodic.mapping import squash
 from episodic_analysis.formats.episodic.picker import Picker
 from episodic_analysis.readers import values
@@ -49,10 +49,9 @@ def read_counts(events: Rows, picker: Picker) -> None:
         picker.mark_taken(key, used)
     rows = np.flatnonzero(says_more)
     found = list(map(_read_row, _records(own, rows), _records(others, rows)))
-    place = spread(np.arange(len(rows)), rows, len(events))
     for name in {name for fields in found for name in fields}:
         column = pa.array([fields.get(name) for fields in found], EVENT_TYPES[name])
-        column = column.take(pa.array(place, mask=place < 0))
+        column = scatter(column, rows, len(events))
         if name in _COUNTS:
             events[name] = pc.coalesce(column, events[name])
         else:

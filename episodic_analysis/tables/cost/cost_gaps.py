@@ -3,7 +3,17 @@
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import NAME, Rows, changes, choose, named, spread, total, typed
+from episodic_analysis.columnar import (
+    NAME,
+    Rows,
+    changes,
+    choose,
+    named,
+    null_unless,
+    spread,
+    total,
+    typed,
+)
 from episodic_analysis.schema import TOKENS, TOTAL
 from episodic_analysis.tables.cost.charges import Charges, known_sum, or_zero
 from episodic_analysis.tables.timeline import Timeline
@@ -62,7 +72,7 @@ def name_gaps(charges: Charges, covered: np.ndarray, lower_bound: np.ndarray) ->
         logged = entries.has("cost_gap") & ~closed
         gaps = choose(logged, entries["cost_gap"], gaps)
         is_open |= logged & charges.timeline.is_(*TOTAL)[charges.rows]  # a total's own doubt stays
-    gaps = gaps.take(pa.array(np.arange(size), mask=~is_open))
+    gaps = null_unless(is_open, gaps)
     is_orphan = _lacks_main_agent(charges.timeline)[charges.run] & changes(charges.run)
     if is_orphan.any():
         return choose(is_orphan, named({"the main agent's log is missing": is_orphan}), gaps)

@@ -10,6 +10,7 @@ from episodic_analysis.columnar import (
     Rows,
     changes,
     named,
+    null_unless,
     pick,
     present,
     spread,
@@ -67,7 +68,7 @@ class Ledger:
             table[name] = column
         table["row"] = self.rows
         whole_run = ~charges.own & (self.attempt < 0) & ~self._lower_bound
-        table["phase"] = table["phase"].take(pa.array(np.arange(len(table)), mask=whole_run))
+        table["phase"] = null_unless(~whole_run, table["phase"])
         for label in ("git_branch", "cwd"):
             if label in table:  # a total takes the label of the request before it
                 runs, known = Groups(changes(self.run)), table.has(label)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import Groups, Rows, changes, spread, total
+from episodic_analysis.columnar import Groups, Rows, changes, null_unless, spread, total
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.parsed import uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
@@ -141,10 +141,8 @@ def _merge_requests(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Gr
         return
     cached = np.nansum([events.numbers(name)[rows] for name in TOKENS[1:3]], axis=0)
     less_aware = rows[cached < groups.reduce(np.maximum, cached)[groups.ids]]
-    mask = spread(np.ones(len(less_aware), bool), less_aware, len(events), False)
-    events["input_tokens"] = events["input_tokens"].take(
-        pa.array(np.arange(len(events)), mask=mask)
-    )
+    is_less_aware = spread(np.ones(len(less_aware), bool), less_aware, len(events), False)
+    events["input_tokens"] = null_unless(~is_less_aware, events["input_tokens"])
     _merge(events, keep, rows, groups)
 
 

@@ -244,8 +244,3 @@ def intervals(
         dashed = {"type": "rule", "color": GREY, "strokeDash": [4, 3]}
         layers.insert(0, layer([{x["field"]: reference}], dashed, {"x": x}))
     return figure(layers, title, height=(_ROW_HEIGHT + 4) * len(order), width=480)
-
-
-def message(text: str) -> Spec:
-    """A chart that only says why there is none."""
-    return figure([layer([], {"type": "text"}, {})], text, height=1)

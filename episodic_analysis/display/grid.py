@@ -46,8 +46,7 @@ def short_id(run_id: str) -> str:
     return run_id[:13] if _RANDOM_ID.fullmatch(run_id) else run_id
 
 
-def table_text(table: pd.DataFrame | ShownRows, titles: Mapping[str, str] | None = None) -> str:
-    rows = table if isinstance(table, ShownRows) else shown_rows(table)
+def table_text(rows: ShownRows, titles: Mapping[str, str]) -> str:
     columns = _columns(rows.top, limit=60)
     if titles:
         cells = [titles.get(run_id, "") for run_id in run_ids(rows.top)]

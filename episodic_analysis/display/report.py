@@ -11,7 +11,7 @@ import pandas as pd
 from episodic_analysis.display import markup
 from episodic_analysis.display.grid import first_row, runs_shown, short_id, table_html, table_text
 from episodic_analysis.display.shown_rows import ShownRows, shown_rows
-from episodic_analysis.display.specs import renamed, titled
+from episodic_analysis.display.specs import figure, layer, renamed, titled
 from episodic_analysis.display.words import plain
 
 _DISTINCT_ID = 8  # characters
@@ -77,10 +77,12 @@ class Report:
 
     def chart(self) -> Any:
         """The Altair chart. With nothing to draw, it holds the headline alone."""
-        from episodic_analysis.display import charts, renderer
+        from episodic_analysis.display.renderer import ready
 
         drawn = self._drawn()
-        return renderer.ready(charts.message(self.headline) if drawn is None else drawn)
+        if drawn is None:
+            drawn = figure([layer([], {"type": "text"}, {})], self.headline, height=1)
+        return ready(drawn)
 
     def __repr__(self) -> str:
         table = table_text(self._rows, self._titles)

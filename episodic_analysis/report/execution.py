@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,12 @@ def execute(
     An error in the user's `own` notebook is reported with its cell, so that they can fix it.
     """
     cells = []
-    with _session(path, own) as (run, variables):
+    session = _python()
+    if own:
+        from episodic_analysis.report.shell import ipython
+
+        session = ipython(path.resolve().parent)
+    with session as (run, variables):
         for number, cell in enumerate(notebook["cells"], 1):
             if SKIP in tags(cell):
                 continue
@@ -41,17 +46,8 @@ def execute(
             prose = cell["source"] if cell["cell_type"] == "markdown" else ""
             cells.append(Cell(prose, outputs, tags(cell)))
         study, log = variables.get("study"), variables.get("log")
-        if isinstance(study, Study):
-            return cells, log if isinstance(log, Log) else study.log, study
-        return cells, log if isinstance(log, Log) else None, None
-
-
-def _session(path: Path, own: bool) -> AbstractContextManager[_Session]:
-    if not own:
-        return _python()
-    from episodic_analysis.report.shell import ipython
-
-    return ipython(path.resolve().parent)
+        study = study if isinstance(study, Study) else None
+        return cells, log if isinstance(log, Log) else study and study.log, study
 
 
 @contextmanager

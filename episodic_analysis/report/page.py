@@ -1,7 +1,7 @@
 """A notebook that has run, as one page without code: alarms and findings first."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -94,14 +94,15 @@ def page(
 def _sections(cells: Sequence[Cell]) -> tuple[str, list[_Section]]:
     title, sections = "", [_Section("")]
     above: _Block | None = None  # the card that the last cell made
-    for cell in _without_repeats(cells):
+    said: set[str] = set()  # a section repeats no headline and no note
+    for cell in cells:
         text = cell.markdown
         if "reading" in cell.tags:
             if above:
                 above.reading = prose(text)
             continue
         if heading := _HEADING.match(text):
-            text = text[heading.end() :]
+            text, said = text[heading.end() :], set()
             if heading[1] == "#" and not title:
                 title = heading[2]
             else:
@@ -113,27 +114,16 @@ def _sections(cells: Sequence[Cell]) -> tuple[str, list[_Section]]:
             if not isinstance(output, Report):
                 if html := output_html(output):
                     section.blocks.append(above := _Block(html, is_card=True))
-            elif (finding := Finding(output, "long" in cell.tags)).is_empty:
-                section.empty.append(finding)
-            else:
-                above = _Block(is_card=True, finding=finding, tags=cell.tags)
-                section.blocks.append(above)
+            elif output.headline not in said:
+                notes = [note for note in output.notes if note not in said]
+                said |= {output.headline, *notes}
+                finding = Finding(replace(output, notes=notes), "long" in cell.tags)
+                if finding.is_empty:
+                    section.empty.append(finding)
+                else:
+                    above = _Block(is_card=True, finding=finding, tags=cell.tags)
+                    section.blocks.append(above)
     return title, sections
-
-
-def _without_repeats(cells: Sequence[Cell]) -> Iterator[Cell]:
-    """Drop a section's repeated headlines and notes."""
-    seen: set[str] = set()
-    for cell in cells:
-        seen = set() if _HEADING.match(cell.markdown) else seen
-        outputs = []
-        for output in cell.outputs:
-            if not isinstance(output, Report):
-                outputs.append(output)
-            elif output.headline not in seen:
-                outputs.append(replace(output, notes=[n for n in output.notes if n not in seen]))
-                seen |= {output.headline, *output.notes}
-        yield cell._replace(outputs=outputs)
 
 
 def _outcomes_line(unjudged: list[Finding]) -> str:

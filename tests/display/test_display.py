@@ -16,6 +16,7 @@ from episodic_analysis.display import charts, renderer, words
 from episodic_analysis.display.cells import cell
 from episodic_analysis.display.grid import table_html, table_text
 from episodic_analysis.display.palette import FIXED
+from episodic_analysis.display.shown_rows import shown_rows
 
 SECRET = "sk-ant-api03-" + "aB3dE6gH9j" * 5
 COSTS = pd.DataFrame({"phase": ["refine", "execute"], "cost_usd": [1.0, 3.0]})
@@ -67,7 +68,7 @@ def test_a_secret_is_masked_before_the_text_is_cut():
 
 def test_a_table_shows_its_first_rows_and_counts_the_rest():
     table = pd.DataFrame({"tool": [f"t{n}" for n in range(40)], "p50_ms": 1500.0, "empty": None})
-    lines = table_text(table).splitlines()
+    lines = table_text(shown_rows(table), {}).splitlines()
     assert lines[:2] == ["tool   p50", "t0    1.5s"]
     assert lines[-2:] == ["t14   1.5s", "25 more rows"]
     shown, folded = table_html(table).split("<details")
@@ -119,7 +120,7 @@ def test_a_report_of_a_query_takes_its_headline_from_the_first_row():
 
 def test_rows_may_differ_in_unit():
     table = pd.DataFrame({"after": [0.25, 2.0], "unit": ["share", "usd"]})
-    assert table_text(table).split() == ["after", "25%", "$2.00"]
+    assert table_text(shown_rows(table), {}).split() == ["after", "25%", "$2.00"]
 
 
 def test_a_report_is_several_outputs_so_that_the_chart_shows():

@@ -57,7 +57,8 @@ class Run(RunRows):
     def steps(self, around: int | None = None) -> pd.DataFrame:
         """One row per step, with its text where that was recorded. Secrets are masked.
 
-        `around` keeps one step, and the five before and after it.
+        `around` keeps one step, and the five before and after it. The data frame displays one
+        short line a step; select columns, as in `steps[["args", "result"]]`, to see the others.
         """
         return steps(self, around)
 

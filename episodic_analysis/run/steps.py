@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.run.step_text import gist, one_line, readable
+from episodic_analysis.run.steps_frame import StepsFrame
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
@@ -33,7 +34,8 @@ def steps(run: RunRows, around: int | None) -> pd.DataFrame:
     logged = table["message"].combine_first(table["reason"]).astype(object).fillna("")
     table["summary"] = [_summary(text) or other for text, other in zip(texts, logged, strict=True)]
     order = [*_COLUMNS[:3], "summary", *_COLUMNS[3:], *TEXT_FIELDS, "note", "file", "line"]
-    return table[[name for name in order if name in _ALWAYS or table[name].notna().any()]]
+    present = [name for name in order if name in _ALWAYS or table[name].notna().any()]
+    return StepsFrame.of(table[present])
 
 
 def window(run: RunRows, around: int | None, neighbours: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@ import re
 import stat
 
 import nbformat
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect
@@ -167,6 +168,17 @@ def test_only_a_keyed_archive_has_titles_and_text(tmp_path):
     keyless = ea.load(tmp_path / "archive").run("s1")
     assert keyless.title is None
     assert str(keyless.transcript()).count("opened without a key") == 1
+
+
+def test_steps_display_as_short_lines_and_stay_a_data_frame(tmp_path):
+    steps = session(tmp_path, HOSTILE).run("s1").steps()
+    assert re.search(r"tool_call +Bash +pytest +failed", repr(steps[steps.tool == "Bash"]))
+    assert not re.search("NaN|None|<NA>|<script", steps._repr_html_())
+    assert not re.search("NaN|None|<NA>", repr(steps))
+    assert isinstance(steps, pd.DataFrame)
+    assert steps["result"].dropna().iloc[0] == "updated"
+    assert repr(steps[["result"]]) == repr(pd.DataFrame(steps)[["result"]])
+    assert "mine" in repr(steps.assign(mine=1))
 
 
 def test_the_command(tmp_path):

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import stringzilla
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
-from episodic_analysis.formats.episodic.reader import EpisodicParser
-from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.readers.discovery import stamp_of
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
@@ -56,8 +55,8 @@ class LogTexts:
 
     def _titles_in(self, name: str) -> dict[str | None, str]:
         state = self.files[name]
-        format = traits_of(state.format)
-        if not isinstance(format, Reader) or not format.titles:
+        format = reader_of(state)
+        if not format or not format.titles:
             return {}
         found = format.titles(partial(_records_with, os.fsdecode(state.path), format))
         return {run_id: title for run_id, title in found if title and isinstance(title, str)}
@@ -65,11 +64,11 @@ class LogTexts:
     def _of_file(self, name: str, events: list[dict[str, Any]]) -> list[Text]:
         state = self.files[name]
         path = os.fsdecode(state.path)
-        format = traits_of(state.format)
-        if isinstance(format, Reader) and format.unpack and has_changed(path, state):
+        format = reader_of(state)
+        if format and format.unpack and has_changed(path, state):
             return _by_uid(path, state, format, events)
         require_unchanged(path, state)
-        if isinstance(format, Reader):
+        if format:
             return _of_reader(path, state, format, events)
         found = self._episodic(_within(path, state, [(e["line"], e["line"]) for e in events]))
         detail = cache(partial(read_detail, Path(path)))
@@ -83,6 +82,8 @@ class LogTexts:
 
     def _episodic(self, blocks: Iterator[Block]) -> dict[tuple[int, int], tuple[str | None, Text]]:
         """The logged run id and the text of each event in these blocks."""
+        from episodic_analysis.formats.episodic.reader import EpisodicParser
+
         parts = list(blocks)
         numbers = [number for part in parts for number in part.numbers]
         block = Block(b"".join(part.data for part in parts), numbers, None)
@@ -190,11 +191,19 @@ def _records_with(path: str, format: Reader, marker: bytes) -> Iterator[dict[str
     def lines() -> Iterator[tuple[int, bytes]]:
         for block in LineReader(path, block_bytes=BLOCK_BYTES, unpack=format.unpack).blocks():
             data, end = block.data, 0
-            while (found := data.find(marker, end)) >= 0:
+            while (found := stringzilla.find(data, marker, end)) >= 0:
                 end = data.index(b"\n", found) + 1
                 yield 0, data[data.rfind(b"\n", 0, found) + 1 : end]
 
     return Source(Path(path), lines()).records(dict[str, Any])
+
+
+def reader_of(state: FileState) -> Reader | None:
+    """None for the episodic format, whose parser works on columns."""
+    from episodic_analysis.formats.registry import traits_of  # a load from the cache needs none
+
+    format = traits_of(state.format)
+    return format if isinstance(format, Reader) else None
 
 
 def has_changed(path: str, state: FileState) -> bool:

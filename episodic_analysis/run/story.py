@@ -27,7 +27,7 @@ from episodic_analysis.run.findings import Finding, Row, findings, name_of
 from episodic_analysis.selection.log_tables import LATEST_FIRST
 from episodic_analysis.selection.quiet_faults import FAULTS
 from episodic_analysis.selection.run_rows import RunRows
-from episodic_analysis.selection.titles import titles_of
+from episodic_analysis.selection.titles import title_of
 
 _SHOWN = 12
 _PHASES_SHOWN = 12
@@ -59,7 +59,7 @@ class Story:
 
     @cached_property
     def title(self) -> str | None:
-        return titles_of(self._run.log, [self._run.id]).get(self._run.id)
+        return title_of(self._run)
 
     @cached_property
     def headline(self) -> str:

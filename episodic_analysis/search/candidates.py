@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.registry import traits_of
-from episodic_analysis.formats.texts import BLOCK_BYTES, has_changed, require_unchanged
+from episodic_analysis.formats.texts import BLOCK_BYTES, has_changed, reader_of, require_unchanged
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.parsed import hash_uid
@@ -58,9 +57,9 @@ def candidates(
                 gaps.append(str(error))
 
     for state, block in _in_threads(map(scan, _groups(states[name] for name in files))):
-        format = traits_of(state.format)
-        if isinstance(format, Reader):
-            yield from _parsed(query, state, format, [block] if block else _reader(state).blocks())
+        if format := reader_of(state):
+            blocks = [block] if block else _line_reader(state).blocks()
+            yield from _parsed(query, state, format, blocks)
         elif block:
             yield from (Candidate(state.name, line) for line in block.numbers)
         else:
@@ -101,8 +100,8 @@ def _in_threads(scans: Iterable[Iterator[_Hit]]) -> Iterator[_Hit]:
 
 def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hit]:
     """Scan all the bytes that a file's text comes from."""
-    path, format = os.fsdecode(state.path), traits_of(state.format)
-    is_packed = isinstance(format, Reader) and format.unpack
+    path, format = os.fsdecode(state.path), reader_of(state)
+    is_packed = format and format.unpack
     if is_packed:
         has_changed(path, state)  # a database may change, but must be there
     else:
@@ -111,11 +110,11 @@ def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hi
     def has_match(reader: LineReader) -> bool:
         return any(scanner.matching_lines(block).data for block in reader.blocks())
 
-    own = _reader(state)
+    own = _line_reader(state)
     if any(has_match(LineReader(other, block_bytes=BLOCK_BYTES)) for other in others):
         yield _Hit(state)
         return
-    if is_packed or (isinstance(format, Reader) and not format.resumable):
+    if is_packed or (format and not format.resumable):
         if has_match(own):
             yield _Hit(state)
             return
@@ -126,9 +125,9 @@ def _hits(scanner: Scanner, state: FileState, others: list[str]) -> Iterator[_Hi
         raise EpisodicError(f"Can't read the text in {state.name}: {own.problems[0].message}")
 
 
-def _reader(state: FileState) -> LineReader:
-    format = traits_of(state.format)
-    unpack = format.unpack if isinstance(format, Reader) else None
+def _line_reader(state: FileState) -> LineReader:
+    format = reader_of(state)
+    unpack = format.unpack if format else None
     return LineReader(os.fsdecode(state.path), block_bytes=BLOCK_BYTES, unpack=unpack)
 
 
@@ -136,8 +135,8 @@ def _other_files(
     state: FileState, run_ids: Iterable[str], details_in: Callable[[Path], dict[str, list[str]]]
 ) -> list[str]:
     """The files that hold more of this file's text."""
-    format = traits_of(state.format)
-    if isinstance(format, Reader):
+    format = reader_of(state)
+    if format:
         has_own_text = format.unpack or format.resumable
         return [] if has_own_text else [os.fsdecode(other) for other, _ in state.companions]
     path = Path(os.fsdecode(state.path))
@@ -164,10 +163,8 @@ def _parsed(
     parts: dict[int, int] = defaultdict(int)
     for event in format.read(source):
         line = event.line or source.line
-        values = ((name, getattr(event, name)) for name in TEXT_FIELDS)
-        if text := {
-            n: value for n, value in values if value is not None and query.may_match(value)
-        }:
+        text = {name: value for name in TEXT_FIELDS if (value := getattr(event, name)) is not None}
+        if text := query.possible(text):
             uid = (event.event, hash_uid(event.uid)) if event.uid else None
             yield Candidate(state.name, None if rows_moved else line, parts[line], uid, text)
         parts[line] += 1

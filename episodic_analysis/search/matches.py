@@ -145,8 +145,7 @@ class Search:
 
     def _narrowed(self, events: list[Row], texts: list[Row]) -> Iterator[tuple[Row, Row]]:
         for event, text in zip(events, texts, strict=True):
-            names = (name for name in self.fields if name in text)
-            yield event, {name: text[name] for name in names if self.query.may_match(text[name])}
+            yield event, self.query.possible(text)
 
 
 def _is_in(column: Any, values: Iterable[Any]) -> Any:

@@ -77,6 +77,9 @@ class Query:
         words = " ".join(text[start : start + _SNIPPET].split())
         return f"{'…' if start else ''}{words}{'…' if start + _SNIPPET < len(text) else ''}"
 
+    def possible(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if self.may_match(value)}
+
     def may_match(self, value: Any) -> bool:
         """A quick test that leaves out the masking, which is the slow part."""
         return not self.phrases or bool(self.any_phrase.search(shown_text(value, masked=False)))
@@ -84,6 +87,8 @@ class Query:
 
 def shown_text(value: Any, masked: bool = True) -> str:
     r"""A field's value as a person would read it: no JSON, escape codes, images or secrets.
+
+    Unlike a transcript, it adds no word of its own, since the scan of the bytes would miss that.
 
     >>> shown_text({"argv": ["git", "push"], "out": [{"type": "text", "text": "\x1b[1mdone"}]})
     'argv: git push\nout:\ndone'

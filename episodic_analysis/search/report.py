@@ -77,7 +77,7 @@ def runs_with_text(log: LogTables, texts: list[str]) -> set[str]:
 
 def _summary(gaps: list[str]) -> str:
     more = f" Nor could {plural(len(gaps) - 1, 'other file')} be searched." if gaps[1:] else ""
-    return f"{gaps[0].rstrip('.')}.{more}"
+    return f"{min(gaps).rstrip('.')}.{more}"
 
 
 def _in_order(log: LogTables, matches: list[Match]) -> list[Match]:

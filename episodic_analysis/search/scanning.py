@@ -13,8 +13,9 @@ import hyperscan
 import numpy as np
 import re2
 import regex
+import stringzilla
 
-from episodic_analysis.readers.lines import Block, count_equal
+from episodic_analysis.readers.lines import Block
 
 _MAX_CHARS = 24  # of a phrase; more would hardly narrow the scan
 _LAST_CASED = 0x1E943
@@ -76,11 +77,11 @@ class Scanner:
             self._thread.scratch = hyperscan.Scratch(self._quick)
         self._quick.scan(data, note, scratch=self._thread.scratch)
         lines, numbers = [], []
-        values, row, counted = np.frombuffer(data, np.uint8), 0, 0
+        row = counted = 0
         for end in sorted(usual | unusual):
             start = data.rfind(b"\n", 0, end - 1) + 1
             if end in usual or self._thorough.search(data[start:end]):
-                row += count_equal(values[counted:start], ord("\n"))
+                row += stringzilla.count(data, b"\n", counted, start)
                 lines.append(data[start:end])
                 numbers.append(block.numbers[row])
                 row, counted = row + 1, end

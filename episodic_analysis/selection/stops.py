@@ -161,6 +161,6 @@ def _said(
     said = []
     for refusal, message in zip(refusals, messages, strict=True):
         reason = _REASON.search(text(refusal, "result"))
-        words = reason[1] if reason else text(message, "prompt")
+        words = reason[1] if reason else text(refusal, "prompt") or text(message, "prompt")
         said.append(plain(typed_text(words), _SAID_CHARS) or None)
     return said

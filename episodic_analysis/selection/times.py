@@ -2,12 +2,13 @@
 
 import re
 from datetime import date, timedelta, tzinfo
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-import pandas as pd
-
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.readers.values import is_ambiguous_date
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([A-Za-z]+)\s*")
 _SPELLINGS = {
@@ -44,8 +45,12 @@ def zone(tz: str | tzinfo | None) -> str:
         ) from None
 
 
-def moment(when: str | date, tz: str) -> pd.Timestamp:
+def moment(when: str | date, tz: str) -> "pd.Timestamp":
     """Read a date or a time that the user gives. One without a zone is in `tz`."""
+    import pandas as pd  # not at the top, so that a load can start parsing first
+
+    from episodic_analysis.readers.values import is_ambiguous_date
+
     try:
         found = pd.Timestamp.now("UTC") if when == "now" else pd.Timestamp(when)
         vague = isinstance(when, int | float) or is_ambiguous_date(str(when))

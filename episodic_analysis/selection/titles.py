@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, ParamSpec
 
 import ibis
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.selection.log_tables import LogTables
-from episodic_analysis.selection.origin import TEXT_PLACE
+from episodic_analysis.selection.origin import TEXT_PLACE, Origin
+from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.controls import printable
 from episodic_analysis.text.masking import mask
 
@@ -35,22 +38,27 @@ _MARKUP = re.compile(r"^\s*</?[\w-]+>\s*$|</?command-args>|\[Image #\d+\]|^\s*#+
 
 def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' titles, masked. A run that has none, or whose text has gone, is left out."""
-    wanted = ibis.memtable({"run_id": list(run_ids)}, schema={"run_id": "string"}).run_id
-    runs = log.origin.table("runs")
-    rows = runs.filter(runs.run_id.isin(wanted)).select("run_id", "file").to_pyarrow().to_pylist()
-    titles: dict[str, str] = {}
-    with suppress(EpisodicError):  # an archive's text can be damaged
-        titles = _first_lines(rows, log.origin.titles(rows))
-    if len(titles) == len(run_ids):
-        return titles
-    messages = _first_messages(log, wanted)
-    commands: dict[str, str] = {}
-    for place in range(_MESSAGES_TRIED):
-        rows = [row for row in messages if row["place"] == place and row["run_id"] not in titles]
-        prompts = [text.get("prompt") for text in log.origin.texts_or_notes(rows)]
-        for run_id, line in _first_lines(rows, prompts).items():
-            (commands if _BARE_COMMAND.fullmatch(line) else titles).setdefault(run_id, line)
-    return commands | titles
+
+    def rows_of(table: ibis.Table, ids: Collection[str], columns: list[str]) -> pa.Table:
+        wanted = ibis.memtable({"run_id": list(ids)}, schema={"run_id": "string"}).run_id
+        return table.filter(table.run_id.isin(wanted)).select(columns).to_pyarrow()
+
+    runs = rows_of(log.origin.table("runs"), run_ids, ["run_id", "source", "file"]).to_pylist()
+    titles = _logged_titles(log.origin, runs)
+    if others := {run["run_id"]: run for run in runs if run["run_id"] not in titles}:
+        events = log.origin.table("events")
+        is_subagent_call = (events.event == "tool_call") & events.agent.notnull()
+        events = events.filter(events.event.isin(["user_message", "run_start"]) | is_subagent_call)
+        rows = rows_of(events, others, [*TEXT_PLACE, "automatic"])
+        titles |= _typed_titles(log.origin, list(others.values()), rows)
+    return titles
+
+
+def title_of(run: RunRows) -> str | None:
+    """`titles_of`, from a run's own rows."""
+    origin, runs = run.log.origin, [run.about]
+    titles = _logged_titles(origin, runs) or _typed_titles(origin, runs, run.rows("events"))
+    return titles.get(run.id)
 
 
 def shows_titles(analysis: Callable[P, Report]) -> Callable[P, Report]:
@@ -89,29 +97,50 @@ def first_line(message: Any) -> str:
     return plain(first, _TITLE_CHARS)
 
 
-def _first_messages(log: LogTables, run_ids: Any) -> list[Row]:
-    """Each run's first few messages from a person, then the task that its own code logged.
+def _logged_titles(origin: Origin, runs: list[Row]) -> dict[str, str]:
+    try:
+        return _first_lines(runs, origin.titles(runs))
+    except EpisodicError:  # an archive's text can be damaged
+        return {}
+
+
+def _typed_titles(origin: Origin, runs: list[Row], events: pa.Table) -> dict[str, str]:
+    messages = _messages(runs, events)
+    place = messages.select(["run_id"]).to_pandas().groupby("run_id").cumcount().to_numpy()
+    titles: dict[str, str] = {}
+    commands: dict[str, str] = {}
+    for tried in range(_MESSAGES_TRIED):
+        rows = messages.filter(place == tried).to_pylist()
+        rows = [row for row in rows if row["run_id"] not in titles]
+        prompts = [text.get("prompt") for text in origin.texts_or_notes(rows)]
+        for run_id, line in _first_lines(rows, prompts).items():
+            (commands if _BARE_COMMAND.fullmatch(line) else titles).setdefault(run_id, line)
+    return commands | titles
+
+
+def _messages(runs: list[Row], events: pa.Table) -> pa.Table:
+    """The messages from a person, then the task that a run's own code logged.
 
     Last come the subagents' prompts, for a run of which only a subagent's log is left. Those that
     called no tool, such as warm-ups, say least about it.
     """
     from episodic_analysis.formats.registry import formats_where  # slow to import
 
-    events, runs = log.origin.table("events"), log.origin.table("runs")
-    events = events.filter(events.run_id.isin(run_ids))
     # In other formats, the prompt of a run's start is the system prompt.
-    with_task = runs.filter(runs.source.isin(formats_where(lambda traits: traits.logs_run_events)))
-    is_task = (events.event == "run_start") & events.run_id.isin(with_task.run_id)
-    is_automatic = events.automatic.fill_null(False)
-    is_message = (events.event == "user_message") & (~is_automatic | events.agent.notnull())
-    found = events.filter(is_task | is_message).select(*TEXT_PLACE, is_automatic=is_automatic)
-    working = events.filter(events.event == "tool_call").agent
-    is_idle = found.agent.notnull() & ~found.agent.isin(working).fill_null(False)
-    is_start = found.event == "run_start"
-    order = [found.is_automatic, found.agent.notnull(), is_idle, is_start, found.step]
-    found = found.mutate(place=ibis.row_number().over(group_by="run_id", order_by=order))
-    rows: list[Row] = found.filter(found.place < _MESSAGES_TRIED).to_pyarrow().to_pylist()
-    return rows
+    formats = formats_where(lambda traits: traits.logs_run_events)
+    with_task = pa.array([run["run_id"] for run in runs if run["source"] in formats], pa.string())
+    event, agent = pc.field("event"), pc.field("agent")
+    is_automatic = pc.coalesce(pc.field("automatic"), pa.scalar(False))
+    is_task = (event == "run_start") & pc.field("run_id").isin(with_task)
+    is_message = (event == "user_message") & (~is_automatic | agent.is_valid())
+    events = events.select([*TEXT_PLACE, "automatic"])
+    found = events.filter(is_task | is_message)
+    working = events.filter(event == "tool_call")["agent"].unique()
+    of_subagent = found["agent"].is_valid().to_numpy()
+    is_idle = of_subagent & ~pc.is_in(found["agent"], working).to_numpy()
+    is_start = pc.equal(found["event"], "run_start").to_numpy()
+    automatic = found["automatic"].fill_null(False).to_numpy()
+    return found.take(np.lexsort([found["step"], is_start, is_idle, of_subagent, automatic]))
 
 
 def _first_lines(rows: list[Row], texts: list[Any]) -> dict[str, str]:

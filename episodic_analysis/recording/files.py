@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from episodic_analysis.paths import owner_only
-from episodic_analysis.paths import replacing as replacing
 from episodic_analysis.recording.layout import (
     STEPS_PER_RECORDING,
     detail_path,

@@ -44,7 +44,7 @@ def simulate(folder: Path, fleet: Fleet) -> list[Planted]:
         day = datetime.fromtimestamp(clock.now, UTC).date()
         fails = story == "crash" or (story == "forced_draft" and number != draft)
         planted += _run(recorder, clock, fleet, random, run_id, number, story, fails)
-        _store(log_path(folder, run_id), story, f"{day}.jsonl")
+        _store(log_path(folder, run_id), story, f"{day}.jsonl" if fleet.file_per == "day" else None)
     if recorder.faults:
         raise EpisodicError(f"Could not write all of the simulated fleet to {folder}.")
     return planted
@@ -91,7 +91,7 @@ def _run(
     return session.planted + ([Planted(story, run_id)] if story else [])
 
 
-def _store(path: Path, story: Story | None, day_file: str) -> None:
+def _store(path: Path, story: Story | None, day_file: str | None) -> None:
     """Damage a run's log as a crash or a bad disk would, and move it to its day's file."""
     lines = path.read_bytes().splitlines(keepends=True)
     last_call = max((n for n, line in enumerate(lines) if b'"tool_call"' in line), default=1)
@@ -100,5 +100,5 @@ def _store(path: Path, story: Story | None, day_file: str) -> None:
     elif story == "damaged_line":
         lines[last_call] = lines[last_call][:90] + b"\n"
     path.unlink()
-    with path.with_name(day_file).open("ab") as file:
+    with path.with_name(day_file or path.name).open("ab") as file:
         file.writelines(lines)

@@ -134,9 +134,9 @@ class Session:
         kind, rate = TOOLS[tool], TOOLS[tool].error_rate
         for attempt in (None, 2, 3):
             self.think("That looks transient: try again." if attempt else why, f"Calling {tool}.")
-            degraded = "degraded_tool" in self.fleet.stories and tool == "search_code"
+            degraded = "degraded_tool" in self.fleet.stories and tool == self.fleet.degraded_tool
             degraded &= self.clock.now >= self.fleet.degraded_from.timestamp()
-            broke = self.chance(rate * (9 if degraded else 1))
+            broke = self.chance(rate * (self.fleet.error_factor if degraded else 1))
             duration_ms = self.around(kind.median_ms)
             outcome: dict[str, Any] = {"result": result}
             if broke:

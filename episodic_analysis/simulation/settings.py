@@ -43,11 +43,14 @@ class Fleet:
     end: datetime = datetime(2026, 6, 1, tzinfo=UTC)
     seed: int = 0
     stories: frozenset[Story] = STORIES
-    # The story "degraded_tool": from this time on, search_code fails nine times as often.
+    # The story "degraded_tool": from this time on, the tool fails this many times as often.
+    degraded_tool: str = "search_code"
     degraded_from: datetime = datetime(2026, 5, 27, 14, tzinfo=UTC)
+    error_factor: float = 9
     # A run fails at the first model call that takes its spend, or that of `cap_phase`, over this.
     cap_usd: float | None = None
     cap_phase: str | None = None
+    file_per: Literal["day", "run"] = "day"
     tuning: Tuning | None = None
 
 

@@ -116,7 +116,7 @@ def test_a_control_has_nothing_planted(tmp_path):
 @pytest.mark.parametrize(("phase", "cap"), [(None, 0.3), ("execute", 0.1)])
 def test_a_cap_only_cuts_runs_short(tmp_path, phase, cap):
     simulate(tmp_path / "free", CONTROL)
-    simulate(tmp_path / "capped", replace(CONTROL, cap_usd=cap, cap_phase=phase))
+    simulate(tmp_path / "capped", replace(CONTROL, cap_usd=cap, cap_phase=phase, file_per="run"))
     capped, stopped = runs_in(tmp_path / "capped"), 0
     for run_id, run in runs_in(tmp_path / "free").items():
         ends = [x for x in having(run, event="phase_end") if phase in (None, x["phase"])]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from episodic_analysis.formats.openai_shapes import describe_result, tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS, Event, Identity
-from episodic_analysis.text.json_text import decode_json, encode_json, encode_labels
+from episodic_analysis.text.json_text import decode_json, encode_labels
 from episodic_analysis.text.places import project
 
 R = TypeVar("R")
@@ -86,18 +86,16 @@ class Session:
         self, key: str, tool: str | None, call_id: str | None, args: Any, reply: Event | None
     ) -> Event:
         """Add a tool call. Its arguments count as output of the `reply` that asked for it."""
-        call = self._calls[call_id] = tool_call(self.source, tool, call_id, args)
+        call = self._calls[call_id] = tool_call(self.source, tool, call_id, args, reply)
         if reply is not None:
             reply.ending, self._is_idle = None, False
-            reply.text_chars = (reply.text_chars or 0) + len(encode_json(args))
         return self.add(call, key)
 
     def add_result(
         self, call_id: str | None, text: str, *, is_error: bool | None, image_chars: int = 0
     ) -> Event:
         """Add what a tool returned. If the call failed in any way, this is also the message."""
-        event = Event("tool_response")
-        event.call_id, event.is_error = call_id, is_error
+        event = Event("tool_response", call_id=call_id, is_error=is_error)
         event.text_chars = len(text) + image_chars
         if is_error:
             event.message = _error_in(text) or None
@@ -185,7 +183,7 @@ def _error_in(text: str) -> str:
     >>> _error_in('{"status": "error", "error": "no provider"}')
     'no provider'
     """
-    answer = decode_json(text)
+    answer = decode_json(text) if text.startswith("{") else None
     error = answer.get("error") if isinstance(answer, dict) else None
     return error if isinstance(error, str) else text
 

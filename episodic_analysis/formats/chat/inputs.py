@@ -23,13 +23,14 @@ def input_events(source: Source, message: Message) -> list[Event]:
     if message.role != "user":
         source.warn("bad_field", "a message is left out, since its role is unknown")
         return []
-    blocks = blocks_of(message.content)
-    events = [block_response(source, b) for b in blocks if b.get("type") == "tool_result"]
+    events = []
+    for block in blocks_of(message.content):
+        if block.get("type") == "tool_result":
+            events.append(block_response(source, block))
     text = text_of(message.content) or text_of(message.parts)
     if text or not events:
-        prompt = Event("user_message")
-        prompt.prompt, prompt.waited = text if source.text else None, True
-        prompt.text_chars = len(text) + image_chars(blocks)
+        prompt = Event("user_message", prompt=text if source.text else None, waited=True)
+        prompt.text_chars = len(text) + image_chars(message.content)
         prompt.automatic, prompt.interrupted = message.automatic, message.interrupted
         events.append(prompt)
     return events

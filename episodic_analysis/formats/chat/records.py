@@ -96,8 +96,8 @@ def _run(source: Source, record: _Record) -> list[Event]:
     if events and (info.exit_status == "Submitted" if info.exit_status else is_complete):
         events[-1].ending = "finished"
 
-    total = read_usage({"cost": info.model_stats and info.model_stats.instance_cost})
-    if not any(message.usage or message.usage_metadata for message in messages):
+    total = read_usage({"cost": info.model_stats.instance_cost}) if info.model_stats else {}
+    if record.usage and not any(message.usage or message.usage_metadata for message in messages):
         total |= read_usage(record.usage)
     if total:
         events.append(Event("usage_total", model=record.model, **total))

@@ -34,8 +34,7 @@ class Reply:
     """The Responses API splits one reply into messages: reasoning, text, and one for each call."""
 
     def __init__(self, source: Source, first: Message, model: str | None) -> None:
-        self.request = Event("llm_call", None, first.time())
-        self.request.model, self.request.ending = model, "finished"
+        self.request = Event("llm_call", ts=first.time(), model=model, ending="finished")
         self._source, self._last = source, first
         self._others: list[Event] = []  # requests that the usage lists
         self._tools: list[Event] = []

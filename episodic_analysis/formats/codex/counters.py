@@ -50,7 +50,7 @@ class UsageCounter:
         if info.total_token_usage is None:
             return None
         before, logged = self.total, info.last_token_usage or {}
-        self.total = tuple(count or 0 for count in astuple(info.total_token_usage))
+        self.total = tuple([count or 0 for count in astuple(info.total_token_usage)])
         if self.total == before or not any(counts := _counts(logged)):
             return None
         return Usage(
@@ -77,5 +77,5 @@ def set_usage(request: Event, logged: dict[str, Any], response_id: str | None) -
 
 
 def _counts(logged: dict[str, Any]) -> Counts:
-    texts = (str(logged.get(name)) for name in _NAMES)
-    return tuple(int(text) if text.isdecimal() and len(text) < 20 else 0 for text in texts)
+    texts = [str(logged.get(name)) for name in _NAMES]
+    return tuple([int(text) if text.isdecimal() and len(text) < 20 else 0 for text in texts])

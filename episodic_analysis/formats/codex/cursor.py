@@ -1,11 +1,11 @@
 """The current place in a Codex thread, which gives each event its position and its `uid`."""
 
-from collections import Counter
-
 from episodic_analysis.formats.codex.forks import Lineage
 from episodic_analysis.formats.codex.lines import Line
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event, Identity
+
+_LOG = int(Identity.LOG)
 
 
 class Cursor:
@@ -16,7 +16,7 @@ class Cursor:
         self.copied_prompts = 0  # counted only in a rollout whose lines have no ordinal
         self._prompts = 0
         self._ordinal: int | None = None
-        self._uids: Counter[str] = Counter()
+        self._uids: dict[str, int] = {}
 
     def move_to(self, line: Line) -> None:
         self.previous_ts, self._ordinal = self.ts, line.ordinal
@@ -31,7 +31,7 @@ class Cursor:
     def place(self, event: Event, key: str | None = None) -> Event:
         """Put an event at the current line. `key` identifies it within the thread."""
         lineage = self.lineage
-        event.run_id, event.identity = lineage.thread, Identity.LOG
+        event.run_id, event.identity = lineage.thread, _LOG
         event.ts, event.line = self.ts, self.source.line
         event.ordinal = self._prompts if self._ordinal is None else self._ordinal
         event.untimed = event.untimed or lineage.copying
@@ -48,5 +48,6 @@ class Cursor:
 
     def uid(self, name: str) -> str:
         """Number each use of a name. Archives store the result, so it must not change."""
-        self._uids[name] += 1  # a running total that was reset can reach the same value again
-        return f"{name}:{self._uids[name]}"
+        # A running total that was reset can reach the same value again.
+        number = self._uids[name] = self._uids.get(name, 0) + 1
+        return f"{name}:{number}"

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 from episodic_analysis.formats.codex.lines import Payload, at
 
@@ -11,6 +12,7 @@ UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([0-9a-f])[0-9a-f]{3}-[0-9a-f]{4}-[0
 _BACKGROUND_TYPES = ("guardian", "memory_consolidation", "compact")
 
 
+@lru_cache(maxsize=64)  # each line of a copy asks about the same few threads
 def _created(identifier: str | None) -> str | None:
     """Return the time in a version 7 UUID, as text that sorts."""
     match = UUID.fullmatch(identifier or "")

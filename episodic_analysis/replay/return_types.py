@@ -15,14 +15,14 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from episodic_analysis.recording.values import BINARY, bytes_from, type_of
+from episodic_analysis.recording.values import BINARY, bytes_from, to_json, type_of
 from episodic_analysis.replay.calls import Call, detail_of
 
 _COLLECTIONS = (list, set, frozenset, tuple)
 
 
 def restored(call: Call, annotated: Any) -> Any:
-    """Raise `TypeError` unless the result comes back with the classes that it was recorded with."""
+    """Raise `TypeError` unless the result comes back with the recorded classes and values."""
     recorded = detail_of(call.line)["type"]
     hint = annotated if isinstance(annotated, type) else _return_type(annotated)
     if "iterated" in detail_of(call.line) or get_origin(hint) is collections.abc.Awaitable:
@@ -32,9 +32,18 @@ def restored(call: Call, annotated: Any) -> Any:
         with suppress(Exception):  # the class's own validation
             value = _convert(call.result, choice)
             found = type_of(value)
-            if all(found.get(key) == recorded.get(key) for key in ("name", "holds")):
+            has_classes = all(found.get(key) == recorded.get(key) for key in ("name", "holds"))
+            # A validator may change a value a second time, and an alias may lose it.
+            if has_classes and _unordered(to_json(value)[0]) == _unordered(call.result):
                 return value
     raise TypeError(hint)
+
+
+def _unordered(value: Any) -> Any:
+    """Sort JSON's lists, because pydantic writes a set in another order in each process."""
+    if isinstance(value, dict):
+        return {name: _unordered(value[name]) for name in sorted(value)}
+    return sorted(map(_unordered, value), key=repr) if isinstance(value, list) else value
 
 
 def _return_type(function: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 import pytest
@@ -105,6 +105,36 @@ def test_a_result_that_would_come_back_changed_is_refused(tmp_path, hint):
         tool()
     with replay.player():
         assert ea.tool(pytest.fail, "give", restore=lambda value: value["at"])() == str(NOW)
+
+
+class Price(pydantic.BaseModel):
+    cents: Annotated[int, pydantic.AfterValidator(lambda dollars: dollars * 100)]
+
+
+class Count(pydantic.BaseModel, serialize_by_alias=True):
+    items: int = pydantic.Field(0, serialization_alias="n")
+
+
+@pytest.mark.parametrize("value", [Price(cents=2), Count(items=3)])
+def test_a_model_whose_validation_changes_its_values_is_refused(tmp_path, value):
+    tool, _ = tool_giving(type(value), value)
+    replay = saved_replay(tmp_path, tool)
+    with pytest.raises(ea.ReplayMismatch, match="pass restore="), replay.player():
+        tool()
+
+
+def test_a_set_may_have_been_written_in_another_order(tmp_path):
+    class Tagged(pydantic.BaseModel):
+        tags: set[int]
+
+    value = Tagged(tags={1, 2})
+    tool, _ = tool_giving(Tagged, value)
+    saved_replay(tmp_path, tool)
+    saved = tmp_path / "saved.jsonl"
+    before, after = saved.read_text().split("[1,2]")
+    saved.write_text(f"{before}[2,1]{after}")
+    with ea.Replay.load(saved).player():
+        assert tool() == value
 
 
 def test_bytes_are_masked_before_they_are_encoded(tmp_path):

@@ -12,16 +12,8 @@ from episodic_analysis.recording.journal import Journal
 from episodic_analysis.text.json_text import decode_json, encode_json
 from episodic_analysis.usage import extra_requests, usage_in
 
-_KEPT_IF_REPLAYED = (
-    "model",
-    "reply",
-    "reasoning",
-    "detail",
-    "chunks",
-    "turn",
-    "abnormal_stop",
-    "text_chars",
-)
+# What the line of a replayed request keeps.
+_KEPT = ("model", "reply", "reasoning", "detail", "chunks", "turn", "abnormal_stop", "text_chars")
 _recent_ids: deque[str] = deque(maxlen=1000)
 
 
@@ -49,9 +41,7 @@ class RequestRecord:
                 if not replayed:
                     fields.setdefault("response_id", _unused_id(reply.get("id")))
         if replayed:
-            fields = {key: fields[key] for key in _KEPT_IF_REPLAYED if key in fields} | {
-                "cost_usd": 0
-            }
+            fields = {key: fields[key] for key in _KEPT if key in fields} | {"cost_usd": 0}
             extra = []
         step = self.write("llm_call", fields)
         for number, request in enumerate(extra, 1):

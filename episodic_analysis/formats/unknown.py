@@ -18,9 +18,7 @@ Record = dict[str, Any]
 _PRODUCERS: dict[str, Callable[[Record], bool]] = {
     "`opencode run --format json`": lambda r: str(r.get("sessionID")).startswith("ses_"),
     "Langfuse's API": lambda r: "observations" in r and "htmlPath" in r,
-    "Inspect (a log without samples)": lambda r: (
-        _inner(r, "eval", "task") is not None and "plan" in r
-    ),
+    "Inspect (a log without samples)": lambda r: isinstance(r.get("eval"), dict) and "plan" in r,
 }
 # Endings of a key's name that hint at one of our fields, best first.
 _HINTS = {
@@ -100,11 +98,6 @@ def _guess_events(records: list[Record], key: str) -> dict[str, str]:
 
 def _is(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.search(name.lower()))
-
-
-def _inner(record: Record, outer: str, key: str) -> Any:
-    value = record.get(outer)
-    return value.get(key) if isinstance(value, dict) else None
 
 
 def _is_word(value: Any) -> bool:

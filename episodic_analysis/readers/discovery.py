@@ -69,7 +69,8 @@ class Selection:
                 name = path[prefix:].encode(errors="backslashreplace").decode()
                 stamp = stamp_of(status)
                 expected = path.endswith(".jsonl") or path == pattern or _LOG_NAME.search(name)
-                found.append(Found(path, name, stamp, bool(expected) and "._" not in name[:2]))
+                is_macos_metadata = path.rpartition(os.sep)[2].startswith("._")
+                found.append(Found(path, name, stamp, bool(expected) and not is_macos_metadata))
         return found
 
 

@@ -133,9 +133,7 @@ def hash_uid(uid: str) -> int:
 
 
 def uid_hashes(uids: list[str | None]) -> pa.Array:
-    """As `hash_uid`, for many."""
-    hashes = [xxhash.xxh3_64_intdigest(uid.encode()) >> 1 if uid else None for uid in uids]
-    return pa.array(hashes, pa.int64())
+    return pa.array([hash_uid(uid) if uid else None for uid in uids], pa.int64())
 
 
 def _array(name: str, column: list[Any]) -> pa.Array:

@@ -1,5 +1,6 @@
 """Outcomes, waits and targets of Claude Code's tool calls."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -157,3 +158,15 @@ def test_a_reason_typed_in_an_editor_is_a_refusal_and_stays_out_of_the_cache(tmp
     log = log_of(tmp_path, *lines)
     assert rows(log.tool_calls, "outcome") == [outcome for _, _, outcome in outcomes]
     assert "private idea" not in log.events.to_pandas().to_csv()
+    assert outcomes[0][1] in ea.interruptions(log).table["said"].tolist()
+
+
+def test_arguments_nested_to_any_depth_leave_the_other_calls(tmp_path):
+    lines = []
+    for depth in range(1, 1200):
+        call = json.dumps(assistant(f"m{depth}", "r", use(f"t{depth}", deep="@")))
+        lines.append(call.replace('"@"', "[" * depth + "]" * depth) + "\n")
+    (tmp_path / "deep.jsonl").write_text("".join(lines))
+    log = ea.load(tmp_path / "deep.jsonl")
+    assert log.tool_calls.count().execute() >= 490
+    assert set(rows(log.problems, "code")) <= {"too_deep"}

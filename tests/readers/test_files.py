@@ -182,3 +182,11 @@ def test_nothing_to_read_says_why(tmp_path, content, message):
         (tmp_path / "log.jsonl").write_bytes(content)
     with pytest.raises(ea.EpisodicError, match=message):
         ea.load(tmp_path / "log.jsonl")
+
+
+def test_macos_metadata_files_are_no_fault_in_any_folder(tmp_path):
+    (tmp_path / "day").mkdir()
+    (tmp_path / "day" / "log.jsonl").write_bytes(CLEAN)
+    for folder in (tmp_path, tmp_path / "day"):
+        (folder / "._log.jsonl").write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X" + b"\0" * 40)
+    assert ea.load(tmp_path).problems.count().execute() == 0

@@ -6,6 +6,7 @@ New versions log a status for the call. In older ones, only the standard wording
 import re
 
 from episodic_analysis.formats.claude_code.lines import CallStatus, Permission
+from episodic_analysis.formats.session import set_refused
 from episodic_analysis.schema import Event
 from episodic_analysis.text.messages import tells_of_failure
 
@@ -36,6 +37,9 @@ _FIRST_PERSON = re.compile(r"\bI\b|(?i:\b(?:we|let's|don't)\b)")
 
 def describe_error(event: Event, text: str, status: CallStatus, version: str | None = None) -> None:
     """Set the outcome, message and exit code of a result that is flagged as an error."""
+    typed = _was_typed(text, version)
+    if typed and event.result is not None:  # the text was asked for
+        event.prompt = text
     permission = status.permission_decision or Permission()
     rejected = permission.decision == "reject"
     by_person = rejected and permission.source == "user_reject"
@@ -44,13 +48,11 @@ def describe_error(event: Event, text: str, status: CallStatus, version: str | N
         event.outcome, event.message = "cancelled", "The call was cancelled."
         if status.non_execution_kind == "user-rejected" and event.agent is None:
             event.interrupted = True
-    elif by_person or text.startswith(_REFUSED_BY_PERSON) or _was_typed(text, version):
-        # The text can hold the person's own words, which must stay out of the cache.
-        event.outcome, event.message = "refused", "The user declined the call."
+    elif by_person or typed or text.startswith(_REFUSED_BY_PERSON):
+        set_refused(event, by_person=True)
         event.waited = True
     elif rejected or status.non_execution_kind or _REFUSED_BY_RULE.match(text):
-        event.outcome, event.message = "refused", "A permission rule denied the call."
-        event.automatic = True
+        set_refused(event, by_person=False)
     else:
         event.message = text or None
         if exit_code := _EXIT_CODE.match(text):
@@ -69,6 +71,7 @@ def _was_typed(text: str, version: str | None) -> bool:
     """
     if not (text and version and version.startswith("2.0.")) or "\n" in text.strip():
         return False
-    if _PROGRAM_MESSAGE.match(text) or _EXIT_CODE.match(text) or _REFUSED_BY_RULE.match(text):
+    standard = (_PROGRAM_MESSAGE, _EXIT_CODE, _CANCELLED, _REFUSED_BY_RULE)
+    if text.startswith(_REFUSED_BY_PERSON) or any(pattern.match(text) for pattern in standard):
         return False
     return not tells_of_failure(text) or bool(_FIRST_PERSON.search(text))

@@ -8,7 +8,8 @@ import stringzilla
 from episodic_analysis.formats.claude_code.events import LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
-from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
+from episodic_analysis.formats.openai_shapes import image_chars, text_of
+from episodic_analysis.formats.session import LOCAL_TOOL_MS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.tools.results import reports_error
 from episodic_analysis.schema import Event, narrow_event
@@ -19,15 +20,17 @@ from episodic_analysis.text.places import target
 UNNAMED_SUBAGENT = "sidechain"
 _SHELLS = ("Bash", "PowerShell")
 _DEFAULT_SHELL_TIMEOUT_MS = 120_000
-_LOCAL_MS = 5_000
 # The longest that each tool works. A longer gap was a wait, usually for permission.
 _LIMITS_MS = {
-    **dict.fromkeys(("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "Sleep"), 0),
-    **dict.fromkeys(("Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "LS"), _LOCAL_MS),
-    **dict.fromkeys(("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList"), _LOCAL_MS),
-    **dict.fromkeys(("CronCreate", "CronDelete", "CronList", "ScheduleWakeup"), _LOCAL_MS),
-    **dict.fromkeys(("Glob", "Grep"), 60_000),
-    **dict.fromkeys(("WebFetch", "WebSearch"), 120_000),
+    tool: limit
+    for limit, tools in {
+        0: "AskUserQuestion EnterPlanMode ExitPlanMode Sleep",
+        LOCAL_TOOL_MS: """Read Write Edit MultiEdit NotebookEdit LS TodoWrite TaskCreate TaskUpdate
+            TaskGet TaskList CronCreate CronDelete CronList ScheduleWakeup""",
+        60_000: "Glob Grep",
+        120_000: "WebFetch WebSearch",
+    }.items()
+    for tool in tools.split()
 }
 # These are matched against a result's JSON, so that it need not be decoded.
 _ANSWERS = (b'"User has answered your question', b'"User has approved ', b'"Your questions have')
@@ -51,7 +54,7 @@ def tool_call(source: Source, block: Block, request: Event) -> tuple[Event, int]
     event.command, event.piped = describe(tool, args)
     event.args_hash, size = hash_and_size(args)
     if tool in _SHELLS:
-        event.limit_ms = _shell_timeout_ms(args) + _LOCAL_MS
+        event.limit_ms = _shell_timeout_ms(args) + LOCAL_TOOL_MS
     else:
         event.limit_ms, event.target = _LIMITS_MS.get(tool), target(tool, args)
     if tool in ("Agent", "Task") and isinstance(args, dict):
@@ -99,7 +102,7 @@ def _response(source: Source, block: Block, line: Line, run_id: str, agent: str 
     if block.is_error:
         content = event.result if source.text else source.decode(raw, object)
         status = line.call_status(block.tool_use_id)
-        describe_error(event, _result_text(content), status, line.version)
+        describe_error(event, text_of(content), status, line.version)
     elif raw.startswith(_ANSWERS):
         event.waited = True
     elif raw.startswith(_NO_MATCH):
@@ -114,15 +117,7 @@ def _result_chars(source: Source, raw: bytes) -> int:
     if raw.startswith(b'"'):
         return len(raw) - 2
     content = source.decode(raw, object)
-    parts = content if isinstance(content, list) else ()
-    images = sum(isinstance(part, dict) and part.get("type") == "image" for part in parts)
-    return len(_result_text(content)) + images * IMAGE_CHARS
-
-
-def _result_text(content: Any) -> str:
-    parts = content if isinstance(content, list) else [content]
-    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-    return "\n".join(text for text in texts if isinstance(text, str))
+    return len(text_of(content)) + image_chars(content)
 
 
 def _add_report(event: Event, report: ToolReport) -> None:

@@ -166,7 +166,7 @@ def _agent_type_beside(path: Path) -> str | None:
     try:
         with open(metadata, "rb", buffering=0) as file:  # noqa: PTH123 (a `Path` is slow to make)
             return msgspec.json.decode(file.read(), type=_SubagentMetadata).agent_type
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
 
 

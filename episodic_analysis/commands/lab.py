@@ -15,7 +15,7 @@ import click
 from episodic_analysis.bundled import folder
 from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
-from episodic_analysis.commands.writing import write_privately
+from episodic_analysis.paths import replacing
 from episodic_analysis.report import parameters
 
 _HOME = Path("episodic-notebooks")
@@ -107,7 +107,7 @@ def _is_free(place: Path, marker: str) -> bool:
 def _copy(place: Path, values: Mapping[str, Any]) -> bool:
     """Copy the notebooks that are missing, and say whether any was."""
     place.mkdir(0o700, parents=True, exist_ok=True)  # their outputs will hold the logs' text
-    write_privately(place / _MARKER, repr(values))
+    _write(place / _MARKER, repr(values))
     missing = [path for path in _originals() if not os.path.lexists(place / path.name)]
     for original in missing:
         notebook = parameters.read_notebook(original)
@@ -115,8 +115,14 @@ def _copy(place: Path, values: Mapping[str, Any]) -> bool:
             parameters.set_parameters(notebook, used)
             for cell in parameters.code_cells(notebook):
                 cell.update(outputs=[], execution_count=None)  # they are the sample's
-        write_privately(place / original.name, json.dumps(notebook, indent=1) + "\n")
+        _write(place / original.name, json.dumps(notebook, indent=1) + "\n")
     return bool(missing)
+
+
+def _write(path: Path, text: str) -> None:
+    """Only its owner can read the file, and it appears in one step."""
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def _open(place: Path, passed_on: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""Files to stored batches of events, on every core."""
+"""Parse files on every core, and store their events in batches."""
 
 import gc
 import os
@@ -14,14 +14,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.cache import bundles
+from episodic_analysis.cache import bundles, rotation
 from episodic_analysis.cache.manifest import StoredBatch
 from episodic_analysis.collector import collector_paused
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Rows, concat
 from episodic_analysis.columnar.threads import CORES, in_threads
 from episodic_analysis.formats.detection import Detector
 from episodic_analysis.formats.episodic.mapping import Format
-from episodic_analysis.readers import rotation
 from episodic_analysis.readers.batches import Batch, BatchReader, Follows
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader
@@ -31,15 +30,15 @@ from episodic_analysis.tables.events.copies import shared_ids
 
 _WORTH_A_PROCESS_BYTES = 48 * 2**20
 _JOB_BYTES = (8 * 2**20, 20 * 2**20)  # small enough that the cores finish together
-_TO_THE_END = sys.maxsize
+_END_OF_FILE = sys.maxsize
 
 Job = list[FileState]
-Done = tuple[list[StoredBatch], Job]
+JobResult = tuple[list[StoredBatch], Job]
 
 
 def parse(
     folder: Path, files: list[FileState], format: Format, tz: str, on_bytes: Callable[[int], object]
-) -> Done:
+) -> JobResult:
     """Read each file from where its state says. Return the new batches and the new states.
 
     DuckDB parses episodic logs without the GIL, so threads are enough for them.
@@ -62,25 +61,25 @@ def parse(
 
 
 def _in_processes(
-    work: Callable[..., Done], jobs: list[Job], on_bytes: Callable[[int], object]
-) -> list[Done]:
+    work: Callable[..., JobResult], jobs: list[Job], on_bytes: Callable[[int], object]
+) -> list[JobResult]:
     """Share the jobs between this process and a worker on each other core."""
     import loky  # unlike multiprocessing, it never runs the user's script again in its workers
 
     workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker)
     this_process = threading.Lock()
 
-    def run(job: Job) -> Done:
+    def run(job: Job) -> JobResult:
         if this_process.acquire(blocking=False):
             try:
                 return work(job, on_bytes=on_bytes)
             finally:
                 this_process.release()
-        done: Done = workers.submit(work, job, on_bytes=bool).result()
+        done: JobResult = workers.submit(work, job, on_bytes=bool).result()
         on_bytes(sum(map(unread_bytes, job)))
         return done
 
-    def run_or_import(job: Job | None) -> Done:
+    def run_or_import(job: Job | None) -> JobResult:
         if job is not None:
             return run(job)
         # Every question needs Ibis. After the parsing, the other cores would wait for its import.
@@ -95,21 +94,21 @@ def _in_processes(
         workers.shutdown(wait=False)
 
 
-def parse_rotated(folder: Path, files: dict[str, FileState], format: Format, tz: str) -> Done:
+def parse_rotated(folder: Path, files: dict[str, FileState], format: Format, tz: str) -> JobResult:
     """Read again, in order, the rotated files whose first run began in the file before.
 
-    Files are first read apart, which is parallel and is right for every log with run ids.
+    Files are first read separately, which is parallel and is right for every log with run ids.
     """
-    again: dict[str, FileState] = {}
+    reread: dict[str, FileState] = {}
     follows = {}
     for earlier, later in rotation.in_order(files.values()):
         start = later.runs.start
         carried = earlier.runs.carried_to(start) if earlier else None
-        if carried != later.runs.carried or (start and earlier and earlier.name in again):
-            again[later.name] = later.unread()
+        if carried != later.runs.carried or (start and earlier and earlier.name in reread):
+            reread[later.name] = later.unread()
             if earlier:
-                follows[later.name] = (again.get(earlier.name, earlier).runs, start)
-    return _parse_job(folder, list(again.values()), format, tz, bool, follows)
+                follows[later.name] = (reread.get(earlier.name, earlier).runs, start)
+    return _parse_job(folder, list(reread.values()), format, tz, bool, follows)
 
 
 def unread_bytes(state: FileState) -> int:
@@ -126,10 +125,10 @@ def combine(folder: Path, batches: Iterable[StoredBatch], kept: Mapping[str, int
         if len(table):
             limits = pa.array(kept.values(), pa.int64())
             limit = limits.take(pc.index_in(table["file"], pa.array(kept.keys(), pa.string())))
-            line = table["line"].fill_null(_TO_THE_END)
-            table = table.filter(pc.less_equal(line, limit.fill_null(_TO_THE_END)))
+            line = table["line"].fill_null(_END_OF_FILE)
+            table = table.filter(pc.less_equal(line, limit.fill_null(_END_OF_FILE)))
         tables.append(table)
-    # A dictionary would remember the names and messages of the lines that went.
+    # A dictionary would keep the names and messages of the dropped lines.
     events = Rows.from_table(tables[0])
     for name in events.names():
         if events[name].type == NAME:
@@ -179,7 +178,7 @@ def _parse_job(
     tz: str,
     on_bytes: Callable[[int], object],
     follows: Follows | None = None,
-) -> Done:
+) -> JobResult:
     reader = BatchReader(Detector(format), tz, on_bytes, follows or {})
     return [_store(folder, batch) for batch in reader.read(job)], job
 
@@ -205,6 +204,6 @@ def _store(folder: Path, batch: Batch) -> StoredBatch:
     for problem in (
         batch.problems.select(["file", "line"]).to_pylist() if len(batch.problems) else ()
     ):
-        last = max(last_lines.get(problem["file"], 0), problem["line"] or _TO_THE_END)
+        last = max(last_lines.get(problem["file"], 0), problem["line"] or _END_OF_FILE)
         last_lines[problem["file"]] = last
     return StoredBatch(bundles.write(folder, tables), len(events), last_lines)

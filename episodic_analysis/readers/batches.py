@@ -1,4 +1,4 @@
-"""Files to batches of events. Small files share a batch, and a large one fills several."""
+"""Read files into batches of events. Small files share a batch, and a large one fills several."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,14 +13,14 @@ from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes
 from episodic_analysis.readers import clock_changes, run_ids
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import BLOCK_BYTES, Block, LineReader
-from episodic_analysis.readers.parsed import EventColumns, Parsed, make_safe, number_parts
+from episodic_analysis.readers.parsed import EventColumns, Parsed, mask_messages, number_parts
 from episodic_analysis.readers.records import FIRST_BYTES, Reader, Traits, source_of
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.readers.run_boundaries import RunsSoFar, Start
 from episodic_analysis.schema import EVENTS, Event
 
 _EVENTS_PER_BATCH = 50_000
-_REMEMBERED_LINES = 500
+_MAX_LAST_LINES = 500
 _REJECTING_WARNINGS = ("not_json", "unfinished")
 # Almost any program logs an "error", so that event alone proves little.
 _KNOWN_EVENTS = [name for name in EVENTS if name != "error"]
@@ -38,14 +38,14 @@ Follows = Mapping[str, tuple[RunsSoFar, Start | None]]
 
 
 class Detected(NamedTuple):
-    format: Traits | None  # None if the file is no log
+    format: Traits | None  # None if the file is not a log
     certain: bool  # more lines could not change that
     is_replay: bool = False
     producer: str | None = None
 
 
 class Formats(Protocol):
-    """What reading needs from the formats. One that is no `Reader` is parsed in blocks."""
+    """What reading needs from the formats. One that is not a `Reader` is parsed in blocks."""
 
     def named(self, name: str) -> Traits: ...
     def of_file(self, path: Path, start: bytes) -> Reader | None: ...
@@ -66,7 +66,7 @@ class BatchReader:
     ) -> None:
         self._formats, self._tz, self._on_bytes, self._follows = formats, tz, on_bytes, follows
         self._blocks: list[tuple[FileState, Block]] = []
-        self._held_bytes = 0
+        self._pending_bytes = 0
         self._columns = EventColumns()
         self._sources: list[tuple[FileState, int, bool]] = []  # and where its events start
         self._problems: list[tuple[str, Problem]] = []
@@ -103,7 +103,7 @@ class BatchReader:
                     return
                 state.format = format.name
                 _note_companions(state, format, path)
-            blocks = self._noting_checkpoints(state, chain([first], blocks))
+            blocks = self._with_checkpoints(state, chain([first], blocks))
             if isinstance(format, Reader):
                 state.understood = True
                 yield from self._hold_events(state, path, format, blocks)
@@ -124,7 +124,7 @@ class BatchReader:
         for problem in problems:
             self._problems.append((state.name, problem))
 
-    def _noting_checkpoints(self, state: FileState, blocks: Iterable[Block]) -> Iterator[Block]:
+    def _with_checkpoints(self, state: FileState, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
             latest = state.checkpoints[-1][1] if state.checkpoints else 0
             if block.offset and block.offset > latest + BLOCK_BYTES // 2:
@@ -135,8 +135,8 @@ class BatchReader:
     def _hold_blocks(self, state: FileState, blocks: Iterable[Block]) -> Iterator[Batch]:
         for block in blocks:
             self._blocks.append((state, block))
-            self._held_bytes += len(block.data)
-            if self._held_bytes >= BLOCK_BYTES * 0.9:
+            self._pending_bytes += len(block.data)
+            if self._pending_bytes >= BLOCK_BYTES * 0.9:
                 yield self._parse_blocks()
 
     def _hold_events(
@@ -165,18 +165,20 @@ class BatchReader:
                 yield self._convert_events()
 
     def _parse_blocks(self) -> Batch:
-        held, self._blocks, self._held_bytes = self._blocks, [], 0
-        parsed = self._formats.parse_blocks([block for _, block in held], self._tz)
-        clocks = [dict(state.clocks) if block.unfinished else state.clocks for state, block in held]
+        pending, self._blocks, self._pending_bytes = self._blocks, [], 0
+        parsed = self._formats.parse_blocks([block for _, block in pending], self._tz)
+        clocks = [
+            dict(state.clocks) if block.unfinished else state.clocks for state, block in pending
+        ]
         clock_changes.resolve(parsed.events, parsed.origin, clocks)
         origins = [
             run_ids.Origin(state.name, state.runs, block.unfinished, self._follows.get(state.name))
-            for state, block in held
+            for state, block in pending
         ]
         run_ids.assign(parsed, origins)
-        for block in np.flatnonzero(_understood(parsed, len(held))):
-            held[block][0].understood = True
-        return self._finish(parsed, [(state, block.unfinished) for state, block in held], [])
+        for block in np.flatnonzero(_has_known_content(parsed, len(pending))):
+            pending[block][0].understood = True
+        return self._finish(parsed, [(state, block.unfinished) for state, block in pending], [])
 
     def _convert_events(self) -> Batch:
         columns, sources, problems = self._columns, self._sources, self._problems
@@ -207,7 +209,7 @@ class BatchReader:
             events["position"] = np.array(firsts)[origin] + Groups(changes(origin)).position()
             events["file"] = names.take(origin)
             events["source"] = pa.array([state.format for state, _ in files], NAME).take(origin)
-            make_safe(events)
+            mask_messages(events)
             number_parts(events, events.codes("file"))
             line = events["line"].to_numpy()
             self._continue_lines(events)
@@ -222,7 +224,7 @@ class BatchReader:
                 )
             )
         rows = [
-            (name, *problem, _rejects(problem) and (name, problem.line) not in loaded)
+            (name, *problem, _loses_line(problem) and (name, problem.line) not in loaded)
             for name, problem in dict.fromkeys(problems)
         ]
         columns = list(zip(*rows, strict=True)) or [()] * len(PROBLEM_TYPES)
@@ -236,8 +238,8 @@ class BatchReader:
         part[again] += np.array([earlier[number] for number in line[again].tolist()], np.int32)
         events["part"], events["counts_line"] = part, events.is_true("counts_line") & ~again
         latest = events["file"][-1].as_py()
-        last = np.flatnonzero(events.is_in("file", latest))[-_REMEMBERED_LINES:]
-        kept = list(earlier.items())[-_REMEMBERED_LINES:] if latest == name else []
+        last = np.flatnonzero(events.is_in("file", latest))[-_MAX_LAST_LINES:]
+        kept = list(earlier.items())[-_MAX_LAST_LINES:] if latest == name else []
         parts = zip(line[last].tolist(), (part[last] + 1).tolist(), strict=True)
         self._last_lines[events["source"][-1].as_py()] = (latest, dict([*kept, *parts]))
 
@@ -247,7 +249,7 @@ def _note_companions(state: FileState, format: Traits, path: Path) -> None:
         state.note_companions(format.companions(path))
 
 
-def _understood(parsed: Parsed, blocks: int) -> np.ndarray:
+def _has_known_content(parsed: Parsed, blocks: int) -> np.ndarray:
     """Whether each block has a known event or field, or else only errors."""
     events = parsed.events
     known = events.is_in("event", *_KNOWN_EVENTS)
@@ -262,6 +264,6 @@ def _understood(parsed: Parsed, blocks: int) -> np.ndarray:
     return result
 
 
-def _rejects(problem: Problem) -> bool:
+def _loses_line(problem: Problem) -> bool:
     lost = problem.severity == "error" or problem.code in _REJECTING_WARNINGS
     return lost and problem.line is not None

@@ -35,11 +35,11 @@ def resolve(events: Rows, origin: np.ndarray, clocks: Sequence[dict[str, float]]
     if "second_ts" not in events:
         return
     rows = np.flatnonzero(events.has("second_ts"))
-    doubtful = events.take(rows)
-    seconds = doubtful["second_ts"].view(pa.int64()).to_pylist()
-    runs = doubtful["run_id"].to_pylist()
+    ambiguous = events.take(rows)
+    seconds = ambiguous["second_ts"].view(pa.int64()).to_pylist()
+    runs = ambiguous["run_id"].to_pylist()
     is_second = np.zeros(len(events), bool)
-    for row, run, first, second in zip(rows, runs, doubtful.numbers("ts"), seconds, strict=True):
+    for row, run, first, second in zip(rows, runs, ambiguous.numbers("ts"), seconds, strict=True):
         latest = clocks[origin[row]]
         before = latest.get(run or "", latest.get(_WENT_BACK, 0))
         is_second[row] = _JITTER_US < before - first < _SAME_NIGHT_US

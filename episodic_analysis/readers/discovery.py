@@ -61,7 +61,7 @@ class Selection:
             if not (matches := [pattern] if named else _matches(pattern)):
                 raise EpisodicError(f"No such file or folder: {pattern}")
             for path, status in _walk(matches, seen):
-                # A Recorder's detail is read with its run. A workflow's journal is no transcript.
+                # A Recorder's detail is read with its run. A workflow's journal is not a log.
                 if path.endswith(_DETAIL_FILES) or (
                     path.endswith("journal.jsonl") and "subagents" in path
                 ):

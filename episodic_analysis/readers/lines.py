@@ -91,7 +91,7 @@ class LineReader:
             self.resumable = False
             yield from self._document(first, chunks)
         else:
-            yield from self._plain(first, chunks)
+            yield from self._json_lines(first, chunks)
 
     def digest_of(self, size: int) -> int:
         """Hash the file's first `size` bytes."""
@@ -106,7 +106,7 @@ class LineReader:
             size -= len(chunk)
         return b""
 
-    def _plain(self, chunk: bytes, chunks: Iterator[bytes]) -> Iterator[Block]:
+    def _json_lines(self, chunk: bytes, chunks: Iterator[bytes]) -> Iterator[Block]:
         self.lines = self.whole_lines
         too_long = False
         while chunk:
@@ -162,7 +162,7 @@ class LineReader:
                 start = gap.end() if gap else position
                 line += text.count("\n", position, start)
                 position = start
-                if start == len(text) or (end := _end(text, start, chunk is None)) is None:
+                if start == len(text) or (end := _record_end(text, start, chunk is None)) is None:
                     break
                 if end - start > MAX_LINE_BYTES:
                     self._refuse_line(line)
@@ -182,7 +182,7 @@ class LineReader:
     def _chunks(self, start: int = 0) -> Iterator[bytes]:
         """The file's text in large pieces. Damage ends it, and what came before is kept."""
         parts: list[bytes] = []
-        held = total = 0
+        buffered = total = 0
         try:
             limit = max(MAX_UNPACKED_BYTES, os.stat(self.path).st_size * MAX_RATIO)  # noqa: PTH116
             if self.unpack:
@@ -191,13 +191,13 @@ class LineReader:
                 stream = read_text(self.path, start, self.block_bytes)
             for part in stream:
                 parts.append(part)
-                held, total = held + len(part), total + len(part)
+                buffered, total = buffered + len(part), total + len(part)
                 if total > limit:
                     self._refuse(None, "too_large", f"{limit / 2**30:.0f} GB when unpacked")
                     break
-                if held >= self.block_bytes:
+                if buffered >= self.block_bytes:
                     yield b"".join(parts)
-                    parts, held = [], 0
+                    parts, buffered = [], 0
         except READ_ERRORS as error:
             cause = getattr(error, "strerror", None) or str(error)
             self.problems.append(Problem(None, "error", "unreadable", cause))
@@ -222,7 +222,7 @@ class LineReader:
         self.problems.append(Problem(line, "error", code, f"past the limit of {limit}"))
 
 
-def _pieces(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _slices(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Comparing a whole block at once takes fresh memory, which costs more than the comparing."""
     return ((start, values[start : start + 2**18]) for start in range(0, len(values), 2**18))
 
@@ -230,23 +230,23 @@ def _pieces(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def line_offsets(data: bytes) -> np.ndarray:
     """Where each line starts, and where the last one ends."""
     raw_bytes = np.frombuffer(data, np.uint8)
-    ends = (np.flatnonzero(piece == 10) + start + 1 for start, piece in _pieces(raw_bytes))
+    ends = (np.flatnonzero(piece == 10) + start + 1 for start, piece in _slices(raw_bytes))
     return np.concatenate([[0], *ends])
 
 
 def count_equal(values: np.ndarray, wanted: int) -> int:
-    return sum(int(np.count_nonzero(piece == wanted)) for _, piece in _pieces(values))
+    return sum(int(np.count_nonzero(piece == wanted)) for _, piece in _slices(values))
 
 
 def _is_one_object(data: bytes) -> bool:
-    """Most documents are. msgspec checks that many times as fast as `_end` finds where it ends."""
+    """Most documents are one object, and this check is many times as fast as `_record_end`."""
     try:
         return data.startswith(b"{") and len(_VALIDATOR.decode(data)) <= MAX_LINE_BYTES
     except (ValueError, RecursionError):
         return False
 
 
-def _end(text: str, start: int, final: bool) -> int | None:
+def _record_end(text: str, start: int, final: bool) -> int | None:
     """Where the record at `start` ends; None if that needs more of the file."""
     rest = len(text) if final else None
     if before_object := _BANNER_BEFORE_OBJECT.match(text, start):

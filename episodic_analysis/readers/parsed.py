@@ -19,7 +19,7 @@ from episodic_analysis.text.messages import key_error_line
 from episodic_analysis.text.signatures import signature
 
 MAX_MESSAGE = 300
-_CHECKED = ("time", "count", "amount")  # the kinds of field that can hold a senseless value
+_CHECKED = ("time", "count", "amount")  # the kinds of field that can hold an invalid value
 
 
 class Parsed(NamedTuple):
@@ -96,10 +96,10 @@ def _places(rows: np.ndarray, size: int) -> pa.Array:
     return pa.array(places, mask=places < 0)
 
 
-def make_safe(events: Rows) -> None:
-    """Cut the prose that we keep down to its key error line, with secrets masked."""
+def mask_messages(events: Rows) -> None:
+    """Cut each message down to its key error line, and mask secrets in all text that is kept."""
     events["message"] = values.each_distinct(events["message"], _message, NAME)
-    events["signature"] = values.each_distinct(events["message"], _signature, NAME)
+    events["signature"] = values.each_distinct(events["message"], _cached_signature, NAME)
     for name in ("reason", "set_by", "error_type", "target"):
         events[name] = values.each_distinct(events[name], lambda s: mask(s)[:MAX_MESSAGE], NAME)
 
@@ -115,7 +115,7 @@ def number_parts(events: Rows, origin: np.ndarray) -> None:
 
 
 def _message(text: str) -> str | None:
-    return (_recurring if len(text) < 1000 else _key_line)(text)
+    return (_cached_key_line if len(text) < 1000 else _key_line)(text)
 
 
 def _key_line(text: str) -> str | None:
@@ -124,7 +124,7 @@ def _key_line(text: str) -> str | None:
 
 
 # Most errors recur, batch after batch.
-_recurring, _signature = lru_cache(2**13)(_key_line), lru_cache(2**13)(signature)
+_cached_key_line, _cached_signature = lru_cache(2**13)(_key_line), lru_cache(2**13)(signature)
 
 
 def hash_uid(uid: str) -> int:

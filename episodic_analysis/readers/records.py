@@ -57,7 +57,7 @@ class Source:
                 return decode(data)
             except msgspec.ValidationError as error:
                 where = str(error).partition(" - at `$")[2].rstrip("`")
-                data = _without(data, where)
+                data = _remove_value(data, where)
                 if not data:
                     self.problems.append(Problem(self.line, "error", "not_an_event", str(error)))
                     return None
@@ -148,7 +148,7 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
     return msgspec.json.Decoder(kind, strict=False).decode
 
 
-def _without(data: bytes | str | msgspec.Raw, where: str) -> bytes:
+def _remove_value(data: bytes | str | msgspec.Raw, where: str) -> bytes:
     """Remove the value at a msgspec error path, such as `.message.content[0].id`."""
     steps = [key or int(index) for key, index in _PATH_STEP.findall(where.partition("[...]")[0])]
     try:

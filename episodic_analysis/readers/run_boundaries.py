@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 OPENERS = ("run_start", "phase_start", "user_message", "planning", "llm_call", "tool_call")
-_REMEMBERED_TICKETS = 1000
+_MAX_TICKETS = 1000
 _LONGEST_ROTATION_GAP_US = 3600e6
 
 
@@ -31,9 +31,9 @@ class OpenRun(msgspec.Struct, array_like=True):
     first_attempt: int = 1
     phase: str | None = None
     open: list[str] = []  # phases
-    marked: bool = False  # it logs the starts of its phases
-    worked: bool = False
-    over: bool = False
+    logs_phase_starts: bool = False
+    worked: bool = False  # it has a call, a result or an ending
+    over: bool = False  # the next opening event starts a new run
     reset: bool = False  # flags were reset inside a phase, which may have crashed or may go on
 
 
@@ -57,17 +57,19 @@ class Boundaries(msgspec.Struct, array_like=True, gc=False):
             run, self.ticket = None, ticket or ""
         if run is None:
             run = self.runs[self.ticket] = new_run()
-            if len(self.runs) > _REMEMBERED_TICKETS:
+            if len(self.runs) > _MAX_TICKETS:
                 del self.runs[next(iter(self.runs))]
         run.over |= event == "completion" or (resets and run.worked and not run.open)
         run.reset = (run.reset or (resets and run.worked)) and event != "phase_end"
         if not phase or resets:
             return run, False
-        if run.first_phase is None or (event == "phase_start" and not (run.marked or run.worked)):
+        if run.first_phase is None or (
+            event == "phase_start" and not (run.logs_phase_starts or run.worked)
+        ):
             run.first_phase, run.first_attempt = phase, 1 if attempt is None else attempt
         run.phase = phase
         if event == "phase_start":
-            run.marked = True
+            run.logs_phase_starts = True
             run.open.append(phase)
             self.open[phase] = self.open.get(phase, 0) + 1
         elif event == "phase_end" and self.open.get(phase):
@@ -85,8 +87,8 @@ class Start(NamedTuple):
     micros: float | None
 
 
-class Carried(NamedTuple):
-    """What a rotated file hands on to the next."""
+class Continuation(NamedTuple):
+    """The runs that continue from a rotated file into the next."""
 
     named: str | None
     boundaries: Boundaries
@@ -95,13 +97,13 @@ class Carried(NamedTuple):
 class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
     """What the next line of a file needs to know about the lines before it."""
 
-    named: str | None = None
+    named: str | None = None  # the latest logged run id
     boundaries: Boundaries = msgspec.field(default_factory=Boundaries)
     latest_start: tuple[float, int] = (0.0, 0)  # and how many earlier runs started just then
     untimed_digest: int = 0  # of all lines without a time
     latest_micros: float | None = None
     start: Start | None = None  # set if the file begins with events that have no id
-    carried: Carried | None = None  # from the file before
+    carried: Continuation | None = None  # from the file before
 
     @property
     def settled(self) -> bool:
@@ -112,7 +114,7 @@ class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
     def provisional(self) -> bool:
         return bool(self.boundaries.runs) and not self.settled
 
-    def carried_to(self, start: Start | None) -> Carried | None:
+    def carried_to(self, start: Start | None) -> Continuation | None:
         """What the next file of a rotation continues, given how that file starts."""
         if start is None or start == self.start:  # it names its runs, or is a copy
             return None
@@ -122,16 +124,16 @@ class RunsSoFar(msgspec.Struct, array_like=True, gc=False):
                 return None
         if self.named is None and all(run.over for run in self.boundaries.runs.values()):
             return None
-        return Carried(self.named, self.boundaries)
+        return Continuation(self.named, self.boundaries)
 
 
 def _starts_again(run: OpenRun, step: Step) -> bool:
-    has_begun = run.worked or run.marked
+    has_begun = run.worked or run.logs_phase_starts
     if (run.over and step.event in OPENERS) or (run.reset and step.event == "phase_start"):
         return True
     if step.event == "run_start" and has_begun:
         return True
     changes_phase = bool(step.phase) and step.phase != run.phase and step.action != "reset"
-    enters_phase = step.event == "phase_start" or (changes_phase and not run.marked)
+    enters_phase = step.event == "phase_start" or (changes_phase and not run.logs_phase_starts)
     is_retry = (step.attempt or 0) > run.first_attempt
     return enters_phase and step.phase == run.first_phase and has_begun and not is_retry

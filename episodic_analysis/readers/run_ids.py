@@ -67,7 +67,7 @@ def cost_scope(events: Rows) -> np.ndarray:
     return result
 
 
-def _turning_points(events: Rows, blocks: Groups) -> np.ndarray:
+def _possible_boundaries(events: Rows, blocks: Groups) -> np.ndarray:
     """The few rows at which the run can change."""
     closes = events.is_in("action", "reset") | events.is_in("event", "completion")
     opens = events.is_in("event", *OPENERS)
@@ -85,7 +85,7 @@ def _continue_rotated(state: RunsSoFar, earlier: RunsSoFar, start: Start | None)
         state.named, state.boundaries = copy.deepcopy(state.carried)
 
 
-def _listed(column: pa.Array) -> list[Any]:
+def _to_list(column: pa.Array) -> list[Any]:
     """As `to_pylist`, which is slow on a dictionary."""
     if column.type != NAME:
         return list(column.to_pylist())
@@ -99,7 +99,7 @@ def _hash_line(line: bytes) -> int:
 
 
 class _Inference:
-    """Finds the run at each turning point before a block's first id. Other rows follow those."""
+    """Finds the run at each possible boundary before a block's first id, and fills in the rest."""
 
     def __init__(self, parsed: Parsed, blocks: Groups) -> None:
         self._parsed, self._blocks = parsed, blocks
@@ -108,10 +108,10 @@ class _Inference:
         self._first_named, self._source = blocks.first(logged), blocks.latest(logged)
         work = events.is_in("event", *_WORK) & (self._source < 0)
         self._work_before = blocks.count(work)
-        self._points = np.flatnonzero((self._source < 0) & _turning_points(events, blocks))
+        self._points = np.flatnonzero((self._source < 0) & _possible_boundaries(events, blocks))
         self._bounds = np.searchsorted(self._points, [*blocks.starts, len(events)]).tolist()
         at_points = events.take(self._points)
-        self._steps = list(map(Step, *(_listed(at_points[name]) for name in Step._fields)))
+        self._steps = list(map(Step, *(_to_list(at_points[name]) for name in Step._fields)))
         self._worked = (np.add.reduceat(work, self._points) > 0).tolist()
         self._lines, self._times = events["line"].to_numpy(), events.numbers("ts")
         self._untimed = np.isnan(self._times) & (self._source < 0)

@@ -30,7 +30,7 @@ def read_text(path: str, start: int, part_bytes: int) -> Iterator[bytes]:
                 # After damage, `read` would lose what it had unpacked.
                 yield from _as_utf8(stream, stream.read1, start, min(2**20, part_bytes))
         elif (size := os.fstat(file.fileno()).st_size) > part_bytes:
-            yield from _as_utf8(file, partial(_to_a_line_end, file), start, part_bytes)
+            yield from _as_utf8(file, partial(_read_whole_lines, file), start, part_bytes)
         else:
             yield from _as_utf8(file, file.read, start, max(size, _BUFFER_BYTES))
 
@@ -50,7 +50,7 @@ def _as_utf8(stream: Any, read: Callable[[int], bytes], start: int, size: int) -
         yield part
 
 
-def _to_a_line_end(stream: BinaryIO, size: int) -> bytes:
+def _read_whole_lines(stream: BinaryIO, size: int) -> bytes:
     """Read a little more than `size`, which saves copying the block to cut it between lines."""
     start = stream.tell()
     stream.seek(start + size)

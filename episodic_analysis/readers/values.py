@@ -1,4 +1,4 @@
-"""Logged text to typed columns. Each function gives null where a value makes no sense."""
+"""Convert logged values to typed columns. An invalid value becomes null."""
 
 import re
 from collections.abc import Callable
@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import EVENT_TYPES, NAME, TIME, Rows, present, where_present
 from episodic_analysis.schema import Kind
 
-MAX_NAME = 512
-_LARGEST = 1e13  # sums of a million such values still fit in 64 bits
+_MAX_NAME = 512
+_MAX_VALUE = 1e13  # sums of a million such values still fit in 64 bits
 _FIRST_US, _LAST_US = 31_536_000e6, 7_258_118_400e6  # 1971 and 2200: beyond, it is not a clock time
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TRUE = {
@@ -62,7 +62,7 @@ def store(events: Rows, name: str, kind: Kind, raw: pa.Array, tz: str) -> tuple[
     }
     read, expected = readers.get(kind, (names, ""))
     if EVENT_TYPES.get(name) == pa.string() and kind == "name":  # too varied for a dictionary
-        read = _usable_names
+        read = _valid_names
     if name == "exit_code":  # negative after a signal
         read, expected = integers, "a whole number"
     plain = _plain_counts(raw) if kind == "count" else None
@@ -90,15 +90,15 @@ def each_distinct(column: pa.Array, convert: Callable[[Any], Any], kind: pa.Data
 
 def names(strings: pa.Array) -> pa.Array:
     encoded = strings.dictionary_encode()
-    usable = _usable_names(encoded.dictionary)
-    return usable.dictionary_encode().take(encoded.indices) if usable.null_count else encoded
+    valid = _valid_names(encoded.dictionary)
+    return valid.dictionary_encode().take(encoded.indices) if valid.null_count else encoded
 
 
-def _usable_names(words: pa.Array) -> pa.Array:
+def _valid_names(words: pa.Array) -> pa.Array:
     size = pc.binary_length(words).to_numpy()
     nested = pc.or_(pc.starts_with(words, '{"'), pc.starts_with(words, '["'))
-    usable = (size > 0) & (size <= MAX_NAME) & ~nested.to_numpy(zero_copy_only=False)
-    return words if usable.all() else pc.if_else(usable, words, None)
+    valid = (size > 0) & (size <= _MAX_NAME) & ~nested.to_numpy(zero_copy_only=False)
+    return words if valid.all() else pc.if_else(valid, words, None)
 
 
 def flag(text: str) -> bool | None:
@@ -117,17 +117,17 @@ def flags(strings: pa.Array) -> pa.Array:
 
 def amounts(column: pa.Array) -> pa.Array:
     numbers = _floats(column)
-    return pa.array(numbers, mask=~((numbers >= 0) & (numbers < _LARGEST)))
+    return pa.array(numbers, mask=~((numbers >= 0) & (numbers < _MAX_VALUE)))
 
 
 def counts(column: pa.Array) -> pa.Array:
     return integers(column, least=0)
 
 
-def integers(column: pa.Array, least: float = -_LARGEST) -> pa.Array:
+def integers(column: pa.Array, least: float = -_MAX_VALUE) -> pa.Array:
     numbers = _floats(column)
-    usable = (numbers >= least) & (numbers < _LARGEST) & (numbers == np.floor(numbers))
-    return pa.array(np.where(usable, numbers, 0).astype(np.int64), mask=~usable)
+    valid = (numbers >= least) & (numbers < _MAX_VALUE) & (numbers == np.floor(numbers))
+    return pa.array(np.where(valid, numbers, 0).astype(np.int64), mask=~valid)
 
 
 def _plain_counts(column: pa.Array) -> pa.Array | None:
@@ -136,20 +136,20 @@ def _plain_counts(column: pa.Array) -> pa.Array | None:
         with suppress(pa.ArrowInvalid):
             numbers = column.cast(pa.int64())
             least, most = (value.as_py() or 0 for value in pc.min_max(numbers).values())
-            return numbers if 0 <= least <= most < _LARGEST else None
+            return numbers if 0 <= least <= most < _MAX_VALUE else None
     return None
 
 
 def times(strings: pa.Array, tz: str) -> pa.Array:
     """Read ISO 8601, epochs and the other usual spellings. One without a zone is in `tz`."""
     try:
-        micros = _all_spelled_alike(strings, tz)
+        micros = _cast_to_micros(strings, tz)
     except pa.ArrowInvalid:
         zone = ZoneInfo(tz)
         read = each_distinct(strings, lambda text: _micros(text, zone), pa.float64())
         micros = read.to_numpy(zero_copy_only=False)
-    usable = (micros >= _FIRST_US) & (micros < _LAST_US)
-    return pa.array(np.where(usable, micros, 0).astype(np.int64), TIME, mask=~usable)
+    valid = (micros >= _FIRST_US) & (micros < _LAST_US)
+    return pa.array(np.where(valid, micros, 0).astype(np.int64), TIME, mask=~valid)
 
 
 def is_ambiguous_date(text: str) -> bool:
@@ -177,7 +177,7 @@ def _float(text: str) -> float | None:
     return None
 
 
-def _all_spelled_alike(strings: pa.Array, tz: str) -> Any:
+def _cast_to_micros(strings: pa.Array, tz: str) -> Any:
     # A failing cast is slow, so the first value chooses which one to try.
     first = next((value.as_py() for value in strings if value.is_valid), "")
     if _float(first) is not None:
@@ -205,13 +205,13 @@ def _micros(text: str, zone: ZoneInfo) -> float | None:
     try:
         moment: datetime | None = datetime.fromisoformat(text)
     except ValueError:
-        moment = _spelled_out(text)
+        moment = _parse_written_date(text)
     if moment is None:
         return None
     return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) / timedelta(microseconds=1)
 
 
-def _spelled_out(text: str) -> datetime | None:
+def _parse_written_date(text: str) -> datetime | None:
     from dateutil import parser
 
     if len(text) > 80 or is_ambiguous_date(text):

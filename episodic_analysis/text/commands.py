@@ -138,7 +138,7 @@ def _script(script: str, depth: int) -> _Found:
 
     The exit status may be that of any of them, so a failure must not be put on the first.
     """
-    best, pipes_fail, is_fed = _NOTHING, False, False
+    best, pipes_fail, reads_a_pipe = _NOTHING, False, False
     later: list[str] = []
     for statement in statements(script) if depth < _MAX_DEPTH else ():
         if statement.words[0] == "set" and "pipefail" in statement.words:
@@ -146,10 +146,10 @@ def _script(script: str, depth: int) -> _Found:
         rank, name, piped = _statement(statement, depth)
         if rank > best[0]:
             best = rank, name, piped and not pipes_fail
-        elif best[0] is _Rank.PROGRAM and name and not is_fed and _can_fail(rank, name):
+        elif best[0] is _Rank.PROGRAM and name and not reads_a_pipe and _can_fail(rank, name):
             later += name.split(_AND)
             best = best[0], best[1], best[2] or (piped and not pipes_fail)
-        is_fed = statement.piped
+        reads_a_pipe = statement.piped
     if not later:
         return best
     names = list(dict.fromkeys([*str(best[1]).split(_AND), *later]))

@@ -2,7 +2,7 @@
 
 import re
 
-_DECORATION = re.compile(
+_MARKUP = re.compile(
     r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b\n]*+(?:\x07|\x1b\\)?"
     r"|</?(?:tool_use_error|error)>|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 )
@@ -11,43 +11,43 @@ ERROR_CODE = r"""ERR_[A-Z][A-Z\d_]++|(?:TS|CS)\d{4,5}|E\d{4}|E(?:NOENT|ACCES|PER
     |AI_AGAIN|HOSTUNREACH|NETUNREACH|RESOLVE)"""
 
 
-class _Sign:
-    """What a key line holds. It is slow to search for, so a quick `clue` says where to begin."""
+class _Pattern:
+    """What a key line holds. It is slow to search for, so a quick `hint` says where to begin."""
 
-    def __init__(self, pattern: str, clue: str = "") -> None:
+    def __init__(self, pattern: str, hint: str = "") -> None:
         self._pattern = re.compile(pattern, re.VERBOSE | re.MULTILINE)
-        self._clue = re.compile(clue)
+        self._hint = re.compile(hint)
 
     def first_line(self, text: str) -> str | None:
-        near = self._clue.search(text)
+        near = self._hint.search(text)
         found = near and self._pattern.search(text, text.rfind("\n", 0, near.start()) + 1)
         if not found:
             return None
         return text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
 
 
-_ERROR_CLUE = "rror|RROR|atal|ATAL"
-_STRONG_SIGNS = (
-    _Sign(rf"\b(?:{ERROR_CODE})\b", r"E[A-Z\d]|S\d"),
-    _Sign(
+_ERROR_HINT = "rror|RROR|atal|ATAL"
+_ERRORS = (
+    _Pattern(rf"\b(?:{ERROR_CODE})\b", r"E[A-Z\d]|S\d"),
+    _Pattern(
         r"""\w(?:Error|Exception)(?::[ ]|[ ]\[)|^[\w.]++(?<=Error)$|^[\w.]++(?<=Exception)$
             |^panic:|\bpanicked[ ]at\b|^E[ ]{3,}+assert\b""",
         "Error|Exception|panic|assert",
     ),
-    _Sign(r"(?i:(?<![\w/.-])(?:error|fatal)(?::|\[|\]))|\bERROR\b", _ERROR_CLUE),
-    _Sign(r"(?i:(?<![\w/.-])error(?![\w/)-]|\.\w|[ ]\{))", _ERROR_CLUE),
-    _Sign(r"\bFAIL(?:ED)?\b", "FAIL"),
+    _Pattern(r"(?i:(?<![\w/.-])(?:error|fatal)(?::|\[|\]))|\bERROR\b", _ERROR_HINT),
+    _Pattern(r"(?i:(?<![\w/.-])error(?![\w/)-]|\.\w|[ ]\{))", _ERROR_HINT),
+    _Pattern(r"\bFAIL(?:ED)?\b", "FAIL"),
 )
-_FAILURE_WORD = _Sign(
+_FAILURE_WORD = _Pattern(
     r"""(?i:\b(?:not[ ]found|no[ ]such|denied|timed[ ]out|cannot|could[ ]not|unable[ ]to|invalid
         |(?<!-)unknown|undefined|fail(?:ed|s)?|no[ ]matches[ ]found|is[ ]a[ ]directory)\b)"""
 )
-_LINT_FINDING = _Sign(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]")
+_LINT_FINDING = _Pattern(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]")
 # Best first. Above a task runner's last line, a linter's finding wins over the code that it quotes.
-_SIGNS = (*_STRONG_SIGNS, _FAILURE_WORD, _LINT_FINDING)
-_SIGNS_UNDER_A_RUNNER = (*_STRONG_SIGNS[:3], _LINT_FINDING, *_STRONG_SIGNS[3:], _FAILURE_WORD)
+_BEST_FIRST = (*_ERRORS, _FAILURE_WORD, _LINT_FINDING)
+_BEST_FIRST_ABOVE_RUNNER = (*_ERRORS[:3], _LINT_FINDING, *_ERRORS[3:], _FAILURE_WORD)
 # Lines that shells and runners put around any output, and lines about what passed.
-_FRAME = re.compile(
+_BOILERPLATE = re.compile(
     r"""^[^\S\n]*+(?:(?:Error:[ ])?(?:Exit[ ]code|Process[ ]exited[ ]with[ ]code):?[ ]-?\d++$
     |(?:Chunk[ ]ID|Wall[ ]time|Original[ ]token[ ]count|Total[ ]output[ ]lines|Command):[ ].*+
     |Output:$|[>$✓✔][ ].*+|---[ ]PASS.*+|.*[ ]PASSED\b.*+|[-=_⎯]{3}.*+(?<=[-=_⎯]{3})$)""",
@@ -61,7 +61,7 @@ _SHELL_ERROR = re.compile(
     re.VERBOSE,
 )
 # A task runner's last line, as it is written or as its signature has it.
-_SAYS_NOTHING = re.compile(
+_GENERIC_FAILURE = re.compile(
     r"""^[^\S\n]*+(?:\[[^\]\n]{1,60}\][ ])?(?:error:?[ ]++)?(?:
         (?:(?:command|process|script)[ ](?:\S++[ ])?(?:failed[ ]|exited[ ]|completed[ ])with[ ])?
             (?:exit[ ])?(?:code|status):?[ ](?:-?\d++|<n>)
@@ -90,14 +90,14 @@ def key_error_line(text: str) -> str:
     >>> key_error_line("Exit code 1\nbuilding\n\x1b[31mKeyError: 'id'\x1b[0m\n1 error")
     "KeyError: 'id'"
     """
-    whole = _DECORATION.sub("", text).replace("\r", "\n")
-    if "\n" not in whole and not _FRAME.match(whole) and not _EXIT.search(whole):
-        return _tidied(whole)
+    whole = _MARKUP.sub("", text).replace("\r", "\n")
+    if "\n" not in whole and not _BOILERPLATE.match(whole) and not _EXIT.search(whole):
+        return _normalize(whole)
     # A tool's own error comes first, and what follows it quotes the arguments.
-    body = "" if text.startswith("<tool_use_error>") else _FRAME.sub("", whole)
-    line = _best_line(body, _SIGNS)
+    body = "" if text.startswith("<tool_use_error>") else _BOILERPLATE.sub("", whole)
+    line = _best_line(body, _BEST_FIRST)
     if line and says_nothing(line):
-        line = _best_line(_SAYS_NOTHING.sub("", body), _SIGNS_UNDER_A_RUNNER) or line
+        line = _best_line(_GENERIC_FAILURE.sub("", body), _BEST_FIRST_ABOVE_RUNNER) or line
     if line:
         return _with_test_name(line, body)
     if status := _EXIT.search(whole):
@@ -106,7 +106,7 @@ def key_error_line(text: str) -> str:
         rest = whole.rstrip("=\n ").rpartition("\n")[2].lstrip("=")  # a test runner's summary
     else:
         rest = whole.lstrip()
-    return _tidied(rest.partition("\n")[0])
+    return _normalize(rest.partition("\n")[0])
 
 
 def exit_code_in(message: str) -> int | None:
@@ -123,32 +123,32 @@ def is_shell_error(message: str) -> bool:
     return bool(_SHELL_ERROR.match(message))
 
 
-def tells_of_failure(text: str) -> bool:
+def mentions_failure(text: str) -> bool:
     """Whether any line has an error code, an exception, or words such as "not found"."""
-    return _best_line(text, _SIGNS) is not None
+    return _best_line(text, _BEST_FIRST) is not None
 
 
 def says_nothing(text: str) -> bool:
     """Whether a message or its signature says only that something failed."""
-    return bool(_SAYS_NOTHING.fullmatch(text))
+    return bool(_GENERIC_FAILURE.fullmatch(text))
 
 
-def _best_line(text: str, signs: tuple[_Sign, ...]) -> str | None:
-    for sign in signs:
-        if line := sign.first_line(text):
-            return _tidied(line)
+def _best_line(text: str, patterns: tuple[_Pattern, ...]) -> str | None:
+    for pattern in patterns:
+        if line := pattern.first_line(text):
+            return _normalize(line)
     return None
 
 
 def _with_test_name(line: str, output: str) -> str:
     """Any test can fail with `assert 1 == 2`, so say which one did."""
     if _ASSERTION.match(line) and (test := _FAILED_TEST.search(output)):
-        name = _tidied(test[test.lastindex or 0])[:_MAX_TEST_NAME]
+        name = _normalize(test[test.lastindex or 0])[:_MAX_TEST_NAME]
         return f"FAILED {name}: {line}"
     return line
 
 
-def _tidied(text: str) -> str:
+def _normalize(text: str) -> str:
     line = " ".join(text.split())
     quoted = _QUOTED_WHOLE.fullmatch(line)
     return "error: " + quoted[1].replace('\\"', '"') if quoted else line

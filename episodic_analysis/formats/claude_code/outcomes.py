@@ -8,7 +8,7 @@ import re
 from episodic_analysis.formats.claude_code.lines import CallStatus, Permission
 from episodic_analysis.formats.session import set_refused
 from episodic_analysis.schema import Event
-from episodic_analysis.text.messages import tells_of_failure
+from episodic_analysis.text.messages import mentions_failure
 
 _EXIT_CODE = re.compile(r"Exit code (\d{1,10})\b")
 _CANCELLED = re.compile(
@@ -74,4 +74,4 @@ def _was_typed(text: str, version: str | None) -> bool:
     standard = (_PROGRAM_MESSAGE, _EXIT_CODE, _CANCELLED, _REFUSED_BY_RULE)
     if text.startswith(_REFUSED_BY_PERSON) or any(pattern.match(text) for pattern in standard):
         return False
-    return not tells_of_failure(text) or bool(_FIRST_PERSON.search(text))
+    return not mentions_failure(text) or bool(_FIRST_PERSON.search(text))

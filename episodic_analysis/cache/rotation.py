@@ -12,7 +12,7 @@ _NAME = re.compile(
     r"(?P<extension>\.[a-z]+)(?:[.-](?P<suffix>\d[\d_T-]*))?(?:\.gz|\.zst)?",
     re.DOTALL,
 )
-_LONGEST_NUMBER = 5  # digits; a longer suffix is a date
+_MAX_NUMBER_DIGITS = 5  # a longer suffix is a date
 
 
 def in_order(files: Iterable[FileState]) -> list[tuple[FileState | None, FileState]]:
@@ -26,7 +26,7 @@ def in_order(files: Iterable[FileState]) -> list[tuple[FileState | None, FileSta
         if name := _NAME.fullmatch(file.name):
             logs[name["stem"], name["extension"]].append((name, file))
     for members in logs.values():
-        ordered = [file for _, file in sorted(members, key=lambda member: _age(member[0]))]
+        ordered = [file for _, file in sorted(members, key=lambda member: _oldest_first(member[0]))]
         # Files that are all named by a time of day are one run each, not one log.
         is_rotated = not all(name["time"] for name, _ in members)
         is_daily = all(name["date"] for name, _ in members)
@@ -38,9 +38,9 @@ def in_order(files: Iterable[FileState]) -> list[tuple[FileState | None, FileSta
     return pairs
 
 
-def _age(name: re.Match[str]) -> tuple[int, str, int]:
+def _oldest_first(name: re.Match[str]) -> tuple[int, str, int]:
     """A key that sorts by date, then by falling number, with the file in use last."""
     date, suffix = (name["date"] or "") + (name["time"] or ""), name["suffix"] or ""
-    if suffix.isdigit() and len(suffix) <= _LONGEST_NUMBER:
+    if suffix.isdigit() and len(suffix) <= _MAX_NUMBER_DIGITS:
         return (not date, date, -int(suffix) - 1)
     return (not (date or suffix), date + suffix, 0)

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from episodic_analysis.formats.claude_code.plain_usage import read_plain_usage
+from episodic_analysis.formats.claude_code.plain_usage import set_plain_usage
+from episodic_analysis.schema import Event
 from episodic_analysis.usage import extra_requests, read_usage
 from tests.claude_logs import answer, assistant, line, streamed, text, use, user
 from tests.logs import log_of, rows, write
@@ -171,7 +172,8 @@ USAGES = st.fixed_dictionaries(
 @settings(max_examples=150)
 @given(USAGES)
 def test_the_fast_path_agrees_with_read_usage(usage):
-    fields = read_plain_usage(json.dumps(usage).encode())
-    if len(usage) == 4 or fields is not None:
-        assert fields == read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+    request = Event("llm_call")
+    if set_plain_usage(request, json.dumps(usage).encode()) or len(usage) == 4:
+        fields = read_usage(usage, cache_in_input=False, reasoning_in_output=True)
+        assert request == Event("llm_call", **fields)
         assert extra_requests(usage) == []

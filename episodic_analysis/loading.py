@@ -125,7 +125,7 @@ def _log_of(loaded: entries.Loaded, request: Request, as_of: "pd.Timestamp") -> 
         from episodic_analysis.selection.origin import Origin, connect
 
         backend = connect()
-    stored, texts = StoredTables(loaded, request.tz), LogTexts(loaded.files, request.format)
+    stored, texts = StoredTables(loaded), LogTexts(loaded.files, request.format)
 
     @memoized
     def table(name: str) -> ibis.Table:

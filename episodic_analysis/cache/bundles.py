@@ -23,37 +23,23 @@ _SIZE_BYTES = 2
 
 def write(folder: Path, tables: Mapping[str, pa.Table]) -> str:
     """Store the tables that have rows, and return the new file's name."""
-    path = folder / (uuid.uuid4().hex + SUFFIX)
+    path, ends = folder / (uuid.uuid4().hex + SUFFIX), {}
     path.touch(mode=0o600)
     with pa.OSFile(str(path), "wb") as file:
-        _write(file, tables)
+        for name, table in tables.items():
+            if len(table):
+                with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:
+                    # `table_slice` relies on every block but the last being full.
+                    writer.write_table(table.combine_chunks(), _ROWS_PER_BLOCK)
+                ends[name] = file.tell()
+        listing = msgspec.msgpack.encode(ends)
+        file.write(listing + len(listing).to_bytes(_SIZE_BYTES))
     return path.name
-
-
-def to_bytes(tables: Mapping[str, pa.Table]) -> pa.Buffer:
-    stream = pa.BufferOutputStream()
-    _write(stream, tables)
-    return stream.getvalue()
-
-
-def _write(file: pa.NativeFile, tables: Mapping[str, pa.Table]) -> None:
-    ends = {}
-    for name, table in tables.items():
-        if len(table):
-            with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:
-                # `table_slice` relies on every block but the last being full.
-                writer.write_table(table.combine_chunks(), _ROWS_PER_BLOCK)
-            ends[name] = file.tell()
-    listing = msgspec.msgpack.encode(ends)
-    file.write(listing + len(listing).to_bytes(_SIZE_BYTES))
 
 
 def read(path: Path) -> Bundle:
     with pa.memory_map(str(path)) as file:
-        return from_bytes(file.read_buffer())
-
-
-def from_bytes(data: pa.Buffer) -> Bundle:
+        data = file.read_buffer()
     size = int.from_bytes(data[-_SIZE_BYTES:])
     ends = msgspec.msgpack.decode(data[-_SIZE_BYTES - size : -_SIZE_BYTES], type=dict[str, int])
     return {name: data[:end] for name, end in ends.items()}
@@ -66,9 +52,9 @@ def table(bundle: Bundle, name: str, *only: str) -> pa.Table:
     return _reader(bundle[name], only).read_all()
 
 
-def table_slice(bundle: Bundle, name: str, start: int, stop: int, *only: str) -> pa.Table:
+def table_slice(bundle: Bundle, name: str, start: int, stop: int) -> pa.Table:
     """Some consecutive rows. Only the blocks that hold them are unpacked."""
-    reader = _reader(bundle[name], only)
+    reader = _reader(bundle[name], ())
     first, last = start // _ROWS_PER_BLOCK, (stop - 1) // _ROWS_PER_BLOCK
     blocks = pa.Table.from_batches([reader.get_batch(i) for i in range(first, last + 1)])
     return blocks.slice(start - first * _ROWS_PER_BLOCK, stop - start)

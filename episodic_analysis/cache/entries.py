@@ -7,7 +7,7 @@ count. So a process killed at any moment leaves the last complete state.
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -36,7 +36,7 @@ MANIFEST, _SOURCES, _LOCK = "manifest", "sources", "lock"
 @dataclass(frozen=True)
 class Loaded:
     files: dict[str, FileState]
-    parts: dict[Path, bundles.Bundle]
+    parts: list[bundles.Bundle]
     summary: bundles.Bundle
 
 
@@ -66,25 +66,6 @@ def entries() -> list[Path]:
     return sorted(
         path.parent for path in cache_root().glob(f"*/{_LOCK}") if (path.parent / _SOURCES).exists()
     )
-
-
-def supplement(part: Path, derive: Callable[[], Mapping[str, pa.Table]]) -> bundles.Bundle:
-    """The tables that are derived from a part on first use, and then kept beside it.
-
-    They stay in memory if the part is gone, or if the cache is busy or can't be written.
-    """
-    path = part.with_suffix(f".supplement{bundles.SUFFIX}")
-    with suppress(OSError, msgspec.DecodeError, pa.ArrowInvalid):
-        return bundles.read(path)
-    data = bundles.to_bytes(derive())
-    with suppress(OSError):
-        if part.exists():  # a lock would create its folder again
-            with FileLock(part.with_name(_LOCK), timeout=1, mode=0o600):
-                part.stat()  # another process may have swept it away meanwhile
-                with replacing(path) as file:
-                    file.write(data)
-                return bundles.read(path)
-    return bundles.from_bytes(data)
 
 
 def discard(entry: Path, wait: bool = True) -> None:
@@ -131,9 +112,8 @@ def _refresh(folder: Path, old: Manifest, request: Request, found: list[Found]) 
         if folder.parent == cache_root():
             gone = old.files.keys() - new.files.keys()
             _forget_elsewhere(folder, {old.files[name].path for name in gone})
-    parts = [folder / part.name for part in new.parts]
-    summary = bundles.read(folder / new.summary)
-    return Loaded(new.files, {path: bundles.read(path) for path in parts}, summary)
+    parts = [bundles.read(folder / part.name) for part in new.parts]
+    return Loaded(new.files, parts, bundles.read(folder / new.summary))
 
 
 def _is_current(old: Manifest, request: Request, found: list[Found]) -> bool:
@@ -143,10 +123,9 @@ def _is_current(old: Manifest, request: Request, found: list[Found]) -> bool:
 
 
 def _sweep(folder: Path, keep: set[str]) -> None:
-    """Delete the other files, the manifest first. A part's supplement stays with it."""
-    stems = {name.partition(".")[0] for name in (*keep, _LOCK)}
+    """Delete the other files, the manifest first."""
     for path in sorted(folder.iterdir(), key=lambda path: path.name != MANIFEST):
-        if path.name.partition(".")[0] not in stems:
+        if path.name not in keep and path.name != _LOCK:
             with suppress(OSError):  # Windows keeps a file that is mapped; a later sweep gets it
                 path.unlink()
 

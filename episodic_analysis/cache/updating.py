@@ -13,7 +13,7 @@ from episodic_analysis.cache.summary import summarise
 from episodic_analysis.columnar.threads import in_threads
 from episodic_analysis.readers.discovery import Found
 from episodic_analysis.readers.file_state import FileState
-from episodic_analysis.tables.derive import core_tables
+from episodic_analysis.tables.derive import derive
 from episodic_analysis.tables.events.ordering import assign_runs
 
 _SMALL_BATCH_EVENTS, _SMALL_BATCHES = 2_000, 16
@@ -89,7 +89,7 @@ def _derive_changes(folder: Path, old: Manifest, new: Manifest, request: Request
             events = parts.events_of(folder, plan, new.copies | new.unknown)
             assign_runs(events, index.roots)
             cumulative = request.format.cumulative
-            tables = core_tables(events, request.tz, new.prices, cumulative, new.interleaved)
+            tables = derive(events, request.tz, new.prices, cumulative, new.interleaved)
             name = bundles.write(folder, tables | {"members": pa.table({"run_id": plan.runs})})
             bar.update(plan.events)
             return StoredPart(name, plan.events, plan.batches)

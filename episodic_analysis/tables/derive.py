@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows
 from episodic_analysis.schema import EVENTS, TOOL, TOTAL
 from episodic_analysis.tables.columns import CHARGES, COLUMNS
-from episodic_analysis.tables.context.conversations import add_conversations
 from episodic_analysis.tables.context.table import context
 from episodic_analysis.tables.cost.price_list import Prices
 from episodic_analysis.tables.cost.run_totals import prepare_totals
@@ -25,22 +24,14 @@ from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.tables.tool_calls import tool_calls
 
 
-def derive(logged: Rows, tz: str, prices: Prices, cumulative: Sequence[str]) -> dict[str, pa.Table]:
-    """The `core_tables`, and `context`."""
-    tables = core_tables(logged, tz, prices, cumulative, {})
-    return tables | {"context": context(tables, tz)}
-
-
-def core_tables(
+def derive(
     logged: Rows,
     tz: str,
     prices: Prices,
     cumulative: Sequence[str],
-    interleaved: Mapping[str, int],
+    interleaved: Mapping[str, int] | None = None,
 ) -> dict[str, pa.Table]:
-    """Every table but `context`, which few questions need, and which is derived from these.
-
-    The events' runs must be assigned already. `interleaved` is for the `Ledger`.
+    """The events' runs must be assigned already. `interleaved` is for the `Ledger`.
 
     `charges` holds both `spend` and `llm_calls`. `tallies` are counts that the whole log adds up.
     """
@@ -54,12 +45,14 @@ def core_tables(
     if not len(events):
         return {"tallies": tallies[0]}
     timeline = Timeline(events, tz)
-    ledger = Ledger(timeline, prices, cumulative, interleaved)
+    ledger = Ledger(timeline, prices, cumulative, interleaved or {})
     calls, attempts, changes = tool_calls(timeline), phases(timeline, ledger), flags(timeline)
     charges = ledger.charges()
-    add_conversations(timeline, charges)
     tables = {
+        "context": context(timeline, charges, *calls),
+        "events": events,
         "phases": attempts[0],
+        "tool_calls": calls[0],
         "flags": changes[0],
         "errors": errors(timeline, *calls, attempts[0]),
     }
@@ -73,8 +66,6 @@ def core_tables(
         ),
     ]
     return {name: rows.table(COLUMNS[name]) for name, rows in tables.items()} | {
-        "events": events.table(COLUMNS["events"] | {"output_chars": pa.int64()}),
-        "tool_calls": calls[0].table(COLUMNS["tool_calls"]),
         "charges": charges.table(CHARGES),
         "runs": runs(timeline, ledger, calls, attempts, changes).table(RUN_TYPES),
         "labels": labels(timeline),

@@ -57,15 +57,6 @@ class Timeline:
         rows = rows[order_by(self.lane[rows])]
         return rows, Groups(changes(self.lane[rows]))
 
-    def rows_of(self, table: Rows) -> np.ndarray:
-        """The event that each row of another table stands for."""
-        if not len(table):
-            return np.array([], int)
-        ids = self.events["run_id"].take(self.runs.starts).cast(pa.string())
-        run = pc.index_in(table["run_id"].dictionary, ids).take(table["run_id"].indices).to_numpy()
-        rows: np.ndarray = self.runs.starts[run] + table["step"].to_numpy() - 1
-        return rows
-
     def linked_rows(self, rows: np.ndarray) -> np.ndarray:
         """For each of `rows`, the row that its `trigger_step`, or else its `call_id`, points to."""
         events, linked = self.events, np.full(len(rows), -1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick, spread
+from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.usage import SUMMED_GAP
 
@@ -16,10 +16,11 @@ class Conversations:
     `charges` has the row of each in the charges, and `rows` its row in the timeline.
     """
 
-    def __init__(self, timeline: Timeline, charges: Rows, rows: np.ndarray) -> None:
+    def __init__(self, timeline: Timeline, charges: Rows) -> None:
         size = charges.numbers("context_tokens")
         is_one_request = charges.is_true("is_call") & ~charges.is_in("cost_gap", SUMMED_GAP)
         at = np.flatnonzero(is_one_request & (size > 0))
+        rows = charges.numbers("row").astype(int)
         at = at[order_by(timeline.lane[rows[at]])]
         lane = timeline.lane[rows[at]]
         compactions = np.flatnonzero(timeline.is_("compaction"))
@@ -58,13 +59,6 @@ class Conversations:
     def _key(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
         keys: np.ndarray = timeline.lane[rows].astype(np.int64) * len(timeline.events) + rows
         return keys
-
-
-def add_conversations(timeline: Timeline, charges: Rows) -> None:
-    """Set each request's `conversation` to the step of the first request in it."""
-    found = Conversations(timeline, charges, charges.numbers("row").astype(int))
-    first_steps = charges.numbers("step")[found.charges][found.groups.starts][found.groups.ids]
-    charges["conversation"] = spread(first_steps, found.charges, len(charges), np.nan)
 
 
 def _are_asides(period: np.ndarray, model: np.ndarray, size: np.ndarray) -> np.ndarray:

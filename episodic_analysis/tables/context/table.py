@@ -1,28 +1,23 @@
 """The `context` table: one row for each thing that entered an agent's context."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.columnar import Rows, spread
-from episodic_analysis.tables.columns import COLUMNS
 from episodic_analysis.tables.context.arrivals import CONTENTS, arrivals
 from episodic_analysis.tables.context.carrying import carried
 from episodic_analysis.tables.context.conversations import Conversations
 from episodic_analysis.tables.timeline import Timeline
 
 
-def context(tables: Mapping[str, pa.Table], tz: str) -> pa.Table:
-    """Derive the table from the `events`, `charges` and `tool_calls` of some whole runs."""
-    charges = Rows.from_table(tables.get("charges", pa.table({})))
-    if "conversation" not in charges:
-        return pa.table({})
-    timeline = Timeline(Rows.from_table(tables["events"]), tz)
-    calls = Rows.from_table(tables["tool_calls"])
-    call_rows = timeline.rows_of(calls)
-    conversations = Conversations(timeline, charges, timeline.rows_of(charges))
+def context(timeline: Timeline, charges: Rows, calls: Rows, call_rows: np.ndarray) -> Rows:
+    """Return the table's rows, and add `conversation` to the charges."""
+    conversations = Conversations(timeline, charges)
+    if not len(conversations.rows):
+        return Rows({}, 0)
     steps = charges.numbers("step")[conversations.charges]
+    first_steps = steps[conversations.groups.starts][conversations.groups.ids]
+    charges["conversation"] = spread(first_steps, conversations.charges, len(charges), np.nan)
     requests = charges.take(conversations.charges)
     things, tokens = arrivals(timeline, conversations, calls, call_rows)
     columns = carried(requests, things.request, tokens, np.ones(len(requests), bool))
@@ -40,7 +35,7 @@ def context(tables: Mapping[str, pa.Table], tz: str) -> pa.Table:
     call = calls.take(spread(np.arange(len(calls)), call_rows, len(timeline.events))[things.row])
     for name in ("tool", "command", "target"):
         table[name] = call[name]
-    return table.table(COLUMNS["context"])
+    return table
 
 
 def _positions(conversations: Conversations, request: np.ndarray, tokens: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from episodic_analysis.archive.storage.batches import TEXT, Entry, base_id
 from episodic_analysis.archive.storage.texts import tier_of
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache import entries as cache
+from episodic_analysis.cache.manifest import Manifest
 from episodic_analysis.display.words import plural
 from episodic_analysis.recording.detail import Line, detail_files, detail_lines, rewrite_detail
 from episodic_analysis.recording.provisional import provisional_runs
@@ -71,11 +72,10 @@ def prune_details(
 def prune_cache(entries: Mapping[str, Entry], policy: Policy, apply: bool) -> Iterator[Removal]:
     """Empty the cache entries that hold an expired run, or an archived run whose log is gone."""
     for folder in cache.entries():
-        with suppress(
-            OSError, msgspec.DecodeError, pa.ArrowInvalid
-        ):  # in use, or not this version's
+        # The entry may be in use, or not this version's.
+        with suppress(OSError, msgspec.DecodeError, pa.ArrowInvalid):
             data = (folder / cache.MANIFEST).read_bytes()
-            manifest = msgspec.msgpack.decode(data, type=cache.Manifest)
+            manifest = msgspec.msgpack.decode(data, type=Manifest)
             runs = bundles.table(bundles.read(folder / manifest.summary), "runs")
             ids = runs["run_id"].to_pylist() if len(runs) else []
             days = [entries[run].day for run in ids if run in entries]

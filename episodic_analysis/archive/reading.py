@@ -6,7 +6,6 @@ from typing import Any
 
 import ibis
 import pandas as pd
-import pyarrow as pa
 
 from episodic_analysis.archive.storage.batches import DATED_BY, OF_FILES, SEALED, TEXT, Batch
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
@@ -15,7 +14,7 @@ from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.privacy import opened
 from episodic_analysis.archive.storage.signatures import common_spellings
 from episodic_analysis.archive.storage.texts import opened_texts
-from episodic_analysis.archive.storage.views import day_of, stored
+from episodic_analysis.archive.storage.views import day_of, distinct, stored, with_mapped
 from episodic_analysis.log import Log
 from episodic_analysis.selection.origin import Origin
 
@@ -32,7 +31,7 @@ def archived_log(
         if key:
             rows = _with_prose(rows, key)
         if name == "errors":
-            rows = _with_common_signatures(rows)
+            rows = with_mapped(rows, "signature", common_spellings(distinct(rows, "signature")))
         if name in DATED_BY and tz != "UTC":
             rows = rows.mutate(day=day_of(rows[DATED_BY[name]], tz, backend).coalesce(rows.day))
         if name == "problems":
@@ -57,7 +56,7 @@ def archived_log(
 
 
 def _with_prose(rows: ibis.Table, key: Key) -> ibis.Table:
-    cells = rows.select(SEALED).drop_null().distinct().to_pyarrow()[SEALED].to_pylist()
+    cells = distinct(rows, SEALED)
     if not cells:
         return rows
     found = opened(cells, key)
@@ -65,15 +64,6 @@ def _with_prose(rows: ibis.Table, key: Key) -> ibis.Table:
     both = rows.left_join(prose, rows[SEALED] == prose[f"opened {SEALED}"])
     restored = {name: both[f"opened {name}"].coalesce(both[name]) for name in found.column_names}
     return both.mutate(restored).select(rows.columns)
-
-
-def _with_common_signatures(errors: ibis.Table) -> ibis.Table:
-    distinct = errors.select("signature").drop_null().distinct().to_pyarrow()["signature"]
-    if not (spellings := common_spellings(distinct.to_pylist())):
-        return errors
-    pairs = ibis.memtable(pa.table({"hashed": list(spellings), "common": list(spellings.values())}))
-    both = errors.left_join(pairs, errors.signature == pairs.hashed)
-    return both.mutate(signature=both.common.coalesce(both.signature)).select(errors.columns)
 
 
 def _texts(contents: Contents, runs: set[str], key: Key) -> dict[tuple[str, int], dict[str, Any]]:

@@ -100,7 +100,7 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
     judged = table["judged"] if {*keys} <= {*TIMES} else np.nan
     table["failure_rate"] = (judged - table["succeeded"]) / judged
     table["tokens"] = table[list(TOKENS)].sum(axis=1, min_count=1)
-    # Some logs fingerprint only their failures, which would give a rate of 100%.
+    # Some logs mark only their failures, which would give a rate of 100%.
     rated = table["failed"] + table["worked"]
     has_rate = (table["worked"] > 0) | (rated + table["refused"] == table["tool_calls"])
     table["errors"] = table["failed"]  # format 1 counted refusals among the errors

@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import cache
 
 import ibis
-import pyarrow as pa
 
 from episodic_analysis.archive.storage.signatures import hashed_signature
+from episodic_analysis.archive.storage.views import distinct, with_mapped
 from episodic_analysis.log import Log
 
 _PROSE = ("message", "reason", "target", "extra", "snapshot")
@@ -42,10 +42,6 @@ def without_text(log: Log) -> Log:
 
 
 def _with_hashed_signatures(errors: ibis.Table) -> ibis.Table:
-    signatures = errors.select("signature").drop_null().distinct().to_pyarrow()["signature"]
-    hashes = [hashed_signature(signature, None, None) for signature in signatures.to_pylist()]
-    pairs = ibis.memtable(pa.table({"whole": signatures, "hashed": pa.array(hashes, pa.string())}))
-    both = errors.left_join(pairs, errors.signature == pairs.whole)
-    is_sentence = both.error_type.re_search(_SENTENCE)
-    error_type = is_sentence.ifelse(None, both.error_type)
-    return both.mutate(signature=both.hashed, error_type=error_type).select(errors.columns)
+    hashes = {text: hashed_signature(text, None, None) for text in distinct(errors, "signature")}
+    error_type = errors.error_type.re_search(_SENTENCE).ifelse(None, errors.error_type)
+    return with_mapped(errors.mutate(error_type=error_type), "signature", hashes)

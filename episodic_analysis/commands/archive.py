@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from episodic_analysis.commands import options
+from episodic_analysis.commands.output import print_csv
 from episodic_analysis.commands.terminal import say
 from episodic_analysis.paths import local_path
 
@@ -113,16 +114,10 @@ def trends(folder: str, by: tuple[str, ...], csv: bool, tz: str, key: Path | Non
 
     found = Archive(folder, key).trends(by, tz)
     if csv:
-        say(found.table.map(_as_text).to_csv(index=False, lineterminator="\n").rstrip("\n"))
+        print_csv(found)
         return
     say(found.headline)
     if len(found.table):  # a Report would show only the first rows, which here are the oldest
         cells = found.table[list(found.shown)].apply(lambda c: [cell(c.name, x, 60) for x in c])
         rows = cells.rename(columns=heading).to_string(index=False)
         say("\n".join(["", rows, "", *(f"- {note}" for note in found.notes)]))
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run a name that begins like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value

@@ -8,11 +8,11 @@ import pytest
 
 import episodic_analysis as ea
 from tests.archive.archives import KEY, files_of, logged, run
-from tests.examples import EXAMPLES
 from tests.logs import rows, write
 
 # Format 1 wrote `archive` from `logs`, under KEY. Never write it again.
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "archive-format-1-ids"
+MISREAD = FORMAT_1.with_name("archive-format-1-misread")  # likewise, but without a key
 
 
 @pytest.fixture
@@ -102,13 +102,17 @@ def test_a_run_from_format_1_that_turns_out_to_be_a_subagent_counts_once(tmp_pat
     assert costs(archive) == [0, 1, 2, 4, 24, 32, 64]
 
 
-def test_a_run_of_a_format_that_was_unknown_is_replaced_when_it_is_read(tmp_path):
-    (path := tmp_path / "events.jsonl").write_bytes(EXAMPLES["copilot"])
-    real = ea.load(path, cache=False).runs.select("run_id", "source", "steps", "llm_calls")
-    [wanted] = real.to_pyarrow().to_pylist()
-    write(path, *[{"run_id": wanted["run_id"], "event": "planning"}] * 50)
-    archive = ea.Archive(tmp_path / "history")
-    archive.add(ea.load(path, cache=False))
-    path.write_bytes(EXAMPLES["copilot"])
-    archive.add(ea.load(path, cache=False))
-    assert archive.log().runs.select(*wanted).to_pyarrow().to_pylist() == [wanted]
+@pytest.mark.parametrize("expired", [False, True])
+def test_a_run_replaces_the_empty_one_that_format_1_made_of_its_log(tmp_path, expired):
+    folder = shutil.copytree(MISREAD, tmp_path / "copy")
+    archive = ea.Archive(folder / "archive")
+    assert archive.trends().table.runs.sum() == 4
+    if expired:
+        archive.prune("2100-01-01", apply=True, cache=False)
+    log = ea.load(folder / "logs")
+    archive.add(log)
+    # One log has gone since. And once its events expire, a run without times is known by its path.
+    left = 2 if expired else 1
+    assert archive.trends().table.runs.sum() == 3 + left
+    real = archive.log().where(source=["copilot", "codex-exec", "pi"])
+    assert rows(real.runs, "run_id", "llm_calls") == rows(log.runs, "run_id", "llm_calls")

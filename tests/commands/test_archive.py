@@ -52,7 +52,8 @@ def test_add_prune_and_trends(episodic, tmp_path):
 def test_a_tools_name_stays_text_in_csv(episodic, tmp_path):
     write(tmp_path / "a.jsonl", {"event": "tool_call", "tool": "=1+1", "duration_ms": 1})
     assert "no text is kept" in episodic("archive add history a.jsonl")
-    table = pd.read_csv(io.StringIO(episodic("archive trends history --by tool --by week --csv")))
+    line = "archive trends history --by tool --by week --csv"
+    table = pd.read_csv(io.StringIO(CliRunner().invoke(main, line.split()).stdout))
     assert table[["tool", "tool_calls", "p50_ms"]].to_numpy().tolist() == [["'=1+1", 1, 1]]
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from episodic_analysis.archive.adding.ingest import Ingest
 from episodic_analysis.archive.adding.matching import Matcher, renamed
 from episodic_analysis.archive.adding.merge import merged
+from episodic_analysis.archive.adding.misread import misread_runs
 from episodic_analysis.archive.storage.batches import Batch, Entry
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
 from episodic_analysis.archive.storage.fingerprints import event_ids
@@ -80,6 +81,7 @@ def _add(
 ) -> Report:
     counts: Counter[str] = Counter()
     for batch in batches:
+        _taken_out(archive, misread_runs(archive, batch, matcher.root))
         ids, elsewhere = matcher.match(batch)
         for part in _rounds(batch, ids):
             rows = pc.is_in(batch["events"]["run_id"], pa.array(part, pa.string())).to_numpy()

@@ -7,7 +7,7 @@ the runs that share a logged id, and did not link every subagent to its parent.
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +28,7 @@ class Format1Runs:
 
     def __init__(self, archive: Contents, batch: Batch, root: Path) -> None:
         self._archive, self._batch, self._root = archive, batch, root
-        older = [segment for segment in archive.catalog.segments if segment.has_format_1_runs]
-        new = batch.entries().values() if older else []
-        self._segments = [segment for segment in older if _may_hold(segment, new)]
+        self._segments = segments_near(archive, batch)
         ledgers = Batch.joined(*(archive.read(segment, ["ledger"]) for segment in self._segments))
         self.entries = {name: e for name, e in ledgers.entries().items() if e.from_format_1}
         self._views: dict[str, View] = {}
@@ -79,10 +77,12 @@ class Format1Runs:
             (row["file"], row["lines"]): row["file_id"]
             for row in held.only(self.entries)["files"].to_pylist()
         }
-        new = self._batch.entries()
-        return {
+        new, files = self._batch.entries(), self._batch["files"].to_pylist()
+        # It counted no lines in a file that it skipped.
+        skipped = {row["file_id"]: ids[key] for row in files if (key := (row["file"], 0)) in ids}
+        return skipped | {
             row["file_id"]: old_id
-            for row in self._batch["files"].to_pylist()
+            for row in files
             if (old_id := ids.get((row["file"], row["lines"])))
             and (new[row["file_id"]].ended_at is None) == (self.entries[old_id].ended_at is None)
         }
@@ -111,9 +111,27 @@ class Format1Runs:
         """The id of a run without times, which is all that is left once its events expire."""
         events, row = self._batch["events"], int(steps.rows[0])
         path = self._root / events["file"][row].as_py()
-        place = (str(path), float(events["line"][row].as_py()), float("nan"))
-        stem = path.name.lstrip(".").partition(".")[0]
-        return f"{stem}-{xxhash.xxh3_64_hexdigest(ascii(place).encode())[:10]}"
+        return id_from_place(path, events["line"][row].as_py(), None)
+
+
+def id_from_place(path: Path, line: int, time: datetime | None) -> str:
+    """The id that format 1 gave to the first run of a file, which began at this line or time."""
+    place: tuple[str, float, float] = (str(path), float(line), float("nan"))
+    if time:
+        folder = path.parent.name if time.microsecond else str(path.parent)
+        place = (folder, 0, float(round(time.timestamp() * 1e6)))
+    return f"{file_stem(path)}-{xxhash.xxh3_64_hexdigest(ascii(place).encode())[:10]}"
+
+
+def file_stem(path: Path) -> str:
+    return path.name.lstrip(".").partition(".")[0]
+
+
+def segments_near(archive: Contents, batch: Batch) -> list[Segment]:
+    """The segments with runs from format 1 that may be from the time of the batch's runs."""
+    older = [segment for segment in archive.catalog.segments if segment.has_format_1_runs]
+    new = batch.entries().values() if older else []
+    return [segment for segment in older if _may_hold(segment, new)]
 
 
 def _may_hold(segment: Segment, entries: Collection[Entry]) -> bool:

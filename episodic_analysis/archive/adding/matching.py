@@ -34,7 +34,7 @@ class Matcher:
     """Matches the batches of one add. Two runs of one log never match the same archived run."""
 
     def __init__(self, archive: Contents, unchanged: Iterable[str], root: Path) -> None:
-        self._archive, self._taken, self._root = archive, set(unchanged), root
+        self._archive, self._taken, self.root = archive, set(unchanged), root
 
     def match(self, batch: Batch) -> tuple[dict[str, str], np.ndarray]:
         """Return the archive's id for each run and file that is stored under another.
@@ -43,7 +43,7 @@ class Matcher:
         """
         entries = batch.entries()
         runs = {name: entry for name, entry in entries.items() if entry.is_run}
-        families, older = self._families(runs), Format1Runs(self._archive, batch, self._root)
+        families, older = self._families(runs), Format1Runs(self._archive, batch, self.root)
         elsewhere = np.zeros(len(batch["events"]), bool)
         if not families and not older.entries:
             self._taken |= runs.keys()

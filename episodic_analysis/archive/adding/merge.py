@@ -48,9 +48,8 @@ def merged(old: Batch, new: Batch, copied: np.ndarray, key: Key | None) -> Batch
         else np.zeros(0, bool)
     )
     fresh = ~copied & ~found_in(events, held, other_zone) if len(held) else ~copied
-    misread = {name for name in before if _was_misread(before[name][1], after[name][1])}
-    grown = _runs(events, fresh) | misread
-    partial = _runs(events, copied) | (_runs(held, lacking) - misread)
+    grown = _runs(events, fresh)
+    partial = _runs(events, copied) | _runs(held, lacking)
     taken = {name for name, side in after.items() if _is_better(side, before.get(name), grown)}
     # A view that came from an archive without its key has lost the prose.
     without_words = _runs(held, held[SEALED].is_valid()) - _runs(events, events[SEALED].is_valid())
@@ -93,13 +92,6 @@ def merged(old: Batch, new: Batch, copied: np.ndarray, key: Key | None) -> Batch
     firsts = np.unique(known["event_id"].to_numpy(), return_index=True)[1]
     known = known.take(np.sort(firsts)).sort_by("run_id")
     return Batch(batch | {"rollups": pa.concat_tables(rollups), "history": known})
-
-
-def _was_misread(held: Row, new: Row) -> bool:
-    """Whether a stored run is the empty shell of a file whose format was not known then."""
-    if not held or not new or held["llm_calls"] or held["tool_calls"] or held["cost_usd"]:
-        return False
-    return bool(held["source"] != new["source"] and held["file"] == new["file"])
 
 
 def _is_reread(old: Batch, new: Batch) -> np.ndarray:

@@ -141,9 +141,8 @@ def _clean_up(folder: Path) -> None:
     if not (journal := folder / _JOURNAL).exists():
         return
     kept = {segment.name for segment in read_catalog(folder).segments}
-    with suppress(
-        PermissionError
-    ):  # Windows keeps a file that is mapped; a later writer deletes it
+    # Windows keeps a file that is mapped; a later writer deletes it.
+    with suppress(PermissionError):
         for path in map(folder.joinpath, filter(_OURS.fullmatch, journal.read_text().split())):
             if path.stem not in kept:
                 path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """An archive's Parquet files as Ibis tables, on DuckDB or on Spark."""
 
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 import ibis
@@ -37,6 +38,20 @@ def stored(contents: Contents, kind: str, backend: Any, url: str | None = None) 
         tables = [schema.empty_table(), *(contents.read(s, [kind])[kind] for s in older)]
         rows = rows.union(ibis.memtable(pa.concat_tables(tables, promote_options="default")))
     return rows
+
+
+def with_mapped(rows: ibis.Table, column: str, mapping: Mapping[str, str]) -> ibis.Table:
+    """Replace those values of a text column that `mapping` has."""
+    if not mapping:
+        return rows
+    pairs = ibis.memtable(pa.table({"old": list(mapping), "new": list(mapping.values())}))
+    both = rows.left_join(pairs, rows[column] == pairs.old)
+    return both.mutate({column: both.new.coalesce(both[column])}).select(rows.columns)
+
+
+def distinct(rows: ibis.Table, column: str) -> list[str]:
+    values: list[str] = rows.select(column).drop_null().distinct().to_pyarrow()[column].to_pylist()
+    return values
 
 
 def day_of(moments: Any, tz: str, backend: Any) -> Any:

@@ -1,4 +1,7 @@
-"""The choices that a notebook has to make on logs it has never seen."""
+"""The choices that a notebook has to make on logs it has never seen.
+
+Every command opens a `Study`, so each analysis is imported only where it is used.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -11,22 +14,18 @@ from typing import Any
 import ibis
 import pandas as pd
 
-from episodic_analysis.analyses.change.compare import compare
-from episodic_analysis.analyses.change.early_warning import early_warning
-from episodic_analysis.analyses.change.gate import COST, gate
-from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
+from episodic_analysis.analyses.frames import largest_first
 from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     JUDGED,
     NO_OUTCOMES,
     UNSUCCESSFUL,
-    counted_runs,
+    counted_frame,
+    runs_frame,
     why_empty,
 )
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
-from episodic_analysis.analyses.savings.savings_plan import savings_plan
-from episodic_analysis.archive.without_text import without_text
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plain, plural, usd, when
@@ -51,6 +50,8 @@ class Split:
 
     def compare(self) -> Report:
         """`compare` on the two sides, with a headline that names them."""
+        from episodic_analysis.analyses.change.compare import compare
+
         if self.before is self.after:  # nothing told them apart
             return Report("Before and after", pd.DataFrame(), self.about)
         found = compare(self.before, self.after)
@@ -60,18 +61,24 @@ class Split:
         """Is the change shown to be safe? The test of `episodic compare`, one row a measure.
 
         `change_share` lies between `low_share` and `high_share`, and has to stay under
-        `limit_share`. They are differences of failure rates, and shares of the cost before.
+        `limit_share`.
 
         >>> ea.Study().split().gate().table.set_index("measure").verdict["cost per run"]
         'worse'
         """
+        from episodic_analysis.analyses.change.gate import COST, gate
+
         if self.before is self.after:
             return Report("Release gate", pd.DataFrame(), self.about)
         found = gate(self.before, self.after, max_failure_increase, max_cost_increase).report
         shares = {name: f"{name}_share" for name in ("change", "low", "high", "limit")}
         table = found.table.rename(columns=shares)
         table["unit"] = ["usd" if measure == COST else "share" for measure in table["measure"]]
-        return replace(found, table=table, headline=f"{self.about} {found.headline}")
+        notes = [
+            "A change in the failure rate is in points; one in cost is relative.",
+            *found.notes,
+        ]
+        return replace(found, table=table, headline=f"{self.about} {found.headline}", notes=notes)
 
     def __repr__(self) -> str:
         return plain(self.about)
@@ -80,7 +87,7 @@ class Split:
 class Study:
     """Logs opened as the notebooks and the command open them, with sensible choices made.
 
-    `logs` is what `load` takes, or None for the simulated sample; `options` go to `load` too.
+    `logs` is a `Log`, what `load` takes, or None for the simulated sample; `options` go to `load`.
     `history` holds every run, and `log` those of the `last` span, such as "7d". With `text=False`
     they hold no titles, messages, results or error messages, so no display quotes any.
 
@@ -91,14 +98,18 @@ class Study:
 
     def __init__(
         self,
-        logs: PathLike | list[PathLike] | list[str] | None = None,
+        logs: Log | PathLike | list[PathLike] | list[str] | None = None,
         *,
         last: str | None = None,
         outcomes: str | os.PathLike[str] | pd.DataFrame | None = None,
         text: bool = True,
         **options: Any,
     ) -> None:
-        if logs is None:
+        if isinstance(logs, Log):
+            if options:
+                raise EpisodicError(f"{listing(options)} can't apply to a log that is loaded.")
+            loaded, names = logs, logs.origin.root.name
+        elif logs is None:
             loaded = load(folder("data") / "sample", **{"as_of": SAMPLE_AS_OF, **options})
             names = "The simulated sample"
         else:
@@ -107,7 +118,10 @@ class Study:
             names = listing((_name(Path(path)) for path in paths), 3)
         self.about = plain(f"{names}, the last {last}" if last else names)
         self.last, self.text = last, text
-        loaded = loaded if text else without_text(loaded)
+        if not text:
+            from episodic_analysis.archive.without_text import without_text
+
+            loaded = without_text(loaded)
         self.history = loaded if outcomes is None else loaded.with_outcomes(outcomes)
 
     @cached_property
@@ -139,6 +153,8 @@ class Study:
 
     def alarms(self) -> Report:
         """`early_warning` on the whole history, unless all cleared before the `last` span."""
+        from episodic_analysis.analyses.change.early_warning import early_warning
+
         history, started = self.history, self.history.runs.started_at
         found = early_warning(history.where((started <= self._back(0)).fill_null(True)))
         table = found.table
@@ -153,6 +169,8 @@ class Study:
 
         A cheaper model comes last, since the headline's figure keeps the same models.
         """
+        from episodic_analysis.analyses.savings.savings_plan import savings_plan
+
         plan = savings_plan(self.log)
         is_model = plan.table["kind"] == "model"
         same = plan.table[~is_model]
@@ -173,12 +191,16 @@ class Study:
         >>> [report.title for report in ea.Study().costs_by("source", "phase", "git_branch")]
         ['Cost by phase']
         """
+        from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
+
         log, reports = self.log, []
         most = max(_MAX_VALUES, totals(log).runs - 1)  # a folder for each run is no project
         for name in names:
-            is_of_runs = name in log.runs.columns
-            table = log.runs if is_of_runs else log.spend
-            if name in table.columns and 1 < table[name].nunique().to_pyarrow().as_py() <= most:
+            if is_of_runs := name in log.runs.columns:
+                values = runs_frame(log)[name].nunique()
+            else:
+                values = name in log.spend.columns and log.spend[name].nunique().execute()
+            if 1 < values <= most:
                 # A cost per run against the baseline suits the parts of a run, not groups of runs.
                 reports.append(cost_breakdown(log, name, None if is_of_runs else self.baseline))
         why = f"No {' or '.join(names)} sets one group of these runs apart from another."
@@ -190,9 +212,10 @@ class Study:
         >>> list(ea.Study().rankings()[0].table.prompt_version)
         ['v41', 'v42']
         """
-        runs = counted_runs(self.log)
-        judged = runs.filter(runs.status.isin(JUDGED))
-        labels = _useful_labels(self.log, judged)
+        from episodic_analysis.analyses.cost.cost_breakdown import cost_breakdown
+
+        runs = counted_frame(self.log)
+        labels = _useful_labels(self.log, runs[runs["status"].isin(JUDGED)])
         groupings = [list(chosen) for size in (1, 2) for chosen in combinations(labels, size)]
         if groupings:
             return [cost_breakdown(self.log, by=by) for by in groupings]
@@ -214,12 +237,11 @@ class Study:
         """
         if key is not None:
             return self.history.run(key)
-        runs = self.log.runs
-        unsuccessful = runs.status.isin(UNSUCCESSFUL)
-        errors = unsuccessful.ifelse(0, runs.tool_errors)
-        order = (runs.counted, unsuccessful, errors, runs.cost_usd.round(7), runs.steps)
-        first = runs.order_by([*map(ibis.desc, order), "run_id"]).limit(1)
-        return self.log.run(first.run_id.to_list()[0])
+        runs = runs_frame(self.log)
+        unsuccessful = runs["status"].isin(UNSUCCESSFUL)
+        runs = runs.assign(failed=unsuccessful, errors=runs["tool_errors"].mask(unsuccessful, 0))
+        order = ["counted", "failed", "errors", "cost_usd", "steps"]
+        return self.log.run(largest_first(runs, order, ["run_id"])["run_id"][0])
 
     def split(self, change: str | date | None = None) -> Split:
         """The runs before and after a change: a label that it altered, or the time it was made.
@@ -230,7 +252,7 @@ class Study:
         >>> ea.Study().split()
         From prompt_version v41 to v42.
         """
-        log, runs = self.log, counted_runs(self.log)
+        log, runs = self.log, counted_frame(self.log)
         if change is None and self.baseline is not None:
             about = f"The last {self.last} against the {self.last} before."
             return Split(self.baseline, log, about)
@@ -240,7 +262,7 @@ class Study:
         if isinstance(change, str) and change in (*log.labels, "main_model"):
             return _by_label(log, change)
         if change is None:
-            starts = runs.started_at.to_pandas().dropna().sort_values()
+            starts = runs["started_at"].dropna().sort_values()
             if len(starts) < _MIN_TO_HALVE:
                 nothing = log.where(ibis.literal(False))
                 return Split(
@@ -267,10 +289,10 @@ def _name(path: Path) -> str:
     return path.expanduser().resolve().name
 
 
-def _useful_labels(log: Log, runs: ibis.Table) -> list[str]:
+def _useful_labels(log: Log, runs: pd.DataFrame) -> list[str]:
     """Labels with a few well-used values, none of which only repeats another."""
     own = [name for name in log.labels if name not in INCIDENTAL_LABELS]
-    frame = runs.select(*own, "main_model").to_pandas()
+    frame = runs[[*own, "main_model"]]
     chosen: list[str] = []
     for name in frame:
         sizes = frame[name].value_counts()
@@ -282,14 +304,10 @@ def _useful_labels(log: Log, runs: ibis.Table) -> list[str]:
 
 
 def _by_label(log: Log, label: str) -> Split:
-    runs = counted_runs(log)
-    runs = runs.select("started_at", value=runs[label]).drop_null("value")
-    values = runs.group_by("value").aggregate(
-        enough=runs.count() >= MIN_RUNS_TO_RANK, first=runs.started_at.min()
-    )
-    newest = values.order_by(ibis.desc("enough"), ibis.desc("first"), ibis.desc("value")).limit(2)
-    if len(found := newest.to_pandas()) < 2:
+    values = counted_frame(log).groupby(label)["started_at"].agg(first="min", runs="size")
+    values = values.rename_axis("value").assign(enough=values["runs"] >= MIN_RUNS_TO_RANK)
+    if len(found := values.sort_values(["enough", "first", "value"], ascending=False).head(2)) < 2:
         raise EpisodicError(f"These runs have no two values of {label} to compare.")
-    before, after = found.sort_values(["first", "value"])["value"]
+    before, after = found.sort_values(["first", "value"]).index
     about = f"From {label} {before} to {after}."
     return Split(log.where(log.runs[label] == before), log.where(log.runs[label] == after), about)

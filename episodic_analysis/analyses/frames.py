@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ibis
+import numpy as np
 import pandas as pd
 
 TIMES = ("day", "week")
@@ -19,13 +20,27 @@ def fetch(table: ibis.Table) -> pd.DataFrame:
 
 def largest_first(table: pd.DataFrame, sizes: Sequence[str], keys: Sequence[str]) -> pd.DataFrame:
     """Sort by size, within each day or week. Ties, however the sums round, go by the keys."""
-    times = [key for key in keys if key in TIMES]
-    order = pd.concat(
-        [table[times], -table[list(sizes)].astype(float).round(7), table[list(keys)]],
-        axis=1,
-        ignore_index=True,
-    )
-    return table.loc[order.sort_values(list(order.columns)).index].reset_index(drop=True)
+    order = [
+        *(_ranks(table[key]) for key in keys if key in TIMES),
+        *(-table[size].to_numpy(float, na_value=np.nan).round(7) for size in sizes),
+        *(_ranks(table[key]) for key in keys),
+    ]
+    return table.take(np.lexsort(order[::-1])).reset_index(drop=True)
+
+
+def _ranks(values: "pd.Series[Any]") -> np.ndarray:
+    """Numbers that sort as the values do, with nulls last."""
+    return pd.factorize(values, sort=True, use_na_sentinel=False)[0]
+
+
+def positions(values: "pd.Series[Any]", distinct: Any) -> np.ndarray:
+    """Where each value is among the `distinct` ones, or -1."""
+    return pd.Index(distinct).get_indexer(pd.Index(values))
+
+
+def is_among(values: "pd.Series[Any]", others: "pd.Series[Any]") -> np.ndarray:
+    """As `isin`, which makes a Python object of each of many strings."""
+    return positions(values, others.unique()) >= 0
 
 
 def rows_of(table: pd.DataFrame) -> list[Row]:

@@ -7,7 +7,8 @@ from typing import Any
 import ibis
 import pandas as pd
 
-from episodic_analysis.analyses.frames import Row, rows_of
+from episodic_analysis.analyses.frames import TIMES, Row, rows_of
+from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell
 from episodic_analysis.display.words import is_unknown, listing, plain
 from episodic_analysis.exceptions import EpisodicError
@@ -20,6 +21,7 @@ MANY = 200  # beyond this many groups, a bar for all the others would dwarf the 
 INCIDENTAL_LABELS = ("project", "cwd", "git_branch", "conversation", "service", "trial", "version")
 CHANGING_LABELS = ("git_branch", "cwd")  # a charge has its own value of these
 OF_RESULTS = ("tool", "command", "target")
+CONTENT_KEYS = ("content", *OF_RESULTS)
 _TARGET_CHARS = 48
 _OF_RUNS = ("ticket", "run_id", "status", "main_model", "source")
 
@@ -108,6 +110,14 @@ def described(row: Row, keys: Sequence[str]) -> str:
 def with_names(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Add the `group` column that a chart labels its bars with."""
     return table.assign(group=[group_name(row, keys) for row in rows_of(table[list(keys)])])
+
+
+def by_time_chart(table: pd.DataFrame, keys: Sequence[str], **style: Any) -> Any:
+    """A chart along the day or week among `keys`, with a colour for each group of the others."""
+    time = next(key for key in keys if key in TIMES)
+    rest = [key for key in keys if key != time]
+    color = "group" if rest else None
+    return charts.over_time(with_names(table, rest), time=time, color=color, **style)
 
 
 def listed(

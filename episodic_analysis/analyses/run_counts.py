@@ -1,7 +1,11 @@
 """Which runs an analysis counts, and what to say when there are none."""
 
-import ibis
+from weakref import WeakKeyDictionary
 
+import ibis
+import pandas as pd
+
+from episodic_analysis.analyses.frames import fetch
 from episodic_analysis.log import Log
 from episodic_analysis.selection.totals import nothing_selected, totals
 
@@ -10,6 +14,21 @@ JUDGED = ("succeeded", *UNSUCCESSFUL)
 RATED = ("ok", "no_match", "failed")  # the outcomes of calls that an error rate is over
 NO_OUTCOMES = "The logs don't say which runs solved their task"
 GIVE_OUTCOMES = "add an outcomes file, with --outcomes or with_outcomes"
+
+# A log never changes, and building a query takes longer than filtering a frame of runs.
+_frames: WeakKeyDictionary[Log, pd.DataFrame] = WeakKeyDictionary()
+
+
+def runs_frame(log: Log) -> pd.DataFrame:
+    """`log.runs` in pandas, in order of id. It is fetched once and shared, so don't change it."""
+    if log not in _frames:
+        _frames[log] = fetch(log.runs).sort_values("run_id", ignore_index=True)
+    return _frames[log]
+
+
+def counted_frame(log: Log) -> pd.DataFrame:
+    runs = runs_frame(log)
+    return runs[runs["counted"]].reset_index(drop=True)
 
 
 def counted_runs(log: Log) -> ibis.Table:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import episodic_analysis as ea
-from episodic_analysis.analyses.statistics.draws import all_among
+from episodic_analysis.analyses.failures.pass_rates import all_among
 from episodic_analysis.analyses.unread import unread
 from tests.claude_logs import answer, assistant, use
 from tests.logs import log_of

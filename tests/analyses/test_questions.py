@@ -35,10 +35,10 @@ def events():
     return found
 
 
-def test_which_phases_fail_most_often(ask, events):
+def test_which_phases_fail_most_often(events):
     ended = Counter(end["phase"] for end in events["phase_end"])
     failed = Counter(end["phase"] for end in events["phase_end"] if not end["success"])
-    table = ask("Which phases fail most often?").table
+    table = ea.phase_health(ea.sample()).table
     rates = sorted(((failed[phase] / n, phase) for phase, n in ended.items()), reverse=True)
     assert list(zip(table.failure_rate, table.phase, strict=True)) == rates
 
@@ -48,11 +48,11 @@ def test_the_p95_turn_count_of_a_phase(ask, events):
     assert ask("What is the p95 turn count of the refine phase?") == np.percentile(turns, 95)
 
 
-def test_which_tools_are_slowest(ask, events):
+def test_which_tools_are_slowest(events):
     totals = Counter()
     for event in events["tool_call"] + events["tool_response"]:
         totals[event["tool"]] += event.get("duration_ms", 0)
-    table = ask("Which tools are slowest, in all and call for call?").table
+    table = ea.tool_performance(ea.sample(), by="tool").table
     assert table.tool.tolist() == [tool for tool, _ in totals.most_common()]
     assert table.total_ms.tolist() == pytest.approx([totals[tool] for tool in table.tool])
 

@@ -119,7 +119,9 @@ def _spending(
 def _total_change(
     now: "pd.Series[float]", before: "pd.Series[float]", measure: Measure
 ) -> list[str]:
-    if not measure.whole or any(len(side) and side.isna().all() for side in (now, before)):
+    if not measure.whole or (now.empty and before.empty):
+        return []
+    if any(len(side) and side.isna().all() for side in (now, before)):
         return []
     if measure.value(before.sum()) == measure.value(now.sum()):
         return [f"{measure.whole} stayed at {measure.value(now.sum())}"]

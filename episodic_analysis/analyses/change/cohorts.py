@@ -3,24 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import JUDGED, RATED, counted_runs
+from episodic_analysis.analyses.frames import fetch
+from episodic_analysis.analyses.run_counts import JUDGED, RATED, counted_frame
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 
-_COLUMNS = (
-    "run_id",
-    "ticket",
-    "status",
-    "main_model",
-    "cost_usd",
-    "cost_complete",
-    "unpriced_calls",
-    "turns",
-    "active_ms",
-    "started_at",
-    "steps",
-    "file",
-)
 # Separate logs may use the same ids for different runs, or even the same paths.
 _SAME_RUN = ["run_id", "file", "started_at", "steps", "status", "cost_usd"]
 _FEW_TICKETS = 20
@@ -34,10 +21,10 @@ def runs_of(log: Log, running: bool = False) -> pd.DataFrame:
     by_run = judged.group_by("run_id").agg(
         calls=judged.count(), errors=judged.count(where=judged.outcome == "failed")
     )
-    runs = counted_runs(log).select(*_COLUMNS)
+    runs = counted_frame(log).drop(columns=log.labels)
     if not running:
-        runs = runs.filter(runs.status != "running")
-    frame: pd.DataFrame = runs.left_join(by_run, "run_id").drop("run_id_right").execute()
+        runs = runs[runs["status"] != "running"]
+    frame = runs.merge(fetch(by_run), on="run_id", how="left")
     paths = {file: str(log.origin.root / file) for file in frame["file"].dropna().unique()}
     return frame.assign(file=frame["file"].map(paths))
 
@@ -103,21 +90,22 @@ def ticket_mix(runs: pd.DataFrame) -> tuple[bool, list[str]]:
     return True, notes
 
 
-def model_mix(runs: pd.DataFrame) -> list[str]:
-    """Name the model whose share of runs grew most, if it grew by more than chance would give."""
-    counts = _counts(runs, "main_model")
-    if counts.shape[1] < 2:
-        return []
-    sizes = runs["after"].value_counts().sort_index()  # runs that name no model count too
-    shares, pooled = counts / sizes, counts.sum(axis=1) / len(runs)
-    growth = shares[True] - shares[False]
-    chance = 2 * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
-    grown = growth[(growth >= _NOTABLE_SHARE) & (growth > chance)]
-    return [
-        f"The mix of models differs: {model} ran {percent(shares[False][model])} of the runs "
-        f"before and {percent(shares[True][model])} after."
-        for model in grown.nlargest(1).index
-    ]
+def program_mix(runs: pd.DataFrame) -> list[str]:
+    """Name the model and the log format whose shares of runs grew most, if by more than chance."""
+    notes, sizes = [], runs["after"].value_counts().sort_index()  # with the runs that name none
+    for column, words in (("main_model", "models"), ("source", "log formats")):
+        if column not in runs or (counts := _counts(runs, column)).shape[1] < 2:
+            continue
+        shares, pooled = counts / sizes, counts.sum(axis=1) / len(runs)
+        growth = shares[True] - shares[False]
+        chance = 2 * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
+        grown = growth[(growth >= _NOTABLE_SHARE) & (growth > chance)]
+        notes += [
+            f"The mix of {words} differs: {name} ran {percent(shares[False][name])} of the runs "
+            f"before and {percent(shares[True][name])} after."
+            for name in grown.nlargest(1).index
+        ]
+    return notes
 
 
 def _counts(runs: pd.DataFrame, column: str) -> pd.DataFrame:

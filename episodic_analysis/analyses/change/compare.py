@@ -64,7 +64,7 @@ def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
     table = _table(metrics, paired)
     sizes = [int((runs["after"] == side).sum()) for side in (False, True)]
     gaps = _missing_verdicts(table, metrics) + _suppress_biased_verdicts(table, metrics)
-    notes = [*overlap, *gaps, *ticket_notes, *cohorts.model_mix(runs), *metric_notes]
+    notes = [*overlap, *gaps, *ticket_notes, *cohorts.program_mix(runs), *metric_notes]
     for name in table.index[(table["verdict"] != "unclear") & paired]:
         notes += _tickets_that_moved(metrics[name], rose=table["verdict"][name] == "worse")
     if table["low"].notna().any():

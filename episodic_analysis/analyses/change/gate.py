@@ -57,7 +57,7 @@ def decide(
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"runs_needed": "Int64"})
     verdicts = set(table["verdict"]) - {"skipped"}
     verdict = "holds" if verdicts == {"holds"} else "worse" if "worse" in verdicts else "unclear"
-    notes += [*_new_failures(runs[judged]), *cohorts.model_mix(runs), _sizes(runs, paired)]
+    notes += [*_new_failures(runs[judged]), *cohorts.program_mix(runs), _sizes(runs, paired)]
     return Decision(verdict, Report("Release gate", table, _headline(verdict, table), notes))
 
 

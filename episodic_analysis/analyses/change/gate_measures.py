@@ -84,6 +84,6 @@ def cost_per_run(runs: pd.DataFrame, paired: bool, limit: float) -> Estimate | N
         cost[~after].mean(),
         cost[after].mean(),
         change,
-        lambda scale: (change - below / scale**0.5, change + above / scale**0.5),
+        lambda scale: (max(change - below / scale**0.5, -1), change + above / scale**0.5),
         int(min(after.sum(), (~after).sum())),
     )

@@ -8,11 +8,20 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import JUDGED, RATED, UNSUCCESSFUL
+from episodic_analysis.analyses.frames import fetch, positions
+from episodic_analysis.analyses.run_counts import JUDGED, RATED, UNSUCCESSFUL, counted_frame
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
 
 _WARNING_EVENTS = ("error", "compaction", "cost_ceiling")
+_OF_RUNS = [
+    "run_id", "ticket", "status", "started_at", "ended_at", "steps", "cost_usd", "unpriced_calls",
+    "main_model",
+]  # fmt: skip
+_OF_CALLS = [
+    "run_id", "step", "response_step", "agent", "tool", "command", "args_hash", "attempt",
+    "outcome", "duration_ms",
+]  # fmt: skip
 _LONG_RUN = pd.Timedelta(hours=1)
 # A ticket's run this soon after its last, in time or in runs, may be a retry with the same result.
 _BURST, _BURST_RUNS = pd.Timedelta(hours=6), 10
@@ -31,7 +40,8 @@ class Signal:
 
 def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One row a run that is over, and one row a run, tool and command."""
-    events, calls = log.events, log.tool_calls
+    events = log.events.select("run_id", "step", "event", "level", "is_error", "outcome")
+    calls = log.tool_calls.select(_OF_CALLS)
     # A call that was refused, cancelled or found nothing may be logged as an error, but is none.
     harmless = calls.filter(~calls.outcome.isin(["ok", "failed"]))
     events = events.anti_join(harmless, ["run_id", "step"])
@@ -40,10 +50,8 @@ def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
     derived |= events.event.isin(_WARNING_EVENTS)
     warns = events.level.isin(["WARN", "ERROR"]).coalesce(derived)
     warned = events.filter(warns).group_by("run_id").agg(warnings=ibis._.count())
-    kept = ["run_id", "ticket", "status", "started_at", "ended_at", "steps"]
-    kept += ["cost_usd", "unpriced_calls"]
-    over = log.runs.filter(log.runs.counted, log.runs.status != "running")
-    runs = over.select(*kept, "main_model", **{f"label {n}": over[n] for n in log.labels})
+    over = counted_frame(log).query("status != 'running'")
+    runs = over[_OF_RUNS].assign(**{f"label {n}": over[n] for n in ("source", *log.labels)})
 
     calls = calls.filter(calls.outcome.isin(RATED).fill_null(True))
     calls = calls.mutate(failed=(calls.outcome == "failed").fill_null(False))
@@ -58,7 +66,7 @@ def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
         retries=calls.count(where=calls.retry),
         log_ms=log_ms.mean(where=~calls.failed),
     )
-    return runs.left_join(warned, "run_id").drop("run_id_right").execute(), tools.execute()
+    return runs.merge(fetch(warned), on="run_id", how="left"), fetch(tools)
 
 
 def in_order(runs: pd.DataFrame, tools: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -76,7 +84,7 @@ def in_order(runs: pd.DataFrame, tools: pd.DataFrame) -> tuple[pd.DataFrame, pd.
     soon |= runs["at"].groupby(group).diff() < _BURST
     wave, known_at = _waves(runs["at"], runs["ended_at"]), runs["ended_at"].cummax()
     runs = runs.assign(group=group, spaced=~soon, wave=wave, known_at=known_at)
-    tools = tools.assign(run=pd.Index(runs["run_id"]).get_indexer(pd.Index(tools["run_id"])))
+    tools = tools.assign(run=positions(tools["run_id"], runs["run_id"]))
     return runs, tools[tools["run"] >= 0].sort_values("run", kind="stable")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.frames import fetch
+from episodic_analysis.analyses.run_counts import runs_frame
 from episodic_analysis.display.words import duration, when
 from episodic_analysis.log import Log
 
@@ -16,7 +16,7 @@ _MIN_WEEKEND_SHARE = 0.1
 
 def silence(log: Log) -> str | None:
     """Describe the time since the last event, if it is far beyond the fleet's own gaps."""
-    times = fetch(log.runs.select("started_at", "ended_at").drop_null())
+    times = runs_frame(log)[["started_at", "ended_at"]].dropna()
     longest = longest_gap_if_silent(times, log.as_of, log.tz)
     if longest is None:
         return None

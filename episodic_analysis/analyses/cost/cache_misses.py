@@ -30,9 +30,15 @@ _REMEDIES = {
     "changed instructions": "Keep the system prompt fixed, and put what varies in a message.",
     "changed tools": "Connect every tool and MCP server before the first request, in one order.",
     "changed messages": "Only append to the conversation: don't edit or drop earlier messages.",
-    "cache unused": "Turn prompt caching on, and put what varies at the end of the prompt.",
+    "cache unused": "Turn prompt caching on up to the last message, and put what varies last.",
     "unknown": "An idle gap or a changed prefix: these requests have no times of their own.",
 }
+_OF_REQUESTS = [
+    "run_id", "agent", "step", "turn", "ts", "model", "context_tokens", "cache_read_tokens",
+    "cache_write_tokens", "cache_write_1h_tokens", "after_compaction", "cache_miss_reason",
+    "miss_usd_per_token", "cache_write_usd_per_token", "cache_write_1h_usd_per_token", "file",
+    "line",
+]  # fmt: skip
 _COLUMNS = [
     "cause", "misses", "tokens", "cost_usd", "unpriced_misses", "example_run_id", "file", "line",
     "remedy", "logged_misses",
@@ -52,12 +58,10 @@ def cache_misses(log: Log) -> Report:
     ['changed prefix', 'compaction', 'idle gap', 'model switch']
     """
     require_logs(log)
-    agents = _requests(log).group_by("run_id", "agent").aggregate(n=_.count(), known=_.read.count())
-    seen = agents.aggregate(
-        requests=_.n.sum().fill_null(0), known=_.known.sum().fill_null(0), most=_.known.max()
-    )
-    requests, known, most = seen.to_pyarrow().to_pylist()[0].values()
-    table = _by_cause(missed_requests(log)) if known else pd.DataFrame(columns=_COLUMNS)
+    calls = _requests(log)
+    counts = fetch(calls.aggregate(requests=calls.count(), known=calls.read.count()))
+    requests, known = counts.iloc[0]
+    table = _by_cause(fetch(missed_requests(log))) if known else pd.DataFrame(columns=_COLUMNS)
     notes = []
     if 0 < known < requests:
         notes.append(
@@ -65,7 +69,7 @@ def cache_misses(log: Log) -> Report:
             f" {plural(requests, 'request')}, so their misses are unknown."
         )
     if table.empty:
-        return Report(_TITLE, table, why_empty(log, _none_found(requests, known, most)), notes)
+        return Report(_TITLE, table, why_empty(log, _none_found(calls, requests, known)), notes)
     headline, priced = _headline(table, totals(log).cost_usd), table.cost_usd.notna().any()
     if priced:
         notes.append("The cost is what the tokens cost beyond a cache read, at list prices.")
@@ -102,19 +106,17 @@ def missed_requests(log: Log) -> ibis.Table:
     in_order = ibis.window(group_by=agent, order_by=calls.step)
     earlier = ibis.window(group_by=agent, order_by=calls.step, rows=(None, -1))
 
-    def last_step_with(tokens: Any) -> Any:
-        return (tokens > 0).ifelse(calls.step, None).max().over(earlier)
-
     ms = calls.ts.epoch_seconds().cast("int64") * 1000 + calls.ts.millisecond()
     cached = calls.read.fill_null(0) + calls.cache_write_tokens.fill_null(0)
+    # The agent's latest write says how long its cache lives: odd for an hour.
+    write = 2 * calls.step + (calls.cache_write_1h_tokens > 0).ifelse(1, 0)
     paired = calls.mutate(
         before=calls.context_tokens.lag().over(in_order),
+        cached_before=cached.lag().over(in_order),
         switched=calls.model != calls.model.lag().over(in_order),
         gap_ms=ms - ms.lag().over(in_order),
-        # The agent's latest write says how long its cache lives.
-        long_lived=last_step_with(calls.cache_write_1h_tokens)
-        >= last_step_with(calls.cache_write_tokens),
-        unused=cached.max().over(ibis.window(group_by=agent)) == 0,
+        last_write=(calls.cache_write_tokens > 0).ifelse(write, None).max().over(earlier),
+        never_cached=cached.max().over(ibis.window(group_by=agent)) == 0,
     )
     tokens = ibis.least(_.before, _.context_tokens) - _.read
     missed = (
@@ -122,14 +124,17 @@ def missed_requests(log: Log) -> ibis.Table:
         .mutate(tokens=tokens)
         .filter(_.tokens > _MIN_TOKENS, _.tokens > _.before * _MIN_SHARE)
     )
-    is_idle = missed.gap_ms > missed.long_lived.ifelse(LONG_LIFE_MS, SHORT_LIFE_MS)
+    is_idle = missed.gap_ms > (missed.last_write % 2 == 1).ifelse(LONG_LIFE_MS, SHORT_LIFE_MS)
+    # Where writes are logged, a request that read all that was written lost nothing.
+    never_written = missed.last_write.notnull() & (missed.read >= missed.cached_before)
     cause = ibis.cases(
         (missed.after_compaction, "compaction"),
         # The provider's other reasons say only that it could not compare the two requests.
         *((missed.cache_miss_reason == reason, name) for reason, name in CHANGED_PROMPT.items()),
         (missed.switched, "model switch"),
+        (never_written & (missed.read > 0), "cache unused"),
         (is_idle, "idle gap"),
-        (missed.unused, "cache unused"),
+        (missed.never_cached, "cache unused"),
         (missed.gap_ms >= _COPIED_MS, "changed prefix"),
         else_="unknown",
     )
@@ -155,28 +160,27 @@ def missed_requests(log: Log) -> ibis.Table:
 
 def _requests(log: Log) -> ibis.Table:
     # Where runs interleave, the request before may be another run's.
-    calls = log.llm_calls.semi_join(counted_runs(log), "run_id")
+    calls = log.llm_calls.select(_OF_REQUESTS)
+    if totals(log).uncounted:
+        calls = calls.semi_join(counted_runs(log), "run_id")
     only_wrote = calls.cache_write_tokens.notnull().ifelse(0, None)
     return calls.mutate(read=calls.cache_read_tokens.coalesce(only_wrote))
 
 
-def _by_cause(missed: ibis.Table) -> pd.DataFrame:
-    cause = ibis.window(group_by="cause")
-    by_cost = [_.cost_usd.fill_null(0).round(8).desc(), _.tokens.desc(), _.run_id, _.step]
-    causes = missed.select(
-        "cause",
-        "file",
-        "line",
-        misses=_.tokens.count().over(cause),
-        tokens=_.tokens.sum().over(cause),
-        cost_usd=_.cost_usd.sum().over(cause),
-        unpriced_misses=_.cost_usd.isnull().ifelse(1, 0).sum().over(cause),
-        logged_misses=_.is_logged.ifelse(1, 0).sum().over(cause),
-        hour_would_help=_.hour_would_help.ifelse(1, 0).sum().over(cause),
-        example_run_id=_.run_id,
-        place=ibis.row_number().over(ibis.window(group_by="cause", order_by=by_cost)),
+def _by_cause(missed: pd.DataFrame) -> pd.DataFrame:
+    if missed.empty:
+        return pd.DataFrame(columns=_COLUMNS)
+    missed = largest_first(missed, ["cost_usd", "tokens"], ["run_id", "step"])
+    causes = missed.assign(
+        unpriced_misses=missed["cost_usd"].isna(),
+        logged_misses=missed["is_logged"].eq(True),
+        hour_would_help=missed["hour_would_help"].eq(True),
+    ).groupby("cause")
+    sums = ["tokens", "cost_usd", "unpriced_misses", "logged_misses", "hour_would_help"]
+    largest = missed.drop_duplicates("cause").rename(columns={"run_id": "example_run_id"})
+    table = largest[["cause", "example_run_id", "file", "line"]].join(
+        causes[sums].sum(min_count=1).assign(misses=causes.size()), on="cause"
     )
-    table = fetch(causes.filter(_.place == 0))
     table["remedy"] = [_remedy(row) for row in table.itertuples()]
     return largest_first(table[_COLUMNS], ["cost_usd", "tokens"], ["cause"])
 
@@ -191,12 +195,12 @@ def _remedy(row: Any) -> str:
     )
 
 
-def _none_found(requests: int, known: int, most_by_one_agent: int) -> str:
+def _none_found(calls: ibis.Table, requests: int, known: int) -> str:
     if not requests:
         return "These logs give no run a model request of its own, so cache misses are unknown."
     if not known:
-        return "These logs record no cache counts, so their misses are unknown."
-    if most_by_one_agent < 2:
+        return "These runs record no cache counts, so their misses are unknown."
+    if calls.group_by("run_id", "agent").aggregate(known=_.read.count()).known.max().execute() < 2:
         return "No agent has two requests with cache counts, which it takes to show a miss."
     return f"No cache miss was found in {plural(known, 'request')}."
 

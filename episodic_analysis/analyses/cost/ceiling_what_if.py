@@ -111,7 +111,7 @@ def _why_no_costs(charges: Charges, phase: str | None) -> str:
         return "These logs give no run a cost of its own, so what a cap would save is unknown."
     others = sorted(name for name in priced.to_pylist() if name not in (None, phase))
     known = f"; there are costs for {listing(others, 8)}" if others else ""
-    return f"These logs record no cost for a phase named {phase}{known}."
+    return f"These runs record no cost for a phase named {phase}{known}."
 
 
 def _headline(table: pd.DataFrame, scope: str) -> str:

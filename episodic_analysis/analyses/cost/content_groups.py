@@ -8,15 +8,13 @@ import pandas as pd
 
 from episodic_analysis.analyses.cost.context_in_span import context_in_span
 from episodic_analysis.analyses.cost.groups import with_run_labels
-from episodic_analysis.analyses.cost.parts import PARTS, Part, amounts_of
+from episodic_analysis.analyses.cost.parts import PARTS, Part
 from episodic_analysis.analyses.frames import TIMES, fetch, largest_first
-from episodic_analysis.analyses.grouping import OF_RESULTS, key_column
+from episodic_analysis.analyses.grouping import CONTENT_KEYS, OF_RESULTS, key_column
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
-from episodic_analysis.tables.context.carrying import INPUTS
 
-CONTENT_KEYS = ("content", *OF_RESULTS)
 CONTENTS = {
     "starting context": PARTS["starting context"],
     "tool result": Part(
@@ -38,6 +36,7 @@ CONTENTS = {
     "output": PARTS["output"],
     "unattributed": PARTS["unattributed"],
 }
+_INPUTS = [name for name in TOKENS if name != "output_tokens"]
 _SUMS = ("cost_usd", "items", "tokens", *TOKENS, "llm_calls", "unpriced_calls")
 COLUMNS = [
     "cost_usd", "share", "runs", "cost_per_run", *_SUMS[1:], "counted_usd", "example_run_id",
@@ -85,7 +84,7 @@ def _things(log: Log, keys: list[str]) -> ibis.Table:
         first_day = pd.Timestamp(log._span[0]).tz_convert(log.tz).date()
         things = things.mutate(day=(things.day < first_day).ifelse(first_day, things.day))
     size = (things.cost_usd * 1e5).round().cast("int64").coalesce(things.tokens // 1000)
-    sums = {name: things[name].sum() for name in ("cost_usd", "tokens", *INPUTS)}
+    sums = {name: things[name].sum() for name in ("cost_usd", "tokens", *_INPUTS)}
     sums |= {"items": things.count(), "largest": (size * _STEPS + things.step).max()}
     by = [key_column(things, key).name(key) for key in ("run_id", *keys)]
     return _aligned(things.aggregate(by=by, **sums), keys, {name: name for name in sums})
@@ -96,19 +95,18 @@ def _other_charges(log: Log, keys: list[str]) -> list[ibis.Table]:
     spend = with_run_labels(log, charges(log), keys)
     is_left = spend.conversation.isnull()
     input_usd = spend.starting_context_usd + spend.context_growth_usd
-    whole = amounts_of(spend)
     has_output = spend.output_tokens.notnull()
     amounts = {
         "output": {
             "cost_usd": spend.output_usd.sum(),
             "output_tokens": spend.output_tokens.sum(),
-            "llm_calls": whole["llm_calls"].sum(where=has_output),
+            "llm_calls": spend.count(where=spend.is_call & has_output),
         },
         "unattributed": {
             "cost_usd": (spend.unattributed_usd + is_left.ifelse(input_usd, 0)).sum(),
-            **{name: spend[name].sum(where=is_left) for name in INPUTS},
-            "llm_calls": whole["llm_calls"].sum(where=~has_output),
-            "unpriced_calls": whole["unpriced_calls"].sum(),
+            **{name: spend[name].sum(where=is_left) for name in _INPUTS},
+            "llm_calls": spend.count(where=spend.is_call & ~has_output),
+            "unpriced_calls": spend.count(where=spend.unpriced),
         },
     }
     of_charges = [key for key in ("run_id", *keys) if key not in CONTENT_KEYS]

@@ -4,12 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from episodic_analysis.analyses.cost.content_groups import CONTENT_KEYS, CONTENTS
+from episodic_analysis.analyses.cost.content_groups import CONTENTS
 from episodic_analysis.analyses.frames import TIMES, Row, largest_first, rows_of
 from episodic_analysis.analyses.grouping import (
     BARS,
     CHANGING_LABELS,
+    CONTENT_KEYS,
     OF_RESULTS,
+    by_time_chart,
     described,
     with_names,
 )
@@ -29,7 +31,7 @@ _NAMES = {
 def content_headline(table: pd.DataFrame, keys: list[str], *, is_archive: bool) -> str:
     things = table[table["items"] > 0]
     if things.empty:
-        text = "These logs have no token counts for each request, to tell what filled the context."
+        text = "These runs have no token counts for each request, to tell what filled the context."
         return text + (" If an older version archived them, add them again." if is_archive else "")
     named = [key for key in keys if key in OF_RESULTS]
     is_priced = things["cost_usd"].any()
@@ -61,9 +63,10 @@ def content_headline(table: pd.DataFrame, keys: list[str], *, is_archive: bool) 
             f"and only {usd(candidates['cost_usd'].sum())} on those that do. Of these, {subject} "
             f"cost most, {usd(top['cost_usd'])}."
         )
+    others = listing([named[-1], *(key for key in keys if key not in (*CONTENT_KEYS, "part"))])
     return (
         f"{spent}, {amount} went on carrying {subject} in the context, more than for any other "
-        f"{named[-1]}: {compact(top['tokens'])} tokens in {plural(top['items'], 'result')}. "
+        f"{others}: {compact(top['tokens'])} tokens in {plural(top['items'], 'result')}. "
         f"The most expensive is step {top['example_step']} of run {top['example_run_id']}."
     )
 
@@ -80,7 +83,9 @@ def _subject(row: Row, keys: list[str]) -> str:
 
 def _within(row: Row, keys: list[str]) -> str:
     others = [key for key in keys if key not in (*CONTENT_KEYS, "part")]
-    return f" ({described(row, others)})" if others else ""
+    is_dated = set(others) & set(TIMES) and row["items"]
+    lead = "counting all later requests, for what entered on " if is_dated else ""
+    return f" ({lead}{described(row, others)})" if others else ""
 
 
 def content_notes(table: pd.DataFrame, keys: list[str], *, is_archive: bool) -> list[str]:
@@ -130,7 +135,6 @@ def content_chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
     common: dict[str, Any] = {"value": value, "title": title, "axis": axis}
     common["tooltip"] = ["share", "runs", "items", "example_run_id", "example_step"]
     table = table[table[value] > 0]
-    if time := next((key for key in keys if key in TIMES), None):
-        rest = [key for key in keys if key != time]
-        return charts.over_time(with_names(table, rest), time=time, color="group", **common)
+    if set(keys) & set(TIMES):
+        return by_time_chart(table, keys, **common | {"axis": f"{axis} of what entered then"})
     return charts.bars(with_names(table.head(BARS), keys), label="group", **common)

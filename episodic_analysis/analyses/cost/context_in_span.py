@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows, find
 from episodic_analysis.log import Log
 from episodic_analysis.selection.log_tables import in_span
-from episodic_analysis.tables.context.carrying import carried
 
 
 def context_in_span(log: Log) -> ibis.Table:
@@ -32,6 +31,8 @@ def context_in_span(log: Log) -> ibis.Table:
 
 
 def _charged(things: pa.Table, requests: pa.Table, inside: pa.Table) -> pa.Table:
+    from episodic_analysis.tables.context.carrying import carried  # slow, and seldom needed
+
     runs = requests["run_id"].unique()
 
     def keys(table: pa.Table, step: str) -> np.ndarray:

@@ -1,14 +1,13 @@
 """Where does the money go?"""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.cost import content_groups, content_report
-from episodic_analysis.analyses.cost.content_groups import CONTENT_KEYS
 from episodic_analysis.analyses.cost.cost_per_success import (
     ranked,
     ranking_chart,
@@ -17,17 +16,19 @@ from episodic_analysis.analyses.cost.cost_per_success import (
 )
 from episodic_analysis.analyses.cost.groups import COLUMNS, cost_groups
 from episodic_analysis.analyses.cost.parts import PARTS
-from episodic_analysis.analyses.frames import TIMES, fetch, largest_first, rows_of
+from episodic_analysis.analyses.frames import TIMES, largest_first, rows_of
 from episodic_analysis.analyses.grouping import (
     BARS,
     CHANGING_LABELS,
+    CONTENT_KEYS,
     MANY,
+    by_time_chart,
     described,
     group_name,
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.analyses.run_counts import counted_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, usd
@@ -38,13 +39,11 @@ from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
 
 _OWN = ("phase", "part", "model", "agent", "agent_type", *CONTENT_KEYS, *CHANGING_LABELS, *TIMES)
-_TAKEN = (*COLUMNS, *content_groups.COLUMNS, "rank", "counted", "run_usd", "largest", "example")
+_TAKEN = (*COLUMNS, *content_groups.COLUMNS, "rank", "counted", "largest", "example")
 # A team chooses its set-up, which labels describe. It doesn't choose between these.
-_NO_CHOICE = {*_OWN, "ticket", "run_id", "status", "project"}
+_NO_CHOICE = {*_OWN, "ticket", "run_id", "status", "source", "project"}
 _COLORED = ("phase", "part", "status")  # each value has its own colour in every chart
 _MEASURE = Measure("counted_usd", "per_run_usd", "a run", "cost a run", "cost")
-# A page breaks one log's cost down in many ways, each with the same note on its gaps.
-_gaps: WeakKeyDictionary[Log, pd.DataFrame] = WeakKeyDictionary()
 
 
 @shows_titles
@@ -123,7 +122,7 @@ def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
     if table["cost_usd"].isna().all():
         if unpriced:
             return f"The cost is unknown: none of {plural(unpriced, 'model call')} has a price."
-        return why_empty(log, "These logs have no costs or token counts.")
+        return why_empty(log, "These runs have no costs or token counts.")
     spent = f"the {usd(table['cost_usd'].sum())} spent"
     besides = f", not counting {plural(unpriced, 'call')} with no price." if unpriced else "."
     if lacking := [key for key in keys if table[key].isna().all()]:
@@ -132,7 +131,7 @@ def _headline(log: Log, table: pd.DataFrame, keys: list[str]) -> str:
     if not table["cost_usd"].any():
         return f"The logs put the cost at {usd(0)}{besides}"
     if keys == ["part"] and _is_unsplit(table):
-        return f"These logs have no priced token counts to split {spent} by{besides}"
+        return f"These runs have no priced token counts to split {spent} by{besides}"
     # The top day and the top model say more than the top model of any one day.
     times = [key for key in TIMES if key in keys][:1]
     rest = [key for key in keys if key not in TIMES]
@@ -201,11 +200,10 @@ def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
 
 def _incomplete(log: Log) -> str:
     """Name what makes costs incomplete, the reason that touches most runs first."""
-    if log not in _gaps:
-        runs = counted_runs(log)
-        gaps = runs.filter(runs.cost_gap.notnull(), ~runs.cost_complete).cost_gap.value_counts()
-        _gaps[log] = largest_first(fetch(gaps), ["cost_gap_count"], ["cost_gap"])
-    reasons = [f"{gap} ({plural(n, 'run')})" for gap, n in _gaps[log].itertuples(index=False)]
+    runs = counted_frame(log)
+    gaps = Counter(runs["cost_gap"][~runs["cost_complete"] & runs["cost_usd"].notna()].dropna())
+    ranked_gaps = sorted(gaps, key=lambda gap: (-gaps[gap], gap))
+    reasons = [f"{gap} ({plural(gaps[gap], 'run')})" for gap in ranked_gaps]
     text = f"The figures are lower bounds: the cost of {plural(totals(log).incomplete, 'run')} "
     text += "is known only in part."
     if reasons:
@@ -238,10 +236,8 @@ def _chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
     common: dict[str, Any] = {"value": "cost_usd", "title": title, "axis": "cost"}
     common["tooltip"] = ["share", "runs", "cost_per_run", "unpriced_calls", "example_run_id"]
     table = table[table["cost_usd"] > 0]
-    if time := next((key for key in keys if key in TIMES), None):
-        rest = [key for key in keys if key != time]
-        color = "group" if rest else None
-        return charts.over_time(with_names(table, rest), time=time, color=color, **common)
+    if set(keys) & set(TIMES):
+        return by_time_chart(table, keys, **common)
     if len(table) > MANY:
         return charts.bars(with_names(table.head(BARS), keys), label="group", **common)
     named = with_names(table, keys[:1])

@@ -5,7 +5,7 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import BARS, with_names
-from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.analyses.run_counts import counted_frame, runs_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
@@ -17,7 +17,6 @@ _SHOWN = [
     "ticket", "phases", "runs", "runs_hit", "before_output", "always", "cap_usd", "cost_usd",
     "example_run_id",
 ]  # fmt: skip
-_OF_RUN = ("run_id", "ticket", "status", "last_phase", "cost_usd", "unpriced_calls")
 _UNTRACED = "Ceilings were hit by runs that can't be told apart, and are in no row: log a run_id."
 _MEASURE = Measure("runs_hit", "run_share", "of runs", "runs that hit a ceiling", "ceiling hits")
 
@@ -37,7 +36,7 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     require_logs(log, baseline)
     table, runs = _tickets(log, output_phase), totals(log)
     notes = []
-    has_more = runs.uncounted and log.runs.hit_ceiling.any(where=~log.runs.counted).execute()
+    has_more = len(runs_frame(log).query("hit_ceiling and not counted"))
     if len(table):
         headline = _headline(table, runs.runs)
         if table["runs_before_output"].isna().all():
@@ -75,30 +74,19 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
 
 
 def _tickets(log: Log, output_phase: str) -> pd.DataFrame:
-    runs = counted_runs(log)
-    hits = runs.select(*_OF_RUN, "hit_ceiling", runs=runs.run_id.count().over(group_by="ticket"))
-    attempts = log.phases
+    runs = counted_frame(log)
+    runs["runs"] = runs.groupby("ticket", dropna=False)["run_id"].transform("size")
+    hit, attempts = runs[runs["hit_ceiling"]], log.phases
     attempts = attempts.filter(attempts.hit_ceiling | (attempts.phase == output_phase))
-    attempts = attempts.select(
-        "run_id", "phase", "cap_usd", "ended_at", capped="hit_ceiling", outcome="status"
-    )
-    rows = hits.filter(hits.hit_ceiling).left_join(attempts, "run_id")
+    attempts = attempts.select("run_id", "phase", "cap_usd", "ended_at", "hit_ceiling", "status")
+    found = fetch(attempts).merge(hit[["run_id", "ticket", "last_phase"]])
+    outputs = found[found["phase"] == output_phase]
     # An attempt that logs no outcome was completed if it has an end, or if the run went on.
-    left = rows.ended_at.notnull() | (rows.last_phase != output_phase)
-    done = (rows.outcome == "succeeded") | ((rows.outcome == "unknown") & left)
-    rows = rows.select(
-        *_OF_RUN,
-        "runs",
-        "cap_usd",
-        capped_in=rows.capped.ifelse(rows.phase, None),
-        is_output=(rows.phase == output_phase).fill_null(False),
-        has_output=((rows.phase == output_phase) & done).fill_null(False),
-    )
-    found = fetch(rows)
-    hit = found.sort_values("run_id").drop_duplicates("run_id")
-    finished = hit["run_id"].isin(found["run_id"][found["has_output"]])
+    left = outputs["ended_at"].notna() | (outputs["last_phase"] != output_phase)
+    done = (outputs["status"] == "succeeded") | ((outputs["status"] == "unknown") & left)
+    finished = hit["run_id"].isin(outputs["run_id"][done])
     knowable = hit["last_phase"].notna() & ((hit["status"] != "running") | finished)
-    if len(hit) and not found["is_output"].any() and _is_misnamed(log, output_phase):
+    if len(hit) and outputs.empty and _is_misnamed(log, output_phase):
         knowable &= False
     by_ticket = hit.assign(early=(~finished).astype(float).where(knowable)).groupby(
         "ticket", dropna=False
@@ -111,8 +99,8 @@ def _tickets(log: Log, output_phase: str) -> pd.DataFrame:
     )
     table[["cost_usd", "runs_before_output"]] = by_ticket[["cost_usd", "early"]].sum(min_count=1)
     table["cap_usd"] = found.groupby("ticket", dropna=False)["cap_usd"].max()
-    places = found.dropna(subset="capped_in").drop_duplicates(["ticket", "capped_in"])
-    places = places.assign(name=places["capped_in"] + ", ").sort_values("name")
+    places = found[found["hit_ceiling"]].drop_duplicates(["ticket", "phase"])
+    places = places.assign(name=places["phase"] + ", ").sort_values("name")
     table["phases"] = places.groupby("ticket", dropna=False)["name"].sum().str.removesuffix(", ")
     table = table.reset_index()
     early = table["runs_before_output"]

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 import ibis
-
-from episodic_analysis.schema import TOKENS
+import pandas as pd
 
 
 class Part(NamedTuple):
@@ -32,31 +31,37 @@ PARTS = {
 }
 
 
-def amounts_of(spend: ibis.Table) -> dict[str, Any]:
-    """What a charge adds to each total."""
-    counts = {"llm_calls": spend.is_call, "unpriced_calls": spend.unpriced}
-    own = {name: spend[name] for name in ("cost_usd", *TOKENS)}
-    return own | {name: is_one.cast("int64") for name, is_one in counts.items()}
-
-
-def part_amounts(spend: ibis.Table) -> dict[str, dict[str, Any]]:
-    """For each part, its share of a charge's amounts. The shares add up to the whole."""
-    amounts: dict[str, dict[str, Any]] = {
-        part: {"cost_usd": spend[f"{part.replace(' ', '_')}_usd"]} for part in PARTS
-    }
+def part_sums(spend: ibis.Table) -> dict[str, Any]:
+    """Aggregates, each named for a part and an amount. The parts add up to the whole."""
+    sums, is_estimate = {}, spend.basis == "estimated"
+    for part in PARTS:
+        cost = spend[f"{part.replace(' ', '_')}_usd"]
+        sums[f"{part}: cost_usd"] = cost.sum()
+        sums[f"{part}: estimated_usd"] = cost.sum(where=is_estimate)
     # The starting context is the front of a request, and that is what a cache holds.
-    left, is_split = spend.starting_tokens.fill_null(0), spend.starting_tokens.notnull()
+    left, is_split = spend.starting_tokens, spend.starting_tokens.notnull()
     for name in ("cache_read_tokens", "cache_write_tokens", "input_tokens"):
         tokens = spend[name]
-        start = (tokens > left).ifelse(left, tokens)
-        amounts["starting context"][name] = start
-        amounts["context growth"][name] = (tokens - start) * is_split.ifelse(1, 0)
-        amounts["unattributed"][name] = tokens * is_split.ifelse(0, 1)
-        left = left - start.fill_null(0)
-    amounts["output"]["output_tokens"] = spend.output_tokens
+        start = ibis.least(tokens.fill_null(0), left.fill_null(0))
+        sums[f"starting context: {name}"] = start.sum()
+        sums[f"context growth: {name}"] = (tokens - start).sum(where=is_split)
+        sums[f"unattributed: {name}"] = tokens.sum(where=~is_split)
+        left = left - start
     # A call counts under one part only. One with no price is unattributed.
-    whole, has_output = amounts_of(spend), spend.output_tokens.notnull()
-    amounts["output"]["llm_calls"] = whole["llm_calls"] * has_output.ifelse(1, 0)
-    amounts["unattributed"]["llm_calls"] = whole["llm_calls"] * has_output.ifelse(0, 1)
-    amounts["unattributed"]["unpriced_calls"] = whole["unpriced_calls"]
-    return {part: {n: x * 0 for n, x in whole.items()} | own for part, own in amounts.items()}
+    has_output = spend.output_tokens.notnull()
+    return sums | {
+        "output: output_tokens": spend.output_tokens.sum(),
+        "output: llm_calls": spend.count(where=spend.is_call & has_output),
+        "unattributed: llm_calls": spend.count(where=spend.is_call & ~has_output),
+        "unattributed: unpriced_calls": spend.count(where=spend.unpriced),
+    }
+
+
+def in_parts(wide: pd.DataFrame, keys: list[str], amounts: list[str]) -> pd.DataFrame:
+    """Make a row for each part, from rows that have the whole `amounts` and their `part_sums`."""
+    parts = []
+    for part in PARTS:
+        own = wide.reindex(columns=[f"{part}: {name}" for name in amounts]).fillna(0)
+        own = own.set_axis(amounts, axis=1).where(wide[amounts].notna())
+        parts.append(wide.assign(part=part)[keys].join(own))
+    return pd.concat(parts, ignore_index=True)

@@ -6,17 +6,19 @@ import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.failures.faults import UNEXPLAINED
-from episodic_analysis.analyses.frames import fetch
-from episodic_analysis.analyses.run_counts import counted_runs
+from episodic_analysis.analyses.frames import fetch, is_among
+from episodic_analysis.analyses.run_counts import counted_frame
 from episodic_analysis.analyses.statistics.association import associations, holds_across_tickets
 from episodic_analysis.display.words import count, plural
 from episodic_analysis.log import Log
 
 # As a phase, "" is the whole run. As a command, it is any use of the tool.
-_KEYS = ["phase", "tool", "command"]
+_PLACE = ["source", "phase"]
+_KEYS = [*_PLACE, "tool", "command"]
 
 
 class ToolAssociation(NamedTuple):
+    source: str
     phase: str
     tool: str
     command: str
@@ -37,11 +39,12 @@ class ToolUse:
 
     A run that fails in one phase never uses the tools of the next, which says nothing of why it
     failed. So it is compared within that phase, with the successes that went through it.
+    Each program has its own tools, so it is also compared within its log format.
     """
 
     def __init__(self, log: Log, failures: pd.DataFrame) -> None:
         self._failures = failures
-        failed = failures[["run_id", "ticket"]].assign(
+        failed = failures[["run_id", "ticket", "source"]].assign(
             phase=failures["phase"].fillna(""),
             failed=True,
             unexplained=failures["kind"] == UNEXPLAINED,
@@ -65,8 +68,9 @@ class ToolUse:
         found = []
         for trait, present, _ in candidates:
             if (trait, present) in confirmed:
-                phase, tool, command = counts.iloc[trait][_KEYS]
-                one = ToolAssociation(phase, tool, command, present, confirmed[trait, present])
+                source, phase, tool, command = counts.iloc[trait][_KEYS]
+                p_value = confirmed[trait, present]
+                one = ToolAssociation(source, phase, tool, command, present, p_value)
                 found.append(self._with_evidence(one, len(counts)))
         return sorted(found, key=lambda one: one.tickets is not None)
 
@@ -76,14 +80,14 @@ class ToolUse:
         columns = ["kind", "cause", "evidence"]
         for one in found:
             runs = self._compared(one)
-            rows = failures["run_id"].isin(runs["run_id"][runs["has"]])
-            rows &= failures["kind"] == UNEXPLAINED
+            rows = is_among(failures["run_id"], runs["run_id"][runs["has"]])
+            rows &= (failures["kind"] == UNEXPLAINED).to_numpy()
             if one.tickets is None:
                 cause = f"associated with {one.doing}"
                 failures.loc[rows, columns] = ["association", cause, one.evidence]
                 continue
             for ticket, evidence in one.tickets.items():
-                of_ticket = rows & (failures["ticket"] == ticket)
+                of_ticket = (failures["ticket"] == ticket) & rows
                 failures.loc[of_ticket, columns] = ["ticket", f"ticket {ticket}", evidence]
         return failures
 
@@ -93,21 +97,22 @@ class ToolUse:
         uses = self._uses.assign(passed=~self._uses["failed"])
         runs = self._runs.assign(passed=~self._runs["failed"])
         counts = uses.groupby(_KEYS, as_index=False)[kinds].sum()
-        counts = counts.join(runs.groupby("phase")[kinds].sum().add_prefix("all_"), on="phase")
+        counts = counts.join(runs.groupby(_PLACE)[kinds].sum().add_prefix("all_"), on=_PLACE)
         # A tool with one command would be tried twice, and found twice.
-        counts = counts.sort_values(_KEYS, ascending=[True, True, False])
-        return counts[~counts.duplicated(["phase", "tool", *kinds]) | (counts["command"] != "")]
+        counts = counts.sort_values(_KEYS, ascending=[True, True, True, False])
+        return counts[~counts.duplicated([*_PLACE, "tool", *kinds]) | (counts["command"] != "")]
 
     def _compared(self, one: ToolAssociation) -> pd.DataFrame:
         """The runs of an association's phase, and whether each `has` it."""
-        runs = self._runs[self._runs["phase"] == one.phase]
-        rows = self._rows.get((one.phase, one.tool, one.command), [])
+        runs = self._runs[(self._runs["phase"] == one.phase) & (self._runs["source"] == one.source)]
+        rows = self._rows.get((one.source, one.phase, one.tool, one.command), [])
         used = runs.index.isin(self._uses["position"].iloc[rows])
         return runs.assign(has=used == one.present)
 
     def _with_evidence(self, one: ToolAssociation, tried: int) -> ToolAssociation:
         runs = self._compared(one)
-        one = one._replace(evidence=f"in {shares(runs)}")
+        among = f" in {one.source} logs" if self._runs["source"].nunique() > 1 else ""
+        one = one._replace(evidence=f"in {shares(runs)}{among}")
         ticket = pd.factorize(runs["ticket"].fillna(runs["run_id"]))[0]
         if holds_across_tickets(runs["has"].to_numpy(), runs["failed"].to_numpy(), ticket, tried):
             return one
@@ -131,22 +136,21 @@ def shares(runs: pd.DataFrame) -> str:
 
 def _successes(log: Log, phases: list[str]) -> pd.DataFrame:
     """One row a successful run and each of these phases that it went through."""
-    runs = counted_runs(log)
-    runs = runs.filter(runs.status == "succeeded").select("run_id", "ticket")
-    attempts = log.phases.filter(log.phases.is_last).select("run_id", "phase")
-    return fetch(_in_phases(runs, runs.join(attempts, "run_id"), phases))
+    runs = counted_frame(log)
+    runs = runs.loc[runs["status"] == "succeeded", ["run_id", "ticket", "source"]]
+    found = [runs.assign(phase="")] if "" in phases else []
+    if any(phases):
+        attempts = log.phases.filter(log.phases.is_last, log.phases.phase.isin(phases))
+        found.append(runs.merge(fetch(attempts.select("run_id", "phase"))))
+    return pd.concat(found)
 
 
 def _uses(log: Log, phases: list[str]) -> pd.DataFrame:
     """One row a run, phase and tool, and one more for each of the tool's commands."""
-    calls = log.tool_calls.filter(log.tool_calls.tool.notnull()).select("run_id", *_KEYS)
-    commands = fetch(_in_phases(calls, calls, phases).distinct())
+    calls = log.tool_calls.select("run_id", "phase", "tool", "command").drop_null("tool")
+    parts = [calls.filter(calls.phase.isin(phases))] if any(phases) else []
+    if "" in phases:
+        parts.append(calls.mutate(phase=ibis.literal("")))
+    commands = fetch(ibis.union(*parts).distinct())
     tools = commands.assign(command="").drop_duplicates()
     return pd.concat([commands.dropna(subset="command"), tools], ignore_index=True)
-
-
-def _in_phases(whole: ibis.Table, phased: ibis.Table, phases: list[str]) -> ibis.Table:
-    parts = [phased.filter(phased.phase.isin(phases))] if any(phases) else []
-    if "" in phases:
-        parts.append(whole.mutate(phase=ibis.literal("")))
-    return ibis.union(*parts)

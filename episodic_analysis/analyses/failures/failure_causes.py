@@ -9,12 +9,12 @@ from episodic_analysis.analyses.failures.associations import ToolAssociation, To
 from episodic_analysis.analyses.failures.faults import CEILING, UNEXPLAINED, faults
 from episodic_analysis.analyses.failures.interruptions import how_often
 from episodic_analysis.analyses.failures.origins import DIVERGENCE, QUIET_FAULT, with_origins
-from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
+from episodic_analysis.analyses.frames import Row, fetch, is_among, largest_first, rows_of
 from episodic_analysis.analyses.grouping import MANY
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     NO_OUTCOMES,
-    counted_runs,
+    counted_frame,
     why_empty,
 )
 from episodic_analysis.display import charts
@@ -115,17 +115,15 @@ def _causes(failures: pd.DataFrame, tz: str) -> pd.DataFrame:
 
 def _endings(log: Log) -> list[Row]:
     """How the runs of unknown outcome ended, where that was badly."""
-    runs, errors = counted_runs(log), log.errors
-    raised = errors.filter(
-        errors.event == "error", (errors.level != "WARN").fill_null(True), ~errors.recovered
-    ).select(crashed="run_id", at="step")
-    runs = runs.filter(runs.status == "unknown")
-    runs = runs.left_join(raised, [("run_id", "crashed"), ("steps", "at")])
-    crashed = runs.crashed.notnull() & (runs.ending != "api_error").fill_null(True)
-    runs = runs.select("run_id", ending=crashed.ifelse("error", runs.ending))
-    runs = runs.filter(runs.ending.isin(list(_ENDINGS)))
-    found = runs.group_by("ending").aggregate(runs=runs.count(), example=runs.run_id.max())
-    return rows_of(fetch(found.order_by("ending")))
+    runs, errors = counted_frame(log), log.origin.table("errors")
+    runs = runs[runs["status"] == "unknown"]
+    ending = runs["ending"]
+    if (at_end := (runs["end_step"] == runs["steps"]) & (ending != "api_error")).any():
+        raised = errors.filter(errors.event == "error", (errors.level != "WARN").fill_null(True))
+        crashed = runs[at_end].merge(fetch(raised.select("run_id", steps="step")))
+        ending = ending.mask(is_among(runs["run_id"], crashed["run_id"]), "error")
+    found = runs.groupby(ending.where(ending.isin(list(_ENDINGS))))["run_id"]
+    return rows_of(found.agg(runs="size", example="last").reset_index())
 
 
 def _name(row: Row, _: Sequence[str] = ()) -> str:
@@ -140,7 +138,7 @@ def _headline(log: Log, table: pd.DataFrame, runs: Totals, endings: list[Row]) -
         return why_empty(log, "These logs hold only warm-ups, or runs that can't be told apart.")
     ended = listing(f"{count(row['runs'])} {_ENDINGS[row['ending']]}" for row in endings)
     if not runs.judged:
-        if not log.runs.filter(log.runs.counted, log.runs.status == "unknown").count().execute():
+        if not runs.unknown:
             return f"No run has ended yet, of {count(runs.runs)}."
         ended = ended or "none shows an API error or a stop before finishing"
         return f"{NO_OUTCOMES} ({GIVE_OUTCOMES}); of {plural(runs.runs, 'run')}, {ended}."
@@ -225,6 +223,6 @@ def _notes(
         f"such as {row['example']}."
         for row in endings
     ]
-    if unpriced := table["unpriced_calls"].sum():
+    if table["cost_usd"].notna().any() and (unpriced := table["unpriced_calls"].sum()):
         notes.append(f"The costs leave out {plural(unpriced, 'call')} with no price.")
     return notes

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.failures.associations import shares
-from episodic_analysis.analyses.frames import Row, fetch, rows_of
+from episodic_analysis.analyses.frames import Row, fetch, is_among, rows_of
 from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.analyses.statistics.association import (
     FALSE_ALARM_RATE,
@@ -54,7 +54,7 @@ def with_origins(log: Log, failures: pd.DataFrame) -> Origins:
     places = fetch(events.semi_join(ibis.memtable(found[["run_id", "step"]]), ["run_id", "step"]))
     found = found.merge(places)
     kept = failures.drop(columns=[name for name in found if name != "run_id"])
-    others = failures[~failures["run_id"].isin(found["run_id"])]
+    others = failures[~is_among(failures["run_id"], found["run_id"])]
     return Origins(pd.concat([others, kept.merge(found)], ignore_index=True), notes)
 
 
@@ -148,7 +148,7 @@ def _source(calls: ibis.Table) -> ibis.Value:
 
 def _beyond_tickets(own: pd.DataFrame, peers: pd.DataFrame, tried: int) -> list[pd.DataFrame]:
     """A fault's rows with their evidence. If it rests on a few tickets, test and name each one."""
-    peers = peers.assign(has=peers["run_id"].isin(own["run_id"]))
+    peers = peers.assign(has=is_among(peers["run_id"], own["run_id"]))
     ticket = pd.factorize(peers["ticket"].fillna(peers["run_id"]))[0]
     has, failed = peers["has"].to_numpy(), peers["failed"].to_numpy()
     # A rare fault is no ticket's doing if it stands out when each ticket's failures count once.

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.frames import fetch, rows_of
+from episodic_analysis.analyses.frames import rows_of
 from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.run_counts import (
     GIVE_OUTCOMES,
     JUDGED,
     NO_OUTCOMES,
-    counted_runs,
+    counted_frame,
     why_empty,
 )
-from episodic_analysis.analyses.statistics.draws import all_among
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural
@@ -33,16 +32,16 @@ def pass_rates(log: Log, baseline: Log | None = None) -> Report:
     [0.5, 1.0]
     """
     require_logs(log, baseline)
-    found = _records(log)
-    table = _rates(found)
+    runs = _judged(log)
+    table = _rates(runs)
     notes = []
-    if found.empty:
+    if runs.empty:
         headline = why_empty(log, f"{NO_OUTCOMES}: {GIVE_OUTCOMES}.")
     elif table.empty:
         headline = "No run names its ticket: add a ticket column to the outcomes, beside run_id."
     else:
         headline = _headline(table)
-        if mixed := _mixed_labels(log):
+        if mixed := _mixed_labels(runs, log.labels):
             notes.append(
                 f"Runs of one ticket differ in {listing(mixed)}, so a gap between all and any may "
                 "come from the set-up, which a retry doesn't change. Select one with where()."
@@ -52,11 +51,11 @@ def pass_rates(log: Log, baseline: Log | None = None) -> Report:
                 "Tickets ran unequal numbers of times, so later rows rest on fewer of them. If "
                 "tickets are run again because they failed, those rows understate the agent."
             )
-        if unnamed := (found["runs"] * found["tickets"])[~found["named"]].sum():
+        if unnamed := runs["ticket"].isna().sum():
             notes.append(f"Left out: {plural(unnamed, 'run')} with no ticket.")
     text = headline
     if baseline is not None:
-        before = _rates(_records(baseline)).set_index("k").add_prefix("baseline_")
+        before = _rates(_judged(baseline)).set_index("k").add_prefix("baseline_")
         table = table.join(before, on="k")
         table["change_pass_all"] = table["pass_all"] - table["baseline_pass_all"]
         if len(table) and len(before):
@@ -67,39 +66,39 @@ def pass_rates(log: Log, baseline: Log | None = None) -> Report:
     return Report("Pass rates", table, text, notes, lambda: _chart(table, headline))
 
 
-def _records(log: Log) -> pd.DataFrame:
-    """How many `tickets` have each number of `runs` and `successes`."""
-    runs = counted_runs(log)
-    runs = runs.filter(runs.status.isin(JUDGED))
-    tickets = runs.group_by("ticket").aggregate(
-        runs=runs.count(), successes=runs.count(where=runs.status == "succeeded")
-    )
-    records = tickets.group_by("runs", "successes", named=tickets.ticket.notnull())
-    return fetch(records.aggregate(tickets=tickets.count()).order_by("runs", "successes"))
+def _judged(log: Log) -> pd.DataFrame:
+    runs = counted_frame(log)
+    return runs[runs["status"].isin(JUDGED)]
 
 
-def _mixed_labels(log: Log) -> list[str]:
+def _mixed_labels(runs: pd.DataFrame, labels: list[str]) -> list[str]:
     """The labels that divide a ticket's runs into groups. One that differs in every run doesn't."""
-    if not (labels := [name for name in log.labels if name not in INCIDENTAL_LABELS]):
-        return []
-    runs = counted_runs(log)
-    runs = runs.filter(runs.status.isin(JUDGED), runs.ticket.notnull())
-    divides = {n: (runs[n].nunique() > 1) & (runs[n].nunique() < runs[n].count()) for n in labels}
-    tickets = fetch(runs.group_by("ticket").aggregate(**divides))
-    return [plain(name, 40) for name in labels if tickets[name].any()]
+    tickets = runs.groupby("ticket", sort=False)[[n for n in labels if n not in INCIDENTAL_LABELS]]
+    values = tickets.nunique()
+    divides = ((values > 1) & (values < tickets.count())).any()
+    return [plain(name, 40) for name in divides.index[divides]]
 
 
-def _rates(records: pd.DataFrame) -> pd.DataFrame:
-    records = records[records["named"]]
-    most = max(records["runs"], default=0)
+def _rates(judged: pd.DataFrame) -> pd.DataFrame:
+    records = (judged["status"] == "succeeded").groupby(judged["ticket"]).agg(["size", "sum"])
+    most = max(records["size"], default=0)
     tickets, every, none = np.zeros(most, int), np.zeros(most), np.zeros(most)
-    for row in rows_of(records):
-        runs, successes, weight = row["runs"], row["successes"], row["tickets"]
+    for runs, successes, weight in records.value_counts().reset_index().to_numpy():
         tickets[:runs] += weight
         every[:runs] += weight * all_among(successes, runs)
         none[:runs] += weight * all_among(runs - successes, runs)
     rates = {"pass_all": every / tickets, "pass_any": 1 - none / tickets}
     return pd.DataFrame({"k": np.arange(most) + 1, **rates, "tickets": tickets})
+
+
+def all_among(wanted: int, runs: int) -> np.ndarray:
+    """For k from 1 to `runs`, the chance that k runs drawn are all among the `wanted` ones.
+
+    >>> all_among(3, 4).tolist()
+    [0.75, 0.5, 0.25, 0.0]
+    """
+    drawn = np.arange(runs)
+    return np.cumprod(np.maximum(wanted - drawn, 0) / (runs - drawn))
 
 
 def _typical(table: pd.DataFrame) -> pd.DataFrame:

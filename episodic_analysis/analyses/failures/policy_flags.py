@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
-from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
-from episodic_analysis.analyses.run_counts import why_empty
+from episodic_analysis.analyses.run_counts import runs_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.report import Report
@@ -35,7 +33,8 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
     ['blast_radius']
     """
     require_logs(log, baseline)
-    table, by_flag = _settings(log), _by_flag(log)
+    changes = _changes(log)
+    table, by_flag = _settings(changes), _by_flag(changes)
     if table.empty:
         headline = why_empty(log, "No policy flag was set.")
     elif len(table) == 1 and table["runs"].sum() <= 1:
@@ -54,46 +53,50 @@ def policy_flags(log: Log, baseline: Log | None = None) -> Report:
     if baseline is None:
         return report
     runs, earlier = totals(log).runs, totals(baseline).runs
-    rows = against(report, runs, _settings(baseline), earlier, _KEYS, _MEASURE)
+    before = _changes(baseline)
+    rows = against(report, runs, _settings(before), earlier, _KEYS, _MEASURE)
     # A reason often names what the run worked on, so most are new. The words are about flags.
     flags = replace(report, table=by_flag)
-    flags = against(flags, runs, _by_flag(baseline), earlier, ["flag"], _MEASURE)
+    flags = against(flags, runs, _by_flag(before), earlier, ["flag"], _MEASURE)
     return replace(flags, table=rows.table, shown=rows.shown)
 
 
-def _settings(log: Log) -> pd.DataFrame:
-    changes = log.flags.filter(log.flags.action == "set")
-    effects = [effect.column for effect in EFFECTS.values()]
-    changes = changes.join(log.runs.select("run_id", "counted", "status", *effects), "run_id")
+def _changes(log: Log) -> pd.DataFrame:
+    """One row a time that a flag was set, earliest first. `run` is null unless it is counted."""
+    changes = fetch(log.flags.filter(log.flags.action == "set"))
+    changes = changes.sort_values(["ts", "run_id", "step"], ignore_index=True)
+    runs = runs_frame(log).set_index("run_id").loc[changes["run_id"]].reset_index(drop=True)
     # Only a flag's last setting has an effect, and a run that fails opens no pull request.
-    is_last = changes.step == changes.step.max().over(group_by=["run_id", "flag"])
-    stood = ibis.cases(*((changes.flag == f, changes[e.column]) for f, e in EFFECTS.items()))
-    mattered = is_last & stood & changes.counted & changes.status.isin(["succeeded", "unknown"])
-    changes = numbered(changes.mutate(mattered=mattered.fill_null(False)), _KEYS)
-    settings = changes.group_by(_KEYS).aggregate(
-        runs=changes.run_id.nunique(where=changes.counted),
-        leaks=changes.run_id.nunique(where=changes.counted & changes.leaked),
-        first_seen_at=changes.ts.min(),
-        **of_example(changes, "phase", "turn", "leaked", "mattered"),
+    is_last = changes["step"] == changes.groupby(["run_id", "flag"])["step"].transform("max")
+    stood = pd.Series(False, changes.index)
+    for flag, effect in EFFECTS.items():
+        stood |= (changes["flag"] == flag) & runs[effect.column].eq(True)
+    run = changes["run_id"].where(runs["counted"])
+    return changes.assign(
+        run=run,
+        leaked_run=run.where(changes["leaked"].eq(True)),
+        example_run_id=changes["run_id"],
+        first_seen_at=changes["ts"].dt.tz_convert(log.tz),
+        mattered=is_last & stood & runs["counted"] & runs["status"].isin(["succeeded", "unknown"]),
     )
-    table = fetch(settings)
-    table["explanation"] = [_explanation(row) for row in rows_of(table)]
-    table["leaked"] = table["leaks"]
-    table["first_seen_at"] = table["first_seen_at"].dt.tz_convert(log.tz)
+
+
+def _settings(changes: pd.DataFrame) -> pd.DataFrame:
+    settings = changes.groupby(_KEYS, dropna=False)
+    table = changes.drop_duplicates(_KEYS)
+    table = table.assign(explanation=[_explanation(row) for row in rows_of(table)])
+    table["runs"] = settings["run"].transform("nunique")[table.index]
+    table["leaked"] = settings["leaked_run"].transform("nunique")[table.index]
     columns = [*_SHOWN, "first_seen_at", "file", "line", "explanation"]
     return largest_first(table[columns], ["runs", "leaked"], _KEYS)
 
 
-def _by_flag(log: Log) -> pd.DataFrame:
+def _by_flag(changes: pd.DataFrame) -> pd.DataFrame:
     """One row a flag. A run may set one flag for two reasons, so the table's rows don't add up."""
-    changes = log.flags.filter(log.flags.action == "set")
-    changes = changes.join(log.runs.select("run_id", "counted"), "run_id")
-    flags = changes.group_by("flag").aggregate(
-        runs=changes.run_id.nunique(where=changes.counted),
-        leaks=changes.run_id.nunique(where=changes.counted & changes.leaked),
-        example_run_id=changes.run_id.max(),
+    flags = changes.groupby("flag", dropna=False, as_index=False).agg(
+        runs=("run", "nunique"), leaks=("leaked_run", "nunique"), example_run_id=("run_id", "max")
     )
-    return largest_first(fetch(flags), ["runs"], ["flag"])
+    return largest_first(flags, ["runs"], ["flag"])
 
 
 def _headline(by_flag: pd.DataFrame) -> str:

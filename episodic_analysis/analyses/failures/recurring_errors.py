@@ -4,7 +4,6 @@ import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
-from episodic_analysis.analyses.examples import numbered, of_example
 from episodic_analysis.analyses.frames import fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
 from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, why_empty
@@ -20,6 +19,7 @@ _SHOWN = [
     "first_seen_at", "example_run_id",
 ]  # fmt: skip
 _COLUMNS = ["signature", "message", *_SHOWN[1:], "elsewhere", "last_seen_at", "file", "line"]
+_OF_EXAMPLE = ("message", "tool", "command", "file", "line")
 _MEASURE = Measure(
     "runs",
     "run_share",
@@ -44,8 +44,8 @@ def recurring_errors(log: Log, baseline: Log | None = None) -> Report:
     table, runs = _signatures(log), totals(log).runs
     headline = _headline(table, runs) if len(table) else why_empty(log, "No errors were logged.")
     notes = [
-        "An error is recovered if the same call, command or target later worked, or its run "
-        "succeeded."
+        "An error is recovered if the same call, command or target later worked. Unless its run "
+        "failed, it is enough that the tool later worked, or that the phase or run succeeded."
     ]
     report = Report(
         "Recurring errors",
@@ -84,7 +84,9 @@ def _signatures(log: Log) -> pd.DataFrame:
         "line",
         here=errors.step.count().over(group_by=["signature", "tool", "command"]),
     ).join(log.runs.select("run_id", "counted", "status"), "run_id")
-    errors = numbered(errors, ["signature"], [ibis.desc("here")])
+    order = [errors.here.desc(), ibis.asc(errors.ts, nulls_first=False), "run_id", "step"]
+    errors = errors.mutate(place=ibis.row_number().over(group_by="signature", order_by=order))
+    is_example = errors.place == 0
     signatures = errors.group_by("signature").aggregate(
         runs=errors.run_id.nunique(where=errors.counted),
         errors=errors.count(),
@@ -96,7 +98,8 @@ def _signatures(log: Log) -> pd.DataFrame:
         ),
         first_seen_at=errors.ts.min(),
         last_seen_at=errors.ts.max(),
-        **of_example(errors, "message", "tool", "command"),
+        example_run_id=errors.run_id.max(where=is_example),
+        **{name: errors[name].max(where=is_example) for name in _OF_EXAMPLE},
     )
     table = fetch(signatures)
     table["message"] = table["message"].fillna(table["signature"])

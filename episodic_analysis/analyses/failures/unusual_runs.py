@@ -9,11 +9,11 @@ import pandas as pd
 from ibis import _
 
 from episodic_analysis.analyses.failures.peers import MIN_RUNS_TO_JUDGE, against_peers
-from episodic_analysis.analyses.frames import fetch, largest_first
-from episodic_analysis.analyses.run_counts import counted_runs, why_empty
+from episodic_analysis.analyses.frames import fetch, is_among, largest_first
+from episodic_analysis.analyses.run_counts import counted_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
-from episodic_analysis.display.words import count, listing, plain, plural, usd
+from episodic_analysis.display.words import count, listing, percent, plain, plural, usd
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
@@ -24,25 +24,27 @@ _COLUMNS = [
     "compared_with", "file", "line",
 ]  # fmt: skip
 _SHOWN = ("run_id", "ticket", "status", "finding", "compared_with", "file", "line")
+_OF_RUNS = ["run_id", "ticket", "status", "source", "turns", "tool_calls", "file", "line"]
 _MIN_EXTRA_STEPS = 5
 _USUAL_LOOP_RATIO, _NOTABLE_RATIO = 2, 4
-_DOMINANT_SHARE = 0.25
+_LARGE_SHARE = 0.25
 
 
 @shows_titles
 def unusual_runs(log: Log) -> Report:
     """Which runs looped, took far more steps than runs like them, or cost far more?
 
-    One row a run, furthest from usual first. `reason` is "loop", "steps" or "cost"; `value` is the
-    run's, in `unit`, and `usual` the median of the runs that it is `compared_with`. `finding` says
-    all that stands out about it. `file` and `line` are where the loop, or else the run, starts.
+    One row a run, furthest from usual first. `reason` is "loop", "steps" or "cost", or "share" for
+    a run that may differ by chance but took a quarter of the cost. `value` is the run's, in `unit`,
+    and `usual` the median of the runs that it is `compared_with`. `finding` says all that stands
+    out about it. `file` and `line` are where the loop, or else the run, starts.
 
     >>> ea.unusual_runs(ea.sample()).table.reason.tolist()
     ['loop', 'cost']
     """
     require_logs(log)
     runs, labels = _runs(log)
-    measures = measured(runs, labels)
+    measures = _with_large_shares(measured(runs, labels), runs)
     table = _one_row_a_run(measures[measures.apart].join(runs))
     if runs.empty:
         headline = why_empty(log, "These runs are warm-ups or interleave, so none can be judged.")
@@ -76,9 +78,6 @@ def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
         repeats.times_usual < _USUAL_LOOP_RATIO
     )
     cost = against_peers(runs, runs.cost_usd, whole, labels)
-    # Chance or not, one run that takes this much of the bill is worth opening.
-    dominant = cost.value >= _DOMINANT_SHARE * cost.value.sum()
-    cost["apart"] |= dominant & (cost.times_usual >= _NOTABLE_RATIO)
     measures = [
         repeats.assign(reason="loop", unit="calls"),
         steps.assign(reason="steps", unit=unit),
@@ -87,28 +86,31 @@ def measured(runs: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return pd.concat(measures).dropna(subset="value")
 
 
+def _with_large_shares(measures: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """Chance or not, one run that takes this much of the bill is worth opening."""
+    share = measures.value / runs.known_usd.sum()
+    is_large = (measures.reason == "cost") & (share >= _LARGE_SHARE) & measures.usual.notna()
+    is_large &= ~measures.index.isin(measures.index[measures.apart])
+    reason = measures.reason.mask(is_large, "share")
+    return measures.assign(share=share, reason=reason, apart=measures.apart | is_large)
+
+
 def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
     """One row a run, and the columns that hold its labels, whose own names may clash with ours."""
-    labels = {f"label_{place}": name for place, name in enumerate(log.labels)}
-    runs = counted_runs(log).select(
-        "run_id",
-        "ticket",
-        "status",
-        "source",
-        "turns",
-        "tool_calls",
-        "file",
-        "line",
-        model=_.main_model,
-        cost_usd=(_.cost_complete | (_.unpriced_calls == 0)).ifelse(_.cost_usd, None),
-        hashed=_.run_id.isin(log.tool_calls.filter(_.args_hash.notnull()).run_id),
-        **{column: _[name] for column, name in labels.items()},
-    )
-    frame = fetch(runs.left_join(_longest_repeats(log), "run_id"))
-    frame["repeats"] = frame.repeats.fillna(1).where(frame.hashed)
+    runs = counted_frame(log)
     # A label whose values seldom repeat, such as a request's id, says nothing of a run's kind.
-    kinds = {c: n for c, n in labels.items() if 1 < frame[c].nunique() <= frame[c].count() / 2}
-    return frame, kinds
+    kinds = [name for name in log.labels if 1 < runs[name].nunique() <= runs[name].count() / 2]
+    labels = {f"label_{place}": name for place, name in enumerate(kinds)}
+    frame = runs[_OF_RUNS].assign(
+        model=runs.main_model,
+        known_usd=runs.cost_usd,
+        cost_usd=runs.cost_usd.where(runs.cost_complete | (runs.unpriced_calls == 0)),
+        **{column: runs[name] for column, name in labels.items()},
+    )
+    frame = frame.merge(fetch(_longest_repeats(log)), on="run_id", how="left")
+    hashed = fetch(log.tool_calls.filter(_.args_hash.notnull()).select("run_id").distinct())
+    frame["repeats"] = frame.repeats.fillna(1).where(is_among(frame.run_id, hashed.run_id))
+    return frame, labels
 
 
 def _longest_repeats(log: Log) -> ibis.Table:
@@ -140,8 +142,9 @@ def _one_row_a_run(findings: pd.DataFrame) -> pd.DataFrame:
 
 
 def _finding(row: Any) -> str:
-    if row.reason == "cost":
-        return f"cost {usd(row.value)} against a usual {usd(row.usual)}"
+    if row.reason in ("cost", "share"):
+        share = f", {percent(row.share)} of these runs' cost," if row.reason == "share" else ""
+        return f"cost {usd(row.value)}{share} against a usual {usd(row.usual)}"
     if row.reason == "steps":
         return f"took {count(row.value)} {row.unit} against a usual {count(row.usual)}"
     name = next((name for name in (row.command, row.tool) if pd.notna(name)), "tool")
@@ -150,10 +153,16 @@ def _finding(row: Any) -> str:
 
 def _headline(table: pd.DataFrame, runs: pd.DataFrame, judged: set[str]) -> str:
     every = plural(len(runs), "run")
+    if len(apart := table[table.reason != "share"]):
+        top = apart.iloc[0]
+        lead = "stands out:" if len(apart) == 1 else "stand out; most of all,"
+        return f"{count(len(apart))} of {every} {lead} {top.run_id} {top.finding}."
     if len(table):
         top = table.iloc[0]
-        lead = "stands out:" if len(table) == 1 else "stand out; most of all,"
-        return f"{count(len(table))} of {every} {lead} {top.run_id} {top.finding}."
+        return (
+            f"{top.run_id} {top.finding}. But the {every} vary so much that none stands out by "
+            "more than chance."
+        )
     loops = ", and none loops" if "loop" in judged else ""
     if looping := (runs.repeats >= MIN_LOOP_REPEATS).sum():
         loops = f"; loops are usual here, in {count(looping)} of them"
@@ -169,6 +178,8 @@ def _notes(runs: pd.DataFrame, measures: pd.DataFrame, judged: set[str]) -> list
         notes.append(
             "Usual is the median; for steps and cost, of runs that are over and didn't fail."
         )
+    if (listed.reason == "share").any():
+        notes.append("A run that takes a quarter of the cost is listed even if it may be chance.")
     others = measures[~measures.index.isin(listed.index)]
     far = others[(others.reason != "loop") & (others.times_usual >= _NOTABLE_RATIO)].join(runs)
     order = ["times_usual", "run_id", "reason"]

@@ -58,16 +58,24 @@ def savings_plan(log: Log) -> Report:
     table["saves_share"] = table.saves_usd / spend_usd
     headline = _headline(requests, table, chosen, spend_usd)
     notes = [f"{row.change}. Risk: {row.risk} How: {row.how}" for row in table.itertuples()]
-    draw = partial(
-        charts.bars,
-        table,
+    draw = partial(_chart, table, headline)
+    return Report(_TITLE, table, headline, [*notes, _METHOD, *_limits(log, requests)], draw, _SHOWN)
+
+
+def _chart(table: pd.DataFrame, title: str) -> Any:
+    """A cheaper model comes last, in its own colour, since the headline keeps the same models."""
+    is_model = table.kind == "model"
+    rows = table.assign(models=np.where(is_model, "cheaper models", "the same models"))
+    return charts.bars(
+        pd.concat([rows[~is_model], rows[is_model]]),
         label="change",
         value="saves_usd",
-        title=headline,
+        color="models" if is_model.any() else None,
+        title=title,
         axis="Saved by this change alone (USD)",
         tooltip=("low_usd", "high_usd", "runs", "example_run_id"),
+        sort=False,
     )
-    return Report(_TITLE, table, headline, [*notes, _METHOD, *_limits(log, requests)], draw, _SHOWN)
 
 
 def _choose(
@@ -106,7 +114,7 @@ def _how(charges: Charges, option: Option, saved: np.ndarray) -> str:
         texts[advice.program] = getattr(advice, option.advice).format(
             **option.values, window=window
         )
-    if len(texts) == 1:
+    if len(charges.runs["source"].unique()) == 1:
         return str(*texts.values())
     return " | ".join(f"For {program}: {text}" for program, text in texts.items())
 
@@ -142,7 +150,7 @@ def _why_nothing(log: Log, requests: Requests) -> str:
         return "None of the seven changes would have saved 1% of spend."
     if model := totals(log).unpriced_model:
         return f"There is no price for {model}, so savings are unknown; load with prices=."
-    return "These logs have no priced token counts for each request, so savings are unknown."
+    return "These runs have no priced token counts for each request, so savings are unknown."
 
 
 def _limits(log: Log, requests: Requests) -> list[str]:

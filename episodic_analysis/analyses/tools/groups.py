@@ -25,8 +25,11 @@ TAKEN = (*_COLUMNS, *_OF_CALLS, "percentiles", "signature", "message")
 
 
 def tool_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
-    calls = _with_work_time(log.tool_calls)
-    table = fetch(_sums(_keyed(log, calls, keys, of_runs, *_OF_CALLS, "work_ms"), keys))
+    table = fetch(_sums(_keyed(log, log.tool_calls, keys, of_runs, *_OF_CALLS), keys))
+    table["work_ms"] = table["total_ms"]
+    if table["gaps"].any():
+        work = _work_times(log, keys, of_runs)
+        table = table.drop(columns=["work_ms", "lost_ms"]).merge(work, on=keys)
     known = table["no_outcome"] < table["calls"]
     # Some logs mark only their failures, which would give a rate of 100%.
     has_rate = (table["rated"] > table["failed"]) | (table["no_outcome"] == 0)
@@ -39,19 +42,19 @@ def tool_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     return largest_first(table, ["work_ms", "failed", "calls"], keys)
 
 
-def _with_work_time(calls: ibis.Table) -> ibis.Table:
+def _work_times(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
     """A gap between two lines can hide a wait for a person, so it counts as the median gap.
 
     The median is of the same tool, command and outcome, so that every grouping has the same total.
     Where it is above the mean, the mean counts, since work can't take longer than the gaps did.
     """
-    keys = ["tool", "command", "outcome"]
-    gaps = calls.filter(calls.duration_is_gap)
-    usual = ibis.least(gaps.duration_ms.quantile(0.5), gaps.duration_ms.mean())
-    medians = gaps.group_by(keys).aggregate(gap_ms=usual)
-    rows = calls.left_join(medians, [calls[key].identical_to(medians[key]) for key in keys])
-    is_gap = (rows.duration_is_gap & rows.duration_ms.notnull()).fill_null(False)
-    return rows.select(*calls.columns, work_ms=is_gap.ifelse(rows.gap_ms, rows.duration_ms))
+    calls, alike = log.tool_calls, ["tool", "command", "outcome"]
+    gap = calls.duration_is_gap.ifelse(calls.duration_ms, None)
+    usual = ibis.least(gap.quantile(0.5).over(group_by=alike), gap.mean().over(group_by=alike))
+    calls = calls.mutate(work_ms=gap.notnull().ifelse(usual, calls.duration_ms))
+    rows = _keyed(log, calls, keys, of_runs, "work_ms", "outcome")
+    lost = rows.work_ms.sum(where=rows.outcome == "failed")
+    return fetch(rows.group_by(keys).aggregate(work_ms=rows.work_ms.sum(), lost_ms=lost))
 
 
 def _sums(calls: ibis.Table, keys: list[str]) -> ibis.Table:
@@ -67,8 +70,7 @@ def _sums(calls: ibis.Table, keys: list[str]) -> ibis.Table:
         gaps=time.count(where=is_gap),
         percentiles=time.quantile([0.5, 0.95]),
         total_ms=time.sum(),
-        work_ms=calls.work_ms.sum(),
-        lost_ms=calls.work_ms.sum(where=failed),
+        lost_ms=time.sum(where=failed),
         **{n: calls.count(where=calls.outcome == n) for n in ("failed", "no_match", *UNRATED)},
     )
     return groups.mutate(p50_ms=groups.percentiles[0], p95_ms=groups.percentiles[1])

@@ -11,6 +11,7 @@ from episodic_analysis.analyses.frames import TIMES, Row, top
 from episodic_analysis.analyses.grouping import (
     BARS,
     MANY,
+    by_time_chart,
     described,
     grouping,
     with_names,
@@ -59,7 +60,7 @@ def tool_performance(
     keys, of_runs = grouping(log, by, _OWN, TAKEN)
     table = tool_groups(log, keys, of_runs)
     if table.empty:
-        headline = why_empty(log, "These logs have no tool calls.")
+        headline = why_empty(log, "These runs have no tool calls.")
     else:
         headline = _headline(table, keys)
     shown, notes = [*keys, *_shown(table)], _notes(table, keys)
@@ -140,25 +141,15 @@ def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
             f"{described(most, keys)}, at {usd(most['cost_usd'])}."
         )
     if ((table["failed"] > 0) & table["error_rate"].isna()).any():
-        notes.append("A tool that logs only its failures has no rate: log is_error on every call.")
+        notes.append("A tool has no error rate where the log marks none of its calls as working.")
     return notes + rough_note(table, keys)
 
 
 def _chart(table: pd.DataFrame, keys: list[str], title: str) -> Any:
     tooltip = ["calls", "error_rate", "p50_ms", "p95_ms", "cost_usd", "top_error", "example_run_id"]
-    if time := next((key for key in keys if key in TIMES), None):
-        rest = [key for key in keys if key != time]
-        failing = table["failed"].any()
-        value, axis = ("failed", "failed calls") if failing else ("calls", "calls")
-        return charts.over_time(
-            with_names(table, rest),
-            time=time,
-            value=value,
-            color="group" if rest else None,
-            title=title,
-            axis=axis,
-            tooltip=tooltip,
-        )
+    if set(keys) & set(TIMES):
+        value, axis = ("failed", "failed calls") if table["failed"].any() else ("calls", "calls")
+        return by_time_chart(table, keys, value=value, title=title, axis=axis, tooltip=tooltip)
     timed = table["work_ms"].any()
     whole, lost, axis = ("work_ms", "lost_ms", "time") if timed else ("calls", "failed", "calls")
     table = table.head(BARS) if len(table) > MANY else table

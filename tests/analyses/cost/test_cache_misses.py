@@ -90,6 +90,12 @@ def test_an_agent_that_never_caches_is_told_so(tmp_path):
     assert table.cost_usd[0] == pytest.approx(20_000 * 2.7e-6)
 
 
+def test_tokens_that_were_never_written_are_no_changed_prefix(tmp_path):
+    partly_cached = request(0, 0, 10_000, input_tokens=5000)
+    assert misses(tmp_path, partly_cached, request(5, 10_000, 6000)) == [("cache unused", 5000)]
+    assert misses(tmp_path, partly_cached, request(5, 9000, 7000)) == [("changed prefix", 6000)]
+
+
 def test_without_times_the_cause_is_unknown(tmp_path):
     assert misses(tmp_path, *[request(None, 0, 9000)] * 2) == [("unknown", 9000)]
 

@@ -73,7 +73,7 @@ def test_an_unpriced_model_is_ranked_by_tokens(tmp_path):
 def test_without_request_tokens_one_line_says_so(tmp_path):
     log = log_of(tmp_path, {"event": "completion", "run_id": "r", "cost_usd": 2})
     report = ea.cost_breakdown(log, by="tool")
-    assert report.headline.startswith("These logs have no token counts for each request")
+    assert report.headline.startswith("These runs have no token counts for each request")
     assert not report.notes
     assert report.table["cost_usd"].sum() == 2
 

@@ -8,7 +8,8 @@ from scipy import stats
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.statistics.association import associations, upper_tails
-from tests.logs import log_of
+from tests import claude_logs as claude
+from tests.logs import log_of, write
 from tests.ticket_runs import call, ceiling, llm, log_of_runs, phase, run, shell, values
 
 TIMEOUT = {"event": "error", "error_type": "Timeout", "message": "gave up after 30 s"}
@@ -243,3 +244,26 @@ def test_a_cause_lists_its_runs_and_their_steps(tmp_path):
         ["Full", ["a"], [1]],
         ["unexplained", ["d"], [None]],
     ]
+
+
+def test_a_tool_that_only_another_program_has_is_no_association(tmp_path):
+    passed = [run(f"p{n}", call("edit_file"), success=True) for n in range(12)]
+    write(tmp_path / "ours.jsonl", *(event for events in passed for event in events))
+    for n in range(12):
+        lines = [claude.user("Hi"), claude.assistant(f"m{n}", f"r{n}", claude.text("Done"))]
+        write(tmp_path / f"s{n}.jsonl", *(line | {"sessionId": f"s{n}"} for line in lines))
+    outcomes = [{"run_id": f"s{n}", "success": False} for n in range(12)]
+    table = ea.failure_causes(ea.load(tmp_path).with_outcomes(outcomes)).table
+    assert table["runs"].sum() == 12
+    assert "association" not in set(table["kind"])
+
+
+@pytest.mark.parametrize(("passing_end", "kind"), [("finished", "cut_off"), ("", "unexplained")])
+def test_a_cut_off_is_no_cause_where_successes_end_the_same_way(tmp_path, passing_end, kind):
+    for name in "ab":
+        lines = [claude.user("Hi"), claude.assistant(f"m{name}", f"r{name}", claude.use())]
+        if name == "b" and passing_end:
+            lines += [claude.answer(), claude.assistant("m", "r", claude.text("Done"))]
+        write(tmp_path / f"{name}.jsonl", *(line | {"sessionId": name} for line in lines))
+    outcomes = [{"run_id": "a", "success": False}, {"run_id": "b", "success": True}]
+    assert ea.failure_causes(ea.load(tmp_path).with_outcomes(outcomes)).table.kind[0] == kind

@@ -53,7 +53,11 @@ def test_the_long_success_and_the_expensive_run(tmp_path):
 def test_a_run_with_much_of_the_spend_is_listed_however_widely_runs_vary(tmp_path):
     varied = [run(f"r{n}", cost=0.1 * 1.2**n) for n in range(20)]
     log = log_of(tmp_path, *varied, run("huge", cost=8))
-    assert [row[:3] for row in listed(log)] == [["huge", "cost", 8]]
+    assert [row[:3] for row in listed(log)] == [["huge", "share", 8]]
+    assert ea.unusual_runs(log).headline == (
+        "huge cost $8.00, 30% of these runs' cost, against a usual $0.62. "
+        "But the 21 runs vary so much that none stands out by more than chance."
+    )
 
 
 def test_a_label_that_never_repeats_does_not_divide_the_peers(tmp_path):

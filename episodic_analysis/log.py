@@ -19,7 +19,7 @@ from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import is_unknown
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.selection.log_tables import LogTables, agent_type_of
+from episodic_analysis.selection.log_tables import LogTables, agent_type_of, is_in
 from episodic_analysis.selection.origin import Origin
 from episodic_analysis.selection.times import moment, span_of
 from episodic_analysis.selection.titles import titles_of
@@ -122,8 +122,8 @@ class Log(LogTables):
         """Find the steps whose prompt, reply, reasoning, arguments, result or error holds `text`.
 
         Letter case is ignored, and masked secrets never match. One row a step: `run_id`, `step`,
-        `field`, `snippet`, `file` and `line`. With `field="args"` it finds what the agent did, and
-        not what it only read or said. It stops after `limit` steps, and the headline then says so.
+        `field`, `snippet`, `file`, `line` and `tool`. With `field="args"` it finds what the agent
+        did, and not what it only read or said. It stops after `limit` steps, and then says so.
 
         >>> ea.sample().where(status="failed").search("resolve bill-482").table.snippet[0]
         'Resolve BILL-482.'
@@ -263,8 +263,7 @@ def _with_text(log: Log, value: Any) -> Log:
     from episodic_analysis.search.report import runs_with_text
 
     ids = runs_with_text(log, list(value) if pd.api.types.is_list_like(value) else [value])
-    found = ibis.memtable({"run_id": sorted(ids)}, schema={"run_id": "string"})
-    return log.where(log.runs.run_id.isin(found.run_id))
+    return log.where(is_in(log.runs.run_id, ids))
 
 
 def _has_value(log: Log, name: str, value: Any) -> Any:

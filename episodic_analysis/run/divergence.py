@@ -57,9 +57,11 @@ def leads(run: RunRows, found: Row) -> bool:
     return bool(explains(found, run.about | {"end_step": end_step, "error_tool": tool}))
 
 
-def called(found: Row) -> str:
-    tool = plain(found["tool"], 60)
-    return f"{tool} ({plain(found['command'], 60)})" if pd.notna(found["command"]) else tool
+def called(call: Row) -> str:
+    """A call's tool, with what it ran."""
+    tool = plain(call["tool"] or "an unnamed tool", 60)
+    has_command = pd.notna(call["command"]) and call["command"]
+    return f"{tool} ({plain(call['command'], 60)})" if has_command else tool
 
 
 def sentence(found: Row, ours: Any = None, theirs: Any = None) -> str:

@@ -3,7 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault, name_of
+from episodic_analysis.run.divergence import called
+from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault
 from episodic_analysis.selection.run_rows import RunRows
 
 _BOOKKEEPING = ("usage_total", "run_start")  # these may follow the last thing that the agent did
@@ -38,7 +39,7 @@ def ending_of(run: RunRows) -> Finding | None:
     if about["end_fault"] == "api_error":
         return Finding.at(last, "ending", "an API call failed", last["message"])
     if about["end_fault"] == "cut_off":
-        event = _LAST_EVENTS.get(last["event"], "").format(name_of(last)) or last["event"]
+        event = _LAST_EVENTS.get(last["event"], "").format(called(last)) or last["event"]
         return Finding.at(last, "ending", f"the log stops after {event}")
 
     ends = events_of(run, "phase_end" if phase else "completion")

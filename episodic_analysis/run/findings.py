@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from episodic_analysis.display.words import compact, count, listing, plain, usd
 from episodic_analysis.run import divergence
+from episodic_analysis.run.divergence import called
 from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
 from episodic_analysis.selection.run_rows import RunRows
@@ -74,12 +75,6 @@ def events_of(run: RunRows, *kinds: str) -> pa.Table:
     return run.rows("events").filter(pc.field("event").isin(kinds))
 
 
-def name_of(call: Any) -> str:
-    """A call's tool, with what it ran."""
-    tool = plain(call["tool"] or "an unnamed tool", 60)
-    return f"{tool} ({plain(call['command'], 60)})" if call["command"] else tool
-
-
 def ceiling(event: Row) -> str:
     cap = "" if event["cap_usd"] is None else f" of {usd(event['cap_usd'])}"
     spent = "" if event["spend_usd"] is None else f", with {usd(event['spend_usd'])} spent"
@@ -92,7 +87,7 @@ def fault(error: Row) -> str:
     status = error["http_status"] and f"HTTP {error['http_status']}"
     if error["tool"] or error["event"] != "error":
         how = [part for part in (kind, status) if part and part not in (error["message"] or "")]
-        failed = f"{name_of(error)} failed"
+        failed = f"{called(error)} failed"
         return f"{failed} with {', '.join(how)}" if how else failed
     occurred = f"{kind or 'an error'} occurred"
     return f"{occurred} ({status})" if status else occurred
@@ -120,9 +115,9 @@ def _flags(run: RunRows) -> Iterator[Finding]:
         result = f"{end['action']} at step {end['step']}" if end else "never cleared"
         yield Finding.at(change, "flag", f"{change['flag']} {how}, {result}", change["reason"])
         if call := triggers.get(change["trigger_step"]):
-            sentence = f"triggered by a call to {name_of(call)}"
+            sentence = f"triggered by a call to {called(call)}"
             if change["trigger_inferred"]:
-                sentence = f"nearest earlier tool call: {name_of(call)}"
+                sentence = f"nearest earlier tool call: {called(call)}"
                 sentence += " (inferred: the log records no link)"
             yield Finding.at(call, "trigger", sentence)
 
@@ -164,14 +159,14 @@ def _stops(run: RunRows) -> Iterator[Finding]:
         if stop["kind"] == "refused":
             if not stop["said"]:
                 continue
-            kind, sentence = "refusal", f"{name_of(stop)} was refused"
+            kind, sentence = "refusal", f"{called(stop)} was refused"
             refused = refused.filter(pc.field("step") != stop["step"])
         else:
             kind, sentence = "interruption", "a person interrupted"
-            sentence += f" after a call to {name_of(stop)}" if stop["tool"] else ""
+            sentence += f" after a call to {called(stop)}" if stop["tool"] else ""
         yield Finding.at(_event(run, stop["step"]), kind, sentence, stop["said"])
     for call, again in _first_of_each(refused, ["tool", "command"]):
-        yield Finding.at(call, "refusal", f"{name_of(call)} was refused{again}")
+        yield Finding.at(call, "refusal", f"{called(call)} was refused{again}")
 
 
 def _quiet_faults(run: RunRows) -> Iterator[Finding]:
@@ -184,7 +179,7 @@ def _quiet_faults(run: RunRows) -> Iterator[Finding]:
     shown = faults.filter(faults.fault != "loop", ~faults.failed, ~is_normal)
     rows = shown.order_by("step").to_pyarrow()
     for found, again in _first_of_each(rows, ["fault", "tool", "command"]):
-        sentence = FAULTS[found["fault"]].format(name_of(found)) + again
+        sentence = FAULTS[found["fault"]].format(called(found)) + again
         yield Finding.at(_event(run, found["step"]), "quiet_fault", sentence)
 
 
@@ -205,7 +200,7 @@ def _loops(calls: pa.Table) -> Iterator[Finding]:
         longest.setdefault((call["agent"], call["tool"], call["args_hash"]), call)
     for call in list(longest.values())[:_LOOPS_SHOWN]:
         again = _again(call["repeats"], call["last_repeat_step"])
-        yield Finding.at(call, "repeat", f"{name_of(call)} repeated with the same arguments{again}")
+        yield Finding.at(call, "repeat", f"{called(call)} repeated with the same arguments{again}")
 
 
 def _other_trouble(run: RunRows, wanted: pc.Expression) -> Iterator[Finding]:

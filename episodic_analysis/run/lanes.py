@@ -18,7 +18,7 @@ from episodic_analysis.display.specs import Spec
 from episodic_analysis.display.words import UNKNOWN, count, duration, plain, plural
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.clock import Clock
-from episodic_analysis.run.findings import name_of
+from episodic_analysis.run.divergence import called
 from episodic_analysis.selection.run_rows import RunRows
 
 SLOTS = 170  # four pixels each
@@ -85,7 +85,7 @@ def _tool_lanes(tools: pa.Table) -> tuple[list[str], np.ndarray]:
     name_by_kind, totals = {}, Counter[str]()
     for (tool, command), n in counts.items():
         shown = command if (tool, command) in commands else "other" if tool in split else ""
-        name = name_of({"tool": tool, "command": shown})
+        name = called({"tool": tool, "command": shown})
         name_by_kind[tool, command] = name = f"{name} (tool)" if name in _OWN_LANES else name
         totals[name] += n
     names = sorted(totals, key=lambda name: (-totals[name], name))

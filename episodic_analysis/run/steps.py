@@ -54,6 +54,12 @@ def texts_of(run: RunRows, events: pa.Table) -> list[dict[str, Any]]:
     return [_safe(text) for text in texts]
 
 
+def costs_by_step(spend: pa.Table) -> dict[int, float]:
+    priced = spend.select(["step", "cost_usd"]).drop_null()
+    sums = priced.group_by("step").aggregate([("cost_usd", "sum")])
+    return dict(zip(sums["step"].to_pylist(), sums["cost_usd_sum"].to_pylist(), strict=True))
+
+
 def _summary(text: dict[str, Any]) -> str:
     """One line: what a call was about, else the start of what was said or returned."""
     said = (text.get(name) for name in ("reply", "result", "output", "reasoning", "prompt"))
@@ -68,11 +74,9 @@ def _without_text(run: RunRows, events: pa.Table) -> pd.DataFrame:
     table["ts"] = table["ts"].dt.tz_convert(run.log.tz)
     step = table["step"]
 
-    charges = run.rows("spend").select(["step", "cost_usd", "cost_gap"]).to_pandas().groupby("step")
-    table["cost_usd"] = step.map(charges["cost_usd"].sum(min_count=1))
-    table["cost_gap"] = step.map(charges["cost_gap"].first().to_dict()).combine_first(
-        table["cost_gap"]
-    )
+    table["cost_usd"] = step.map(costs_by_step(run.rows("spend"))).astype(float)
+    gaps = run.rows("spend").select(["step", "cost_gap"]).drop_null().to_pydict().values()
+    table["cost_gap"] = step.map(dict(zip(*gaps, strict=True))).combine_first(table["cost_gap"])
 
     calls = run.rows("tool_calls").select(["step", "response_step", "tool", "outcome"]).to_pandas()
     answered = calls.assign(step=calls["response_step"]).dropna(subset="step")

@@ -34,7 +34,7 @@ class StepsFrame(pd.DataFrame):
     def __repr__(self) -> str:
         if not self._is_as_made():
             return repr(pd.DataFrame(self))
-        return f"{table_text(self._brief())}\n{self._other_columns()}"
+        return f"{table_text(self._brief(), titles={})}\n{self._other_columns()}"
 
     def _repr_html_(self) -> Any:
         if not self._is_as_made():

@@ -21,9 +21,9 @@ from episodic_analysis.display.words import (
     usd,
     when,
 )
-from episodic_analysis.run.divergence import comparison_of
+from episodic_analysis.run.divergence import called, comparison_of
 from episodic_analysis.run.ending import ending_of
-from episodic_analysis.run.findings import Finding, Row, findings, name_of
+from episodic_analysis.run.findings import Finding, Row, findings
 from episodic_analysis.selection.log_tables import LATEST_FIRST
 from episodic_analysis.selection.quiet_faults import FAULTS
 from episodic_analysis.selection.run_rows import RunRows
@@ -137,7 +137,7 @@ class Story:
         # These are findings as errors, under their own messages.
         rejected = self._run.rows("tool_calls").filter(pc.field("rejected").isin(list(FAULTS)))
         faults += [
-            (call["step"], FAULTS[call["rejected"]].format(name_of(call)))
+            (call["step"], FAULTS[call["rejected"]].format(called(call)))
             for call in rejected.slice(0, 1).to_pylist()
         ]
         # A missing call is placed where it was due, which can be before the fault that caused it.

@@ -1,17 +1,16 @@
 """The steps of the selected runs that match a search."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ibis
-import pyarrow as pa
 
 from episodic_analysis.display.words import plural
 from episodic_analysis.formats.texts import LogTexts
 from episodic_analysis.search.candidates import Candidate, candidates
 from episodic_analysis.search.query import Query
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LogTables, is_in
 from episodic_analysis.selection.origin import TEXT_PLACE
 
 Row = dict[str, Any]
@@ -98,12 +97,12 @@ class Search:
 
     def _events_of(self, batch: list[Candidate], whole: set[str]) -> list[Row]:
         events = self.log.events.select(TEXT_PLACE)
-        events = events.filter(_is_in(events.file, {found.file for found in batch}))
+        events = events.filter(is_in(events.file, {found.file for found in batch}))
         place = events.line.cast("string") + " " + events.file
         wanted = events.filter(
-            _is_in(events.file, whole)
-            | _is_in(place, {f"{found.line} {found.file}" for found in batch})
-            | _is_in(events.uid, {found.uid[1] for found in batch if found.uid})
+            is_in(events.file, whole)
+            | is_in(place, {f"{found.line} {found.file}" for found in batch})
+            | is_in(events.uid, {found.uid[1] for found in batch if found.uid})
         )
         rows: list[Row] = wanted.order_by("file", "line", "part").to_pyarrow().to_pylist()
         return rows
@@ -121,7 +120,7 @@ class Search:
             size += run["steps"]
         events, without_text = self.log.origin.table("events"), 0
         for ids in groups:
-            own = events.filter(_is_in(events.run_id, ids)).order_by("run_id", "step")
+            own = events.filter(is_in(events.run_id, ids)).order_by("run_id", "step")
             rows = own.select(TEXT_PLACE).to_pyarrow().to_pylist()
             texts = self.log.origin.texts(rows)
             with_text = {row["run_id"] for row, text in zip(rows, texts, strict=True) if text}
@@ -137,7 +136,7 @@ class Search:
         events = self.log.events
         distinct = events.select("message").drop_null().distinct().message.to_pyarrow().to_pylist()
         if wanted := [text for text in distinct if self.query.may_match(text)]:
-            rows = events.filter(_is_in(events.message, wanted)).order_by("run_id", "step")
+            rows = events.filter(is_in(events.message, wanted)).order_by("run_id", "step")
             for part in (
                 rows.select(*TEXT_PLACE, "message").to_pyarrow().to_batches(_EVENTS_AT_ONCE)
             ):
@@ -146,12 +145,6 @@ class Search:
     def _narrowed(self, events: list[Row], texts: list[Row]) -> Iterator[tuple[Row, Row]]:
         for event, text in zip(events, texts, strict=True):
             yield event, self.query.possible(text)
-
-
-def _is_in(column: Any, values: Iterable[Any]) -> Any:
-    """A long list of values is slow to compile, where a table is not."""
-    table = pa.table({"value": pa.array(list(values), column.type().to_pyarrow())})
-    return column.isin(ibis.memtable(table).value)
 
 
 def _in_batches(found: Iterator[Candidate]) -> Iterator[list[Candidate]]:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 
 import pandas as pd
+import pyarrow as pa
 
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.shown_rows import ROWS
@@ -14,7 +15,7 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.search.matches import FIELDS, Match, Search
 from episodic_analysis.search.query import Query
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LogTables, is_in
 from episodic_analysis.selection.titles import titles_of
 
 _TYPES = dict.fromkeys(Match._fields, "str") | {"step": "int64", "line": "Int64"}
@@ -55,8 +56,11 @@ def search_report(
     if matches:
         first = matches[0]
         notes.append(f'Read one with log.run("{first.run_id}").transcript(around={first.step}).')
+    if len(matches) > ROWS and {"args"} < {match.field for match in matches}:
+        notes.append('For only what the agent did, give field="args", or --field args.')
     table = pd.DataFrame(matches, columns=list(Match._fields)).astype(_TYPES)
-    shown = ("run_id", "step", "field", "snippet")
+    table["tool"] = pd.Series(_tools(log, matches), dtype="string")
+    shown = ("run_id", "step", "tool", "field", "snippet")
     report = Report("Search", table, headline, notes, shown=shown, titles=partial(titles_of, log))
     return report, search.gaps
 
@@ -78,6 +82,20 @@ def runs_with_text(log: LogTables, texts: list[str]) -> set[str]:
 def _summary(gaps: list[str]) -> str:
     more = f" Nor could {plural(len(gaps) - 1, 'other file')} be searched." if gaps[1:] else ""
     return f"{min(gaps).rstrip('.')}.{more}"
+
+
+def _tools(log: LogTables, matches: list[Match]) -> list[str | None]:
+    """The tool of each match in a call or a result. It tells a command from an edit about one."""
+    if not matches:
+        return []
+    calls = log.origin.table("tool_calls").select("run_id", "step", "response_step", "tool")
+    rows = calls.filter(is_in(calls.run_id, {match.run_id for match in matches})).to_pyarrow()
+    wanted = pa.table({"run_id": [m.run_id for m in matches], "at": [m.step for m in matches]})
+    tools = {}
+    for step in ("step", "response_step"):
+        for call in rows.join(wanted, ["run_id", step], ["run_id", "at"], "left semi").to_pylist():
+            tools[call["run_id"], call[step]] = call["tool"]
+    return [tools.get((match.run_id, match.step)) for match in matches]
 
 
 def _in_order(log: LogTables, matches: list[Match]) -> list[Match]:

@@ -18,6 +18,7 @@ import stringzilla
 from episodic_analysis.readers.lines import Block
 
 _MAX_CHARS = 24  # of a phrase; more would hardly narrow the scan
+_MAX_PHRASES = 5  # of several words; more are slow to compile, so each one's longest word is used
 _LAST_CASED = 0x1E943
 
 # These patterns are on bytes. JSON inside a JSON string has more backslashes.
@@ -52,6 +53,8 @@ class Scanner:
         self._keeps_all = not each or not all(each)
         if self._keeps_all:
             return
+        if len(each) > _MAX_PHRASES:
+            each = [[max(words, key=len)] for words in each]
         patterns = [*_UNUSUAL, *map(_usual_spelling, each)]
         self._quick = hyperscan.Database()
         self._quick.compile(

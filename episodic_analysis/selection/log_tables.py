@@ -1,5 +1,6 @@
 """The tables of the selected runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Any
 
 import ibis
 import pandas as pd
+import pyarrow as pa
 
 from episodic_analysis.selection.origin import Origin
 from episodic_analysis.tables.columns import COLUMNS
@@ -115,6 +117,12 @@ def in_span(log: LogTables, table: ibis.Table) -> ibis.Table:
 def charges(log: LogTables) -> ibis.Table:
     """The rows of `spend` that a total cost sums: after `last`, those inside the span."""
     return in_span(log, log.spend)
+
+
+def is_in(column: Any, values: Iterable[Any]) -> Any:
+    """`column.isin(values)`. A long list of values is slow to compile, where a table is not."""
+    table = pa.table({"value": pa.array(list(values), column.type().to_pyarrow())})
+    return column.isin(ibis.memtable(table).value)
 
 
 def agent_type_of(table: ibis.Table) -> Any:

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-import ibis
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from episodic_analysis.display.words import plain
 from episodic_analysis.formats.openai_shapes import text_of
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LogTables, is_in
 from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.selection.titles import typed_text
@@ -45,9 +44,9 @@ def in_context(log: LogTables, found: pd.DataFrame) -> pd.DataFrame:
     """Add to `stops` what the agent was doing, what that had cost, and what the person said."""
     if found.empty:
         return found.assign(said=pd.Series(dtype="string"), cost_usd=pd.Series(dtype=float))
-    stopped = ibis.memtable({"run_id": found["run_id"].unique().tolist()}).run_id
+    stopped = set(found["run_id"])
     events, calls, spend = (
-        table.filter(table.run_id.isin(stopped))
+        table.filter(is_in(table.run_id, stopped))
         for table in (log.events, log.tool_calls, log.spend)
     )
     return _in_context(

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, ParamSpec
 
-import ibis
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import plain
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.selection.log_tables import LogTables, is_in
 from episodic_analysis.selection.origin import TEXT_PLACE, Origin
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.text.controls import printable
@@ -38,18 +37,15 @@ _MARKUP = re.compile(r"^\s*</?[\w-]+>\s*$|</?command-args>|\[Image #\d+\]|^\s*#+
 
 def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:
     """These runs' titles, masked. A run that has none, or whose text has gone, is left out."""
-
-    def rows_of(table: ibis.Table, ids: Collection[str], columns: list[str]) -> pa.Table:
-        wanted = ibis.memtable({"run_id": list(ids)}, schema={"run_id": "string"}).run_id
-        return table.filter(table.run_id.isin(wanted)).select(columns).to_pyarrow()
-
-    runs = rows_of(log.origin.table("runs"), run_ids, ["run_id", "source", "file"]).to_pylist()
+    table = log.origin.table("runs").select("run_id", "source", "file")
+    runs = table.filter(is_in(table.run_id, run_ids)).to_pyarrow().to_pylist()
     titles = _logged_titles(log.origin, runs)
     if others := {run["run_id"]: run for run in runs if run["run_id"] not in titles}:
         events = log.origin.table("events")
         is_subagent_call = (events.event == "tool_call") & events.agent.notnull()
-        events = events.filter(events.event.isin(["user_message", "run_start"]) | is_subagent_call)
-        rows = rows_of(events, others, [*TEXT_PLACE, "automatic"])
+        is_needed = events.event.isin(["user_message", "run_start"]) | is_subagent_call
+        events = events.filter(is_needed, is_in(events.run_id, others))
+        rows = events.select(*TEXT_PLACE, "automatic").to_pyarrow()
         titles |= _typed_titles(log.origin, list(others.values()), rows)
     return titles
 

@@ -208,6 +208,11 @@ def test_search_honours_the_selection_and_where_selects_by_text(two):
     assert "Fix the flaky café test" in repr(two.search("rebase"))
 
 
+def test_a_match_in_a_call_or_its_result_names_the_tool(two):
+    table = two.where(run_id="s1").search("flaky|git push|rejected|a b|c d|e f", regex=True).table
+    assert list(table.tool.fillna("")) == ["", "Bash", "Bash"]
+
+
 def test_a_limit_is_stated_only_when_it_cuts_the_answer(two):
     assert '"flaky" is in more than 1 step.' in two.search("flaky", limit=1).headline
     assert two.search("flaky", limit=2).headline == '"flaky" is in 2 steps of 2 runs.'

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from episodic_analysis.formats.registry import traits_of
+from episodic_analysis.run.steps import costs_by_step
 from episodic_analysis.selection.run_rows import RunRows
 
 # Events that may differ between two runs that did the same, or that belong to a call.
@@ -58,7 +59,7 @@ def outline(run: RunRows) -> list[Step]:
     """The main agent's steps, then each subagent's. A request counts with the call it led to."""
     calls = {row[0]: _Call(*row) for row in _rows(run, "tool_calls", _Call._fields)}
     events = [_Event(*row) for row in _rows(run, "events", _Event._fields)]
-    costs = dict(_rows(run, "spend", ("step", "cost_usd")))
+    costs = costs_by_step(run.rows("spend"))
     times = _elapsed(run, events, calls)
     by_agent: dict[str | None, list[_Event]] = defaultdict(list, {None: []})
     for event in events:
@@ -100,7 +101,7 @@ def _steps(
     events: list[_Event],
     calls: dict[int, _Call],
     times: dict[int, float],
-    costs: dict[int, float | None],
+    costs: dict[int, float],
 ) -> list[Step]:
     steps: list[Step] = []
     by_response: dict[int | None, Step] = {}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.display.words import plain
-from episodic_analysis.run.steps import texts_of
+from episodic_analysis.run.steps import costs_by_step, texts_of
 from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
 
@@ -92,12 +92,6 @@ def entries_of(run: RunRows, first: int, last: int, marked: set[int]) -> list[En
         if is_shown or row["event"] not in _BOOKKEEPING:
             entries.append(entry)
     return entries
-
-
-def costs_by_step(spend: pa.Table) -> dict[int, float]:
-    priced = spend.select(["step", "cost_usd"]).drop_null()
-    sums = priced.group_by("step").aggregate([("cost_usd", "sum")])
-    return dict(zip(sums["step"].to_pylist(), sums["cost_usd_sum"].to_pylist(), strict=True))
 
 
 def nested(entries: list[Entry]) -> list[Entry | Subagent]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from episodic_analysis.display.words import count, plain, usd
 from episodic_analysis.run.findings import Finding
+from episodic_analysis.run.steps import costs_by_step
 from episodic_analysis.run.story import Story
-from episodic_analysis.run.transcript.entries import Entry, costs_by_step, entries_of, nested
+from episodic_analysis.run.transcript.entries import Entry, entries_of, nested
 from episodic_analysis.run.transcript.lines import context_size, remarks
 from episodic_analysis.selection.run_rows import RunRows
 

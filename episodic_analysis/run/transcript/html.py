@@ -45,12 +45,13 @@ def as_html(excerpt: Excerpt, as_page: bool) -> str:
     layout = _Layout(excerpt, as_page)
     story = excerpt.story
     rows = list(layout.rows(excerpt.items))
-    body = markup.render_pieces(
+    body = markup.render(
         "transcript.html",
         about=story.about(),
         findings=story.most_important(),
         expensive=excerpt.most_expensive(),
         messages=layout.messages,
+        is_whole=excerpt.is_whole,
         around=excerpt.around,
         notes=excerpt.notes(),
         rows=rows,
@@ -66,8 +67,8 @@ def as_html(excerpt: Excerpt, as_page: bool) -> str:
     )
     if as_page:
         title = story.title or story.name
-        return str(markup.render("transcript_page.html", title=title, body=Markup().join(body)))
-    return markup.output(*body)
+        return str(markup.render("transcript_page.html", title=title, body=body))
+    return markup.output(body)
 
 
 class _Layout:

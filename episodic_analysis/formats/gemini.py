@@ -16,12 +16,14 @@ from episodic_analysis.formats.session import (
     read_sessions,
     set_exit_code,
     set_refused,
+    starts_with,
 )
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_json
 from episodic_analysis.usage import read_usage
 
+_START = rb'\s*\{\s*"sessionId":\s*"[^"]*",\s*"projectHash":'
 # A command's output can say anything, so this matches only the lines that follow it.
 _EXIT_CODE = re.compile(
     r"\nExit Code: (-?\d{1,10})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*"
@@ -222,4 +224,4 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
             yield None, header.get("summary")
 
 
-READER = Reader("gemini", _recognises, _read, titles=_titles)
+READER = Reader("gemini", _recognises, _read, recognises_file=starts_with(_START), titles=_titles)

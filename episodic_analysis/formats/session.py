@@ -1,7 +1,9 @@
 """Build the events of one session. The formats of several coding agents share this."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 from episodic_analysis.formats.openai_shapes import describe_result, tool_call
@@ -154,6 +156,12 @@ class Session:
             if event.event != "user_message":
                 break
             event.uid = f"{event.uid}:{first_reply}"
+
+
+def starts_with(pattern: bytes) -> Callable[[Path, bytes], bool]:
+    """Know a document by its usual first bytes, which saves decoding it to find its format."""
+    match = re.compile(pattern).match
+    return lambda path, start: bool(match(start))
 
 
 def read_sessions(

@@ -13,8 +13,8 @@ _AMOUNTS = (*TOKENS, "cost_usd")
 _ROUNDING = 1e-6
 # The standard has no field for cache writes, so each producer names its own in `extra`.
 _WRITES = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
-_WRITE_KEYS = (*_WRITES, *(f"total_{key}" for key in _WRITES))
-_PRICE_KEYS = ("cache_creation", "service_tier", "speed", "inference_geo", "server_tool_use")
+_WRITE_KEYS = {prefix + key for key in _WRITES for prefix in ("", "total_")}
+_PRICE_KEYS = {"cache_creation", "service_tier", "speed", "inference_geo", "server_tool_use"}
 _USUAL = (None, "", "standard", {"web_search_requests": 0, "web_fetch_requests": 0})
 
 
@@ -23,14 +23,18 @@ def usage_of(metrics: Metrics | None, producer: str | None, writes: Any = None) 
     if metrics is None:
         return {}
     extra = metrics.extra or {}
-    usage = {key: extra[key] for key in _PRICE_KEYS if extra.get(key) not in _USUAL}
-    usage |= {
+    usage = {
         "prompt_tokens": metrics.prompt_tokens,
         "completion_tokens": metrics.completion_tokens,
         "cached_tokens": metrics.cached_tokens,
-        "cache_write_tokens": next((extra[key] for key in _WRITE_KEYS if key in extra), writes),
+        "cache_write_tokens": writes,
         "cost": metrics.cost_usd,
     }
+    for key, value in extra.items():
+        if key in _WRITE_KEYS:
+            usage["cache_write_tokens"] = value
+        elif key in _PRICE_KEYS and value not in _USUAL:
+            usage[key] = value
     if producer == "opencode":  # its converter leaves cache writes and reasoning out of the counts
         usage["prompt_tokens"] = (metrics.prompt_tokens or 0) - (metrics.cached_tokens or 0)
         usage["reasoning_tokens"] = extra.get("reasoning_tokens")

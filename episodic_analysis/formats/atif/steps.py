@@ -3,7 +3,7 @@
 import re
 
 from episodic_analysis.formats.atif.metrics import usage_of
-from episodic_analysis.formats.atif.records import Result, Step, StepExtra, Trajectory
+from episodic_analysis.formats.atif.records import Result, ResultExtra, Step, StepExtra, Trajectory
 from episodic_analysis.formats.claude_code import events as claude_code
 from episodic_analysis.formats.claude_code.lines import CallStatus
 from episodic_analysis.formats.claude_code.outcomes import describe_error
@@ -13,7 +13,7 @@ from episodic_analysis.formats.session import MISSING_USAGE, Session
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event
 
-_NO_EXTRA = StepExtra()
+_NO_EXTRA, _NO_FLAGS = StepExtra(), ResultExtra()
 _INTERRUPTIONS = (claude_code.INTERRUPTION, "<turn_aborted>")
 _FINISHING_TOOLS = ("finish", "mark_task_complete")  # OpenHands' and Terminus's
 # Terminus can log a reply as the model wrote it, with the call inside.
@@ -90,32 +90,35 @@ class StepReader:
         reply.model = step.model_name or self._trajectory.agent.model_name
         reply.abnormal_stop = ABNORMAL_STOPS.get(extra.stop_reason or "")
         session.add_reply(key, reply, text, step.reasoning_content or "")
-        unanswered = []
-        for number, call in enumerate(step.tool_calls or ()):
-            call_key = f"{key}:{number}"
-            unanswered.append(call_id := call.tool_call_id or call_key)
-            event = session.add_call(call_key, call.function_name, call_id, call.arguments, reply)
-            event.untimed = True  # a step has one time for its calls and their results
-        if unanswered:
-            self._working.add(session.agent)
+        if step.tool_calls or step.results():
+            self._read_calls(key, step, reply, extra)
         else:
             self._working.discard(session.agent)
-            if not step.results():
-                session.finish_turn(reply)
+            session.finish_turn(reply)
+        if self._ends_run(step, text, extra):
+            session.finish_turn(session.events[-1])
 
+    def _read_calls(self, key: str, step: Step, reply: Event, extra: StepExtra) -> None:
+        session, results = self._session, step.results()
+        self._working.discard(session.agent)
+        call_ids = []
+        for number, call in enumerate(step.tool_calls or ()):
+            call_key = f"{key}:{number}"
+            call_ids.append(call_id := call.tool_call_id or call_key)
+            event = session.add_call(call_key, call.function_name, call_id, call.arguments, reply)
+            event.untimed = True  # a step has one time for its calls and their results
+            self._working.add(session.agent)
         # A result without an id follows all of the step's calls, as a terminal's screen does.
-        named = {result.source_call_id for result in step.results()}
-        unanswered = [call_id for call_id in unanswered if call_id not in named]
-        unnamed = sum(not result.source_call_id for result in step.results())
+        named = {result.source_call_id for result in results}
+        unanswered = [call_id for call_id in call_ids if call_id not in named]
+        unnamed = len([result for result in results if not result.source_call_id])
         last_calls = iter(unanswered[-unnamed:])
-        for number, result in enumerate(step.results()):
+        for number, result in enumerate(results):
             answered = result.source_call_id or next(last_calls, None)
             if answered and session.open_call(answered):
                 self._read_result(answered, result, extra)
             elif content := text_of(result.content):
                 session.add_prompt(f"{key}:result:{number}", content, automatic=True)
-        if self._ends_run(step, text, extra):
-            session.finish_turn(session.events[-1])
 
     def _ends_run(self, step: Step, text: str, extra: StepExtra) -> bool:
         """Whether the agent was done after this step, although the step has calls or results."""
@@ -129,9 +132,9 @@ class StepReader:
         return bool(step.results()) and extra.stop_reason not in ("tool_use", "tool_calls")
 
     def _read_result(self, call_id: str, result: Result, step: StepExtra) -> None:
-        text, own = text_of(result.content), result.extra
-        flags = (own.tool_result_is_error, own.is_error) if own else ()
-        is_error = next((f for f in (*flags, step.tool_result_is_error) if f is not None), None)
+        text, own = text_of(result.content), result.extra or _NO_FLAGS
+        flags = (own.tool_result_is_error, own.is_error, step.tool_result_is_error)
+        is_error = next((flag for flag in flags if flag is not None), None)
         if self._producer == "claude-code":  # it flags every failure
             is_error = bool(is_error)
         images = image_chars(result.content)

@@ -23,12 +23,12 @@ from episodic_analysis.formats.atif.trials import (
     result_file,
     trial_of,
 )
-from episodic_analysis.formats.session import Session
+from episodic_analysis.formats.session import Session, starts_with
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 
 _MAIN_FILE = "trajectory.json"
-_START = re.compile(rb'\s*\{\s*"schema_version":\s*"ATIF-v1\.')
+_START = rb'\s*\{\s*"schema_version":\s*"ATIF-v1\.'
 # Some producers write one word, such as `unknown`, as the id of every session.
 _UNIQUE_ID = re.compile(r"(?=.*\d).{12}|ses_")
 _NEW_ID_PRODUCERS = ("mini-swe-agent",)  # Harbor makes up an id when it converts their logs
@@ -196,7 +196,7 @@ def reader(natives: Sequence[Reader]) -> Reader:
         "atif",
         _recognises,
         partial(_read, natives),
-        recognises_file=lambda _, start: bool(_START.match(start)),
+        recognises_file=starts_with(_START),
         companions=_companions,
         titles=_titles,
         is_conversion=True,

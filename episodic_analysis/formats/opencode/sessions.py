@@ -9,7 +9,13 @@ from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
 from episodic_analysis.formats.opencode import store
 from episodic_analysis.formats.opencode.records import Info, Part, Place, Record, from_version_2
 from episodic_analysis.formats.opencode.tools import add_tool
-from episodic_analysis.formats.session import MISSING_USAGE, Session, if_counted, read_sessions
+from episodic_analysis.formats.session import (
+    MISSING_USAGE,
+    Session,
+    if_counted,
+    read_sessions,
+    starts_with,
+)
 from episodic_analysis.readers.containers import write_ahead_log
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
@@ -17,6 +23,7 @@ from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.usage import read_usage
 
+_START = rb'\s*\{\s*"info":\s*\{\s*"id":\s*"ses_'
 _PLACEHOLDER_TITLE = re.compile(r"(?:New|Child) session - \d{4}-")
 _REASONING_APART_FROM = [1, 3, 16]  # earlier versions count reasoning inside the output
 
@@ -150,7 +157,9 @@ def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
             yield str(record["info"]["id"]), title
 
 
-EXPORT_READER = Reader("opencode", _recognises, _read, titles=_titles)
+EXPORT_READER = Reader(
+    "opencode", _recognises, _read, recognises_file=starts_with(_START), titles=_titles
+)
 STORE_READER = Reader(
     "opencode-store",
     lambda record: False,

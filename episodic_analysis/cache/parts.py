@@ -15,7 +15,7 @@ from episodic_analysis.columnar.threads import CORES
 from episodic_analysis.readers.batches import PROBLEM_TYPES
 from episodic_analysis.readers.file_state import FileState
 
-EVENTS_A_PART = 200_000
+EVENTS_A_PART = 140_000  # few enough that one part reuses the memory of the one before
 _SMALL_PARTS = 4
 
 

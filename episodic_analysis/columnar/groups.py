@@ -59,6 +59,10 @@ class Groups:
     def count(self, mask: np.ndarray) -> np.ndarray:
         return self.reduce(np.add, mask.astype(np.int32)).astype(int)
 
+    def any(self, mask: np.ndarray) -> np.ndarray:
+        """For each row, whether `mask` holds anywhere in its group."""
+        return self.repeat(self.count(mask) > 0)
+
     def running(self, mask: np.ndarray) -> np.ndarray:
         """For each row, how many of its group's rows so far meet `mask`."""
         sums = np.cumsum(mask)
@@ -79,7 +83,9 @@ class Groups:
         return places
 
     def reduce(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
-        result: np.ndarray = function.reduceat(values, self.starts) if len(self) else values[:0]
+        if len(self) == self._size:
+            return values
+        result: np.ndarray = function.reduceat(values, self.starts)
         return result
 
     def fill(self, values: np.ndarray) -> np.ndarray:

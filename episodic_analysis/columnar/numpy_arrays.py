@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 
 def pick(column: np.ndarray, rows: np.ndarray, missing: Any = np.nan) -> np.ndarray:
@@ -39,6 +40,18 @@ def order_by(*keys: np.ndarray) -> np.ndarray:
             return np.lexsort(keys[::-1])
         tied &= ordered[1:] == ordered[:-1]
     return order
+
+
+def first_seen(*keys: np.ndarray) -> np.ndarray:
+    """Number the distinct combinations of keys, which are -1 or more, as they first appear."""
+    codes = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        size = int(key.max(initial=0)) + 2
+        if int(codes.max(initial=0)) * size > 2**62:
+            codes = first_seen(codes)
+        codes = codes * size + key + 1
+    numbers: np.ndarray = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
+    return numbers
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:

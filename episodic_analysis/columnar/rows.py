@@ -81,6 +81,7 @@ class Rows:
             self[name] = choose(self.has(name), self[name], other)
 
     def take(self, rows: np.ndarray) -> "Rows":
+        """The rows with these numbers, where -1 gives nulls."""
         taken = Rows({}, len(rows))
         if len(rows) == self._size and (rows == np.arange(len(rows))).all():
             taken._columns = dict(self._columns)
@@ -93,7 +94,11 @@ class Rows:
         return taken
 
     def has(self, name: str) -> np.ndarray:
-        return present(self[name]) if name in self else np.zeros(self._size, bool)
+        if name not in self:
+            return np.zeros(self._size, bool)
+        column, selection = self._columns[name]
+        known = present(column)
+        return known if selection is None else pick(known, selection.rows, False)
 
     def is_true(self, name: str, value: bool = True) -> np.ndarray:
         if name not in self:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Groups, Rows, choose, find, pick, spread
+from episodic_analysis.columnar import Groups, Rows, choose, find, first_seen, pick, spread, typed
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.text.messages import says_nothing
 
@@ -91,33 +91,30 @@ def _later_successes(
     worked, later = calls.take(works), call_rows[works]
 
     def codes(name: str) -> np.ndarray:
-        both = pa.concat_arrays([worked[name].cast(pa.string()), found[name].cast(pa.string())])
-        result: np.ndarray = Rows({name: both}, len(both)).codes(name) + 1
-        return result
+        both = pa.concat_arrays([worked[name], typed(found[name], worked[name].type)])
+        return Rows({name: both}, len(both)).codes(name)
 
     def matches(key: np.ndarray) -> np.ndarray:
         return _occurs_later(key[: len(later)], later, key[len(later) :], rows)
 
-    tool = codes("tool")
-    tool = run[np.r_[later, rows]] * (tool.max() + 1) + tool
+    tool = first_seen(run[np.r_[later, rows]], codes("tool"))
     # One shell tool runs everything, so a later `ls` says nothing about a failed `go test`.
     tool_worked = found.has("tool") & ~found.has("command") & matches(tool)
     result = np.zeros(len(rows), bool)
     described = np.zeros(len(rows), bool)
     for name in ("args_hash", "command", "target"):
         if name in found:
-            detail = codes(name)
             comparable = found.has(name)
             if name == "command":
                 comparable = comparable & ~found.is_in("command", *_DEPEND_ON_ARGUMENTS)
-            result |= comparable & matches(tool * (detail.max() + 1) + detail)
+            result |= comparable & matches(first_seen(tool, codes(name)))
             described |= found.has(name)
     # Where the log says nothing of a call but its tool, that tool is all there is to compare.
     result |= tool_worked & ~described
 
-    requests = np.flatnonzero(timeline.is_("llm_call"))
-    answered = _occurs_later(timeline.lane[requests], requests, timeline.lane[rows], rows)
-    result |= found.is_in("error_type", "api_error") & answered
+    if (is_api_error := found.is_in("error_type", "api_error")).any():
+        requests, lane = np.flatnonzero(timeline.is_("llm_call")), timeline.lane
+        result |= is_api_error & _occurs_later(lane[requests], requests, lane[rows], rows)
     return result, tool_worked
 
 

@@ -26,8 +26,8 @@ def flags(timeline: Timeline) -> tuple[Rows, np.ndarray]:
     """Return the changes, and the row of each."""
     events, runs = timeline.events, timeline.runs
     # Most runs only ever reset their flags, which changes nothing.
-    flagged = runs.count(events.has("flag") | events.has("snapshot")) > 0
-    rows = np.flatnonzero(timeline.is_(*FLAG) & flagged[runs.ids])
+    flagged = runs.any(events.has("flag") | events.has("snapshot"))
+    rows = np.flatnonzero(timeline.is_(*FLAG) & flagged)
     logged = timeline.events.take(rows)
     names = ("flag", "action", "reason", "set_by", "snapshot")
     columns = [logged[name].dictionary_decode().to_pylist() for name in names]

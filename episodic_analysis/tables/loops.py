@@ -1,10 +1,9 @@
 """Loops: identical tool calls, made again and again with nothing new in between."""
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Groups, Rows, changes, order_by, pick, spread
+from episodic_analysis.columnar import Groups, Rows, changes, first_seen, order_by, pick, spread
 from episodic_analysis.tables.events.ordering import lanes
 
 MIN_LOOP_REPEATS = 5  # a call and three retries are an ordinary policy
@@ -26,12 +25,14 @@ def add_repeats(calls: Rows, rows: np.ndarray, events: Rows) -> None:
         return
     lane = lanes(events)
     order = order_by(lane[rows])
-    identity = _first_seen_codes(lane[rows], calls.codes("tool"), calls.codes("args_hash"), order)
+    identity = first_seen(
+        lane[rows[order]], calls.codes("tool")[order], calls.codes("args_hash")[order]
+    )
     is_new = identity > np.maximum.accumulate(np.r_[-1, identity[:-1]])
     is_new |= ~calls.has("args_hash")[order]
     if is_new.all():
         return
-    message = _count_by_agent(events.is_in("event", "user_message"), lane)[rows[order]]
+    message = _count_by_agent(events.is_in("event", "user_message"), lane, rows[order])
     stretch = np.cumsum(is_new | changes(message))
     _include_first_round(stretch, identity, is_new, message)
     # Only a stretch of several calls can hold a repeat.
@@ -50,17 +51,6 @@ def add_repeats(calls: Rows, rows: np.ndarray, events: Rows) -> None:
     ):
         values = np.where(wanted & (times > 1), values, np.nan)
         calls[name] = spread(values, first, len(calls), np.nan)
-
-
-def _first_seen_codes(
-    lane: np.ndarray, tool: np.ndarray, args: np.ndarray, order: np.ndarray
-) -> np.ndarray:
-    """Number each agent's distinct calls, taken in `order`, in the order that they first appear."""
-    codes = np.zeros(len(order), np.int64)
-    for key in (lane * (tool.max() + 2) + tool + 1, args + 1):
-        combined = pa.array(codes * (key.max() + 1) + key[order])
-        codes = combined.dictionary_encode().indices.to_numpy().astype(np.int64)
-    return codes
 
 
 def _include_first_round(
@@ -83,10 +73,11 @@ def _include_first_round(
         stretch[first:start] = stretch[start]
 
 
-def _count_by_agent(mask: np.ndarray, lane: np.ndarray) -> np.ndarray:
-    """For each event, how many of its agent's events so far meet `mask`."""
-    order = order_by(lane)
-    return spread(Groups(changes(lane[order])).running(mask[order]), order, len(mask))
+def _count_by_agent(mask: np.ndarray, lane: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each of `rows`, how many of its agent's events so far meet `mask`."""
+    marked = np.flatnonzero(mask)
+    keys, first = np.sort(lane[marked] * len(lane) + marked), lane[rows] * len(lane)
+    return np.searchsorted(keys, first + rows, "right") - np.searchsorted(keys, first)
 
 
 def _in_previous_batch(
@@ -94,7 +85,7 @@ def _in_previous_batch(
 ) -> np.ndarray:
     """Whether a call was made together with the equal call before it, and so is no repeat."""
     previous = np.where(series.position() > 0, np.arange(len(calls)) - 1, -1)
-    request = _count_by_agent(events.is_in("event", "llm_call"), lane)[rows]
+    request = _count_by_agent(events.is_in("event", "llm_call"), lane, rows)
     turn = np.nan_to_num(calls.numbers("turn"))
     same_request = (request > 0) & ~changes(series.ids, request, turn)
     # Code that tries again after a failure does so without asking the model.

@@ -18,7 +18,7 @@ def response_rows(timeline: Timeline, is_tool: np.ndarray, is_response: np.ndarr
     for codes in (call_id, tool):
         agrees &= (codes < 0) | (codes == np.roll(codes, 1))
     alternates = (is_answer == (agents.position() % 2 == 1)) & (agrees | ~is_answer)
-    simple = (agents.count(~alternates) == 0)[agents.ids]
+    simple = ~agents.any(~alternates)
     response = np.full(len(is_tool), -1)
     at = np.flatnonzero(simple & is_answer)
     response[rows[at - 1]] = rows[at]

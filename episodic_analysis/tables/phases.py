@@ -46,7 +46,8 @@ def phases(timeline: Timeline, ledger: Ledger) -> tuple[Rows, np.ndarray]:
 
 def count_turns(timeline: Timeline, groups: Groups, rows: np.ndarray) -> np.ndarray:
     """How many turns did work in each group of `rows`; NaN where the log shows no turns."""
-    turn = timeline.turn[rows]
-    works = (timeline.is_("llm_call", "tool_call") & timeline.main)[rows] & ~np.isnan(turn)
-    found = groups.count(works & (turn != pick(turn, groups.before(works))))
+    works = timeline.is_("llm_call", "tool_call") & timeline.main & ~np.isnan(timeline.turn)
+    at = np.flatnonzero(works[rows])
+    group = groups.ids[at]
+    found = np.bincount(group, changes(group, timeline.turn[rows[at]]), len(groups))
     return np.where(found > 0, found, np.nan)

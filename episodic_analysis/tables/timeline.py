@@ -11,6 +11,7 @@ from episodic_analysis.columnar import (
     changes,
     either,
     find,
+    first_seen,
     order_by,
     pick,
     spread,
@@ -28,7 +29,7 @@ class Timeline:
         self.lane = lanes(events)
         self.main = ~events.has("agent")
         # The main agent's events, or its subagents' where its own log is absent.
-        self.leading = self.main | (self.runs.count(self.main) == 0)[self.runs.ids]
+        self.leading = self.main | ~self.runs.any(self.main)
         self._kinds = events["event"].dictionary.to_pylist()
         self._kind = events.codes("event").astype(np.min_scalar_type(len(self._kinds)))
         events["step"] = self.runs.position() + 1
@@ -59,20 +60,26 @@ class Timeline:
 
     def linked_rows(self, rows: np.ndarray) -> np.ndarray:
         """For each of `rows`, the row that its `trigger_step`, or else its `call_id`, points to."""
-        events, linked = self.events, np.full(len(rows), -1)
-        linking = events.take(rows)
+        linked, linking = np.full(len(rows), -1), self.events.take(rows)
+        links = linking.has("call_id") | linking.has("trigger_step")
+        # Few runs have links, and only theirs are searched.
+        has_links = np.bincount(self.runs.ids[rows], links, len(self.runs)) > 0
+        targets = np.flatnonzero(self.runs.repeat(has_links))
+        # Of the events that share an index, the call is the one meant.
+        is_call = self.is_("tool_call")
+        targets = targets[np.argsort(~is_call[targets], kind="stable")]
+        both = np.r_[targets, rows]
+        events, lane = self.events.take(both), first_seen(self.lane[both]) * 2.0**32
+        size = len(targets)
         if linking.has("call_id").any():
-            calls = np.flatnonzero(self.is_("tool_call") & events.has("call_id"))
-            key = self.lane * (len(events) + 1) + events.codes("call_id") + 1
-            linked = pick(calls, find(key[calls], key[rows]), -1)
+            key = np.where(events.has("call_id"), lane + events.codes("call_id"), np.nan)
+            found = pick(targets, find(key[:size], key[size:]), -1)
+            linked = np.where(pick(is_call, found, False), found, -1)
         if linking.has("trigger_step").any():
-            index, wanted = events.numbers("step_index"), linking.numbers("trigger_step")
-            numbered = (self.runs.count(~np.isnan(index)) > 0)[self.runs.ids]
-            index = np.where(numbered, index, events.numbers("step"))
-            # Of the events that share an index, the call is the one meant.
-            order = np.argsort(~self.is_("tool_call"), kind="stable")
-            lane = np.unique(self.lane, return_inverse=True)[1] * 2.0**32
-            found = pick(order, find((lane + index)[order], lane[rows] + wanted), -1)
+            numbered = self.runs.any(self.events.has("step_index"))[both]
+            index = np.where(numbered, events.numbers("step_index"), events.numbers("step"))
+            wanted = lane[size:] + linking.numbers("trigger_step")
+            found = pick(targets, find((lane + index)[:size], wanted), -1)
             linked = np.where(found >= 0, found, linked)
         return linked
 
@@ -134,7 +141,7 @@ class Timeline:
         marker = phases.before(starts | ends)
         # A phase that only labels a stray event, such as a reset between runs, was never tried.
         busy = self.is_("tool_call", "llm_call", "cost_ceiling", "compaction")[rows]
-        tried = (phases.count(starts | ends | busy) > 0)[phases.ids]
+        tried = phases.any(starts | ends | busy)
         begins |= starts & (marker >= 0)
         begins[marker[ends & pick(ends, marker, False)] + 1] = True  # a log that marks only ends
         return rows[tried], Groups(begins[tried])
@@ -147,8 +154,8 @@ class Timeline:
             earlier = self.runs.latest(numbered)
             same_attempt = pick(self.attempt, earlier, -2) == self.attempt
             turn = np.where(same_attempt, pick(logged, earlier), np.nan)
-        if (unnumbered := self.runs.count(numbered) == 0).any():
+        if (unnumbered := ~self.runs.any(numbered)).any():
             counted = self.runs.running(self.is_("llm_call") & self.main)
-            counted = np.where(unnumbered[self.runs.ids] & (counted > 0), counted, np.nan)
+            counted = np.where(unnumbered & (counted > 0), counted, np.nan)
             turn = either(turn, counted)
         self.events["turn"] = self.turn = turn

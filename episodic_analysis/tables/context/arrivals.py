@@ -143,8 +143,7 @@ def _tokens(things: Arrivals, requests: Conversations, logged: Rows) -> np.ndarr
 
 def _divided(amounts: np.ndarray, owner: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Divide each owner's amount by weight, into whole numbers that add up to it."""
-    groups = Groups(changes(owner))
-    upto, whole = groups.running(weight), np.maximum(groups.reduce(np.add, weight), 1)[groups.ids]
-    share = amounts[owner] / whole
+    upto = Groups(changes(owner)).running(weight)
+    share = (amounts / np.maximum(np.bincount(owner, weight, len(amounts)), 1))[owner]
     parts: np.ndarray = np.round(upto * share) - np.round((upto - weight) * share)
     return parts

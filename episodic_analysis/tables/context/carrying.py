@@ -6,6 +6,7 @@ rest. So a thing's cost is a sum over three bounds of each request, and not over
 """
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,8 @@ def carried(
     `requests` are rows of `llm_calls`, in order within each conversation. The things are in order
     too: `first` is the request that first held each, and `tokens` its size then.
     """
-    parts = np.array([or_zero(requests.numbers(name)) for name in INPUTS])
-    bounds = parts.cumsum(axis=0).astype(np.int64)
+    parts = [or_zero(requests.numbers(name)) for name in INPUTS]
+    bounds = np.array(list(accumulate(parts)), np.int64)
     rates = _rates(requests)
     is_priced = counts & ~np.isnan(rates[0])
     # What a token pays for lying below each bound.
@@ -119,7 +120,8 @@ def _below(
         cut = np.maximum(np.searchsorted(start, bound) - 1, first)  # the thing that the bound is in
         inside = bound - start[cut]
         cuts = np.bincount(cut, counts, size)
-        later = groups.reduce(np.add, cuts)[groups.ids] - groups.running(cuts)
+        so_far = np.cumsum(cuts)
+        later = groups.repeat(so_far[groups.ends - 1]) - so_far
         below[part] = later * layout.tokens + np.bincount(cut, inside * counts, size)
         whole_usd += np.bincount(cut, usd[part], size)
         partial_usd += np.bincount(cut, inside * usd[part], size)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import either, pick, spread, total
+from episodic_analysis.columnar import Groups, changes, either, order_by, pick, spread, total
 from episodic_analysis.readers.run_ids import cost_scope
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.schema import TOKENS, TOOL
@@ -131,9 +131,10 @@ class Charges:
     def parts(self) -> dict[str, np.ndarray]:
         """Divide each charge by what it bought, in proportion to the list prices."""
         cost = self.held["cost_usd"]
-        rows, agents = self.timeline.by_agent(self.rows[self.context > 0])
-        at = np.searchsorted(self.rows, rows)
-        first = spread(self.context[at][agents.starts][agents.ids], at, len(self.rows), 0)
+        at, lane = np.flatnonzero(self.context > 0), self.timeline.lane[self.rows]
+        at = at[order_by(lane[at])]
+        agents = Groups(changes(lane[at]))
+        first = spread(agents.repeat(self.context[at[agents.starts]]), at, len(self.rows), 0)
         left = starting = np.minimum(first, self.context)
         rates = self.token_rates
         paid = {name: or_zero(self.held[name] * rates[name]) for name in TOKENS}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from episodic_analysis.columnar import NAME, Rows
+from episodic_analysis.columnar import NAME, Rows, first_seen
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.tables.cost.price_list import Listing, Prices, Quote, find_listing
 
@@ -74,13 +74,9 @@ def rates_of(requests: Rows, time: np.ndarray, context: np.ndarray, prices: Pric
     """Look up each request's rates. `context`, its whole input, decides a long-context tier."""
     usd = {name: np.full(len(requests), np.nan) for name in _RATES}
     gaps: dict[str, np.ndarray] = {}
-    kind = np.zeros(len(requests), np.int64)
-    for name in _Kind._fields:
-        if name in requests:
-            codes = requests.codes(name) + 1
-            kind = np.unique(kind * (codes.max() + 1) + codes, return_inverse=True)[1]
-    counts = np.bincount(kind)
-    groups = np.split(np.argsort(kind, kind="stable"), np.cumsum(counts)[:-1]) if len(kind) else []
+    kind = first_seen(*(requests.codes(name) for name in _Kind._fields))
+    order = np.argsort(kind.astype(np.min_scalar_type(kind.max(initial=0))), kind="stable")
+    groups = np.split(order, np.cumsum(np.bincount(kind)))[:-1]
     examples = requests.take(np.array([rows[0] for rows in groups], int))
     kinds = map(_Kind, *(examples[name].to_pylist() for name in _Kind._fields))
     searched = requests.numbers("web_searches") > 0

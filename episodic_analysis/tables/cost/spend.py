@@ -9,6 +9,7 @@ from episodic_analysis.columnar import (
     Groups,
     Rows,
     changes,
+    first_seen,
     named,
     null_unless,
     pick,
@@ -52,13 +53,12 @@ class Ledger:
         if interleaved:
             self._charges.mute_narrower_costs(interleaved)
         self.rows, self.run, self.attempt = rows, self._charges.run, timeline.attempt[rows]
-        self.is_call, self.unpriced = self._charges.is_call, self._charges.unpriced
+        self.unpriced = self._charges.unpriced
         self._covered = np.zeros(len(rows), bool)  # inside a total whose cost is logged
         self._remainder = np.zeros(len(rows), bool)
         self._settle_totals()
         self.cost = self._charges.held["cost_usd"]
         self.gap = cost_gaps.name_gaps(self._charges, self._covered, self._lower_bound)
-        self.incomplete = present(self.gap)
 
     def charges(self) -> Rows:
         """Return the rows of `spend`. Those that are calls also have the columns of `llm_calls`."""
@@ -77,7 +77,7 @@ class Ledger:
                 table[label] = table.take(source)[label]
         table["priced_as"] = charges.rates.priced_as
         table["cost_gap"] = self.gap
-        table["missing_output_usd"] = cost_gaps.missing_output_usd(charges, self.incomplete)
+        table["missing_output_usd"] = cost_gaps.missing_output_usd(charges, present(self.gap))
         # An archive gives its earlier estimates back as costs, and marks them.
         unlogged = np.isnan(charges.logged["cost_usd"]) | table.is_true("cost_is_estimate")
         from_tokens = charges.own & unlogged
@@ -116,7 +116,7 @@ class Ledger:
         self._settle_stretches(self.run, completes & main)
         if whole.any():
             model, file = charges.entries.codes("model"), charges.entries.codes("file")
-            scope = np.unique(self.run * (model.max() + 2) + model, return_inverse=True)[1]
+            scope = first_seen(self.run, model)
             # What a file logs after its last total, before it is killed, is not in that total.
             runs = Groups(changes(self.run))
             last = runs.last(whole)[runs.ids]
@@ -201,7 +201,9 @@ class Ledger:
             in_attempt = pick(total(self.attempt, cost, self.attempt.max() + 1), self.attempt)
             in_run = total(self.run, cost, self.run.max() + 1)[self.run]
             at = np.flatnonzero(ceilings & np.isnan(np.where(self.attempt < 0, in_run, in_attempt)))
-            earlier = Groups(changes(self.run)).accumulate("cumsum", or_zero(cost))
+            capped = np.flatnonzero(np.isin(self.run, self.run[at]))
+            sums = Groups(changes(self.run[capped])).accumulate("cumsum", or_zero(cost[capped]))
+            earlier = spread(sums, capped, len(cost), 0)
             runs = Groups(changes(self.run[at]))
             beyond = runs.accumulate("cummax", np.maximum(spent - earlier, 0)[at])
             cost[at] = beyond - np.where(runs.position() > 0, np.roll(beyond, 1), 0)

@@ -176,20 +176,23 @@ def _merge(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> 
     if len(groups) == len(rows):
         return
     first = rows[groups.starts]
+    leader = groups.repeat(first)
     is_final = (events.has("output_tokens") & ~events.is_true("output_is_lower_bound"))[rows]
     for name in events.names():
         if name in _OWN:
             continue
         if name in _LARGEST_WINS:
             counts = events.numbers(name)[rows]
-            best = groups.first(counts == groups.reduce(np.fmax, counts)[groups.ids])
+            if not (np.fmax(counts, -1) > groups.repeat(np.fmax(counts[groups.starts], -1))).any():
+                continue
+            best = groups.first(counts == groups.repeat(groups.reduce(np.fmax, counts)))
         elif name == "output_is_lower_bound":
             best = groups.first(is_final)
         elif name in ("output_chars", "text_chars"):
             _add_up_chars(events, name, rows, groups)
             continue
-        elif ((known := events.has(name)[rows]) > known[groups.starts][groups.ids]).any():
-            best = groups.first(known)
+        elif ((known := events.has(name))[rows] > known[leader]).any():
+            best = groups.first(known[rows])
         else:
             continue
         _take_from(events, name, rows, groups, best)
@@ -207,7 +210,8 @@ def _take_from(events: Rows, name: str, rows: np.ndarray, groups: Groups, best: 
 def _add_up_chars(events: Rows, name: str, rows: np.ndarray, groups: Groups) -> None:
     """A response has a line for each block. Lines of equal length are taken to be copies."""
     chars = events.numbers(name).copy()
-    lengths = chars[rows][np.lexsort((chars[rows], groups.ids))]
+    lengths = chars[rows]
+    lengths = lengths[np.argsort(groups.ids * 2.0**32 + np.fmin(lengths, 2**32 - 1))]
     distinct = np.where(changes(groups.ids, lengths), lengths, np.nan)
     is_response = events.is_in("event", "llm_call")[rows[groups.starts]]
     sums, longest = total(groups.ids, distinct, len(groups)), groups.reduce(np.fmax, lengths)

@@ -48,6 +48,8 @@ def _split_sessions(events: Rows) -> None:
 
 def lanes(events: Rows) -> np.ndarray:
     """A number for each agent of each run, rising with the run's code. The main agent is first."""
+    if "agent" not in events:
+        return events.codes("run_id")
     agent = events.ranks("agent") + 1
     result: np.ndarray = events.codes("run_id") * (agent.max(initial=0) + 1) + agent
     return result
@@ -66,14 +68,13 @@ def in_order(events: Rows) -> Rows:
     key = time
     if "step_index" in events:
         step = sections.fill(events.numbers("step_index")[order])
-        agents = Groups(changes(lane))
-        key = np.where((agents.count(~np.isnan(step)) > 0)[agents.ids], step, time)
-    within = order_by(lane, np.nan_to_num(key, nan=np.inf))
+        key = np.where(Groups(changes(lane)).any(~np.isnan(step)), step, time)
+    within = order_by(lane, np.fmin(key, np.inf))  # NaN goes last
     order, time = order[within], time[within]
     if "agent" in events:
         run = events.codes("run_id")[order]
         runs = Groups(changes(run))
-        timed = (runs.count(~np.isnan(time)) > 0)[runs.ids]
+        timed = runs.any(~np.isnan(time))
         place = file[order] * 2.0**32 + position[order]
         clock = np.where(timed, np.nan_to_num(time, nan=np.inf), place)
         clock = Groups(changes(lane)).accumulate("cummax", clock)

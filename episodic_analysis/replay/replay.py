@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -36,8 +36,9 @@ class Replay:
         self._lines, self._header, self._sources = lines, header, sources
         self.run_id: str = lines[0].get("parent_run_id") or lines[0]["run_id"]
         self.cut = header.cut
-        live = {call.step for call in header.pending}
-        self.calls = tuple(call for call in calls_in(lines) if call.step not in live)
+        live, calls = {call.step for call in header.pending}, calls_in(lines)
+        self.calls = tuple(call for call in calls if call.step not in live)
+        self._unfinished = [call for call in calls if call.step in live]  # began before the cut
 
     @property
     def gaps(self) -> tuple[Call, ...]:
@@ -82,7 +83,7 @@ class Replay:
         - `live_model`: send every HTTP request to the real model, and replay only the tools.
         """
         if agent is None:
-            agents = set(self.agents) - set(self._header.delegated)
+            agents = {MAIN, *self.agents} - set(self._header.delegated)
         elif agent in (MAIN, *self.agents):
             agents = {agent}
         else:
@@ -97,7 +98,9 @@ class Replay:
                     " restore=.",
                     stacklevel=2,
                 )
-        script = Script(calls, agents, self._header.pending, self.cut is not None, ordered)
+        half_done = [call for call in self._half_done() if call.agent in agents]
+        is_cut = self.cut is not None
+        script = Script(calls, agents, self._header.pending, half_done, is_cut, ordered)
         return Player(script, ignore, safe, match_prompt, live_model)
 
     def messages(
@@ -126,6 +129,20 @@ class Replay:
     def load(cls, path: str | os.PathLike[str]) -> "Replay":
         """Read a file that `save` wrote."""
         return cls(*saved.read(local_path(path)))
+
+    def _half_done(self) -> Iterator[Call]:
+        """The calls that the cut falls inside, where running them would repeat a finished call."""
+        triggers = {call.line.get("step_index") for call in self._unfinished} - {None}
+        began = {call.agent: call.step for call in reversed(self.calls)}
+        began = {agent: began.get(agent, 0) for agent in self._header.delegated}
+        for outer in self._unfinished:
+            for inner in self.calls:
+                is_own = inner.agent == outer.agent and inner.line.get("trigger_step") in triggers
+                is_delegated = outer.agent == MAIN and began.get(inner.agent, 0) > outer.step
+                if inner.tool and inner.step > outer.step and (is_own or is_delegated):
+                    gap = f"the cut is inside it, so its call to {inner.tool} would run again"
+                    yield replace(outer, gap=f"{gap}. To allow that, cut with step={outer.step}")
+                    break
 
     def _main(self) -> list[Line]:
         return [line for line in self._lines if "parent_run_id" not in line]

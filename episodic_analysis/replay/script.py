@@ -39,6 +39,7 @@ class Script:
         calls: Sequence[Call],
         agents: Collection[str],
         pending: Sequence[Pending],
+        half_done: Sequence[Call],
         is_cut: bool,
         ordered: bool,
     ) -> None:
@@ -51,7 +52,7 @@ class Script:
         self.by_tool: dict[str | None, list[Call]] = defaultdict(list)
         for call in self.calls:
             self.by_tool[call.tool].append(call)
-        self._pending = list(pending)
+        self._pending, self._half_done = list(pending), half_done
         self._lock = threading.Lock()
         self._played: set[int] = set()
         self.mismatch: ReplayMismatch | None = None
@@ -114,6 +115,7 @@ class Script:
         with self._lock:
             self.require_no_mismatch()
             if self.is_past_cut:
+                self._require_not_half_done(tool, args, ignore)
                 return None
             matches = self._matches(tool, _keys(args, ignore), ignore)
             for call in matches:
@@ -130,8 +132,14 @@ class Script:
                     last = max(call.batch for call in self.calls)
                     if all(first.batch == last for first in due):
                         del self._pending[i]
+                        self._require_not_half_done(tool, args, ignore)
                         return None
             self._reject(tool, args, ignore, due, matches)
+
+    def _require_not_half_done(self, tool: str | None, args: Any, ignore: Ignored) -> None:
+        for call in self._half_done:
+            if call.tool == tool and _key(call, ignore) in _keys(args, ignore):
+                self.fail(call, f"{tool} was not run: {call.gap}.")
 
     def require_unmasked(self, tool: str, args: Any) -> None:
         """A live tool would act on `[masked]` as if it were the secret, and might store it."""

@@ -78,7 +78,7 @@ def summary(run_id: str, calls: Sequence[Call], header: Header, main: list[Line]
         notes.append("What the user asked is not in the log, so messages() lacks it.")
     if header.pending:
         notes.append(
-            f"The cut splits a turn: {plural(len(header.pending), 'call')} of it run live."
+            f"The cut splits a turn: {plural(len(header.pending), 'call')} of it will run live."
         )
 
     extent = f"up to {header.cut_at}" if header.cut else "whole"

@@ -5,7 +5,8 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import count
 
 import pytest
 
@@ -331,3 +332,28 @@ def test_a_mismatch_holds_nothing_that_a_terminal_would_obey(tmp_path):
         with pytest.raises(ea.ReplayMismatch, match=r"(?s)^step 1 \(fix\): .* read\({}\)") as found:
             fail()
         assert "\x1b" not in str(found.value)
+
+
+@pytest.mark.parametrize("as_subagent", [False, True])
+def test_a_cut_inside_a_tool_does_not_repeat_its_earlier_calls(tmp_path, as_subagent):
+    recorder, ran = ea.Recorder(tmp_path, clock=count(1_800_000_000).__next__), []
+    refund, notify = (ea.tool(ran.append, name=name) for name in ("refund", "notify"))
+
+    @ea.tool
+    def delegate():
+        with recorder.run(parent_run_id="r") if as_subagent else nullcontext():
+            refund("refund")
+            notify("notify")
+
+    with recorder.run("r") as episode:
+        delegate()
+        episode.set_outcome(success=False)
+    run = ea.load(tmp_path).run("r")
+    steps = {call.tool: call.step for call in run.replay().calls}
+    inside = run.replay(step=steps["notify"])
+    with pytest.raises(ea.ReplayMismatch, match=r"refund would run again.*step=2"), inside.player():
+        delegate()
+    assert ran == ["refund", "notify"]
+    with run.replay(step=steps["refund"]).player():
+        delegate()
+    assert ran == ["refund", "notify"] * 2

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
@@ -45,7 +46,7 @@ def explains(found: Any, end: Any) -> Any:
     error, or where it shows that the run got past the error of that tool.
     """
     is_origin = (found["step"] < end["end_step"]) | (found["tool"] == end["error_tool"])
-    over_error = (end["end_fault"] == "error") & (found["missing"] ^ True) & is_origin
+    over_error = (end["end_fault"] == "error") & np.logical_not(found["missing"]) & is_origin
     return pd.isna(end["end_fault"]) | over_error
 
 
@@ -123,7 +124,9 @@ def _differences(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[str, str
 
 def _listed(values: dict[str, str]) -> str:
     pairs = [f"{plain(name, 40)}={value}" for name, value in values.items()]
-    return ", ".join(pairs[:_ARGUMENTS_SHOWN] + ["…"] * (len(pairs) > _ARGUMENTS_SHOWN))
+    if len(pairs) > _ARGUMENTS_SHOWN:
+        pairs[_ARGUMENTS_SHOWN:] = ["…"]
+    return ", ".join(pairs)
 
 
 def _value(value: Any) -> str:

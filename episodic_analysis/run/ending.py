@@ -7,7 +7,7 @@ from episodic_analysis.run.divergence import called
 from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault
 from episodic_analysis.selection.run_rows import RunRows
 
-_BOOKKEEPING = ("usage_total", "run_start")  # these may follow the last thing that the agent did
+_NOT_WORK = ("usage_total", "run_start")  # these may follow the last thing that the agent did
 _LAST_EVENTS = {
     "llm_call": "a model call",
     "user_message": "a user's message",
@@ -35,7 +35,7 @@ def ending_of(run: RunRows) -> Finding | None:
             text += ", and the run never recovered"
         return Finding.at(error, "ending", text, error["message"])
     events = run.rows("events")
-    last = _last(events.filter(~pc.field("event").isin(_BOOKKEEPING))) or _last(events)
+    last = _last(events.filter(~pc.field("event").isin(_NOT_WORK))) or _last(events)
     if about["end_fault"] == "api_error":
         return Finding.at(last, "ending", "an API call failed", last["message"])
     if about["end_fault"] == "cut_off":

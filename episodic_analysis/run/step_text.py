@@ -10,9 +10,9 @@ LINE_CHARS = 200
 _SHOWN_CHARS = 100_000  # of one field; the middle of a longer one is left out
 # The argument that says most about a call comes first.
 _MAIN_ARGUMENTS = (
-    *("command", "cmd", "pattern", "query", "url", "file_path", "filePath", "notebook_path"),
-    *("absolute_path", "path", "skill", "description", "input", "code", "prompt", "message"),
-)
+    "command", "cmd", "pattern", "query", "url", "file_path", "filePath", "notebook_path",
+    "absolute_path", "path", "skill", "description", "input", "code", "prompt", "message",
+)  # fmt: skip
 _ENCODED = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{2000,}+=*")
 
 
@@ -50,7 +50,7 @@ def readable(value: Any) -> str:
       x = 1
       y = 2
     """
-    text = _spelled(value).strip("\n")
+    text = _as_text(value).strip("\n")
     if len(text) > 2000 and " " not in text[len(text) // 2 :][:1000]:  # as in an image
         text = _ENCODED.sub(lambda found: f"[{count(len(found[0]))} encoded characters]", text)
     if (left := len(text) - _SHOWN_CHARS) > 0:
@@ -59,20 +59,20 @@ def readable(value: Any) -> str:
     return text
 
 
-def _spelled(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, dict) and value:
         if value.keys() == {"type", "text"}:  # a content part
-            return _spelled(value["text"])
+            return _as_text(value["text"])
         if value.keys() == {"role", "content"}:
             return _named(_compact(value["role"]), value["content"])
         return "\n".join(_named(name, item) for name, item in value.items())
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return "\n\n".join(map(_spelled, value))
+        return "\n\n".join(map(_as_text, value))
     return _compact(value)
 
 
 def _named(name: str, value: Any) -> str:
-    text = _spelled(value)
+    text = _as_text(value)
     if "\n" in text or (isinstance(value, dict) and value):
         return f"{name}:\n  " + text.replace("\n", "\n  ")
     return f"{name}: {text}"

@@ -35,9 +35,9 @@ _NOTABLE_SHARE, _NOTABLE_USD = 0.01, 0.1  # for one result
 # When there are too many findings, show the latest few of each kind, and these kinds first.
 _PER_KIND = 2
 _PRIORITY = (
-    *("divergence", "ending", "reply", "flag", "trigger", "ceiling", "repeat"),
-    *("quiet_fault", "interruption", "refusal", "error", "compaction"),
-)
+    "divergence", "ending", "reply", "flag", "trigger", "ceiling", "repeat",
+    "quiet_fault", "interruption", "refusal", "error", "compaction",
+)  # fmt: skip
 _PHASE_WORDS = {"succeeded": "ok", "failed": "FAILED", "unfinished": "unfinished", "unknown": ""}
 _VERBS = {"failed": "Failed", "abandoned": "Abandoned", "running": "Still running"}
 

@@ -34,9 +34,9 @@ _BETWEEN_WORDS = r"(?:[^0-9A-Za-z\n]|\\[fnrt]|\\u[0-9a-fA-F]{4})*"
 # Any other spelling has something hidden, an escape, or one of the four other letters that
 # are a case of i, k or s. Each holds one of these, which are quick to look for.
 _UNUSUAL = (
-    *(r"\\u", r"\\b", r"[\x00-\x08\x0e-\x1f\x7f\xc4\xc5]", r"\xc2[\x80-\x9f]"),
-    *(r"\xe2\x80[\xaa-\xae]", r"\xe2\x81", r"\xe2\x84", r"\xef\xbf"),
-)
+    r"\\u", r"\\b", r"[\x00-\x08\x0e-\x1f\x7f\xc4\xc5]", r"\xc2[\x80-\x9f]",
+    r"\xe2\x80[\xaa-\xae]", r"\xe2\x81", r"\xe2\x84", r"\xef\xbf",
+)  # fmt: skip
 # A damaged byte is shown as U+FFFD, which the log does not hold.
 _SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\x7f\ud800-\udfff\ufffd]+")
 

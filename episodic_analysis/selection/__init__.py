@@ -1,1 +1,1 @@
-"""The tables of selected runs, their totals, and one run's rows. `Log` and `Run` build on these."""
+"""The selected runs' tables, and the queries that a log, a run and the analyses share."""

@@ -22,8 +22,8 @@ _COLUMNS += ["success", "message", "error_type", "flag", "action", "reason", "to
 _COLUMNS += ["abnormal_stop", "duration_ms"]
 _OF_CALL = ["tool", "command", "target", "outcome", "exit_code", "duration_ms", "response_step"]
 _OF_REQUEST = ["model", "context_tokens", "duration_ms"]
-_NAMES = ("agent_type", "phase", "message", "error_type", "flag", "action", "reason")
-_NAMES_OF_CALLS = ("tool", "command", "target", "outcome", "model", "abnormal_stop", "file")
+_MASKED = ["agent_type", "phase", "message", "error_type", "flag", "action", "reason", "tool"]
+_MASKED += ["command", "target", "outcome", "model", "abnormal_stop", "file"]
 _BOOKKEEPING = ("run_start", "usage_total", "policy_flags_reset", "policy_flags_snapshot")
 
 
@@ -86,7 +86,7 @@ def entries_of(run: RunRows, first: int, last: int, marked: set[int]) -> list[En
             entry.texts = texts[answer] | entry.texts
             if answer in costs:
                 entry.cost_usd = (entry.cost_usd or 0) + costs[answer]
-        for name in (*_NAMES, *_NAMES_OF_CALLS):
+        for name in _MASKED:
             row[name] = row.get(name) and safe(row[name])
         is_shown = entry.texts.keys() - {"note"} or entry.cost_usd or step in marked
         if is_shown or row["event"] not in _BOOKKEEPING:

@@ -16,10 +16,10 @@ from episodic_analysis.run.transcript.saving import save_page
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.selection.run_rows import RunRows
 
-_NEIGHBOURS = 20
+_STEPS_AROUND = 20
 _DISPLAYED_STEPS = 10_000  # a notebook that holds many more is slow to open
-_FACTS = ("event", "agent_type", "phase", "automatic", "model", "context_tokens", "tool")
-_FACTS_OF_CALLS = ("outcome", "exit_code", "response_step", "duration_ms", "message")
+_FACTS = ["event", "agent_type", "phase", "automatic", "model", "context_tokens", "tool"]
+_FACTS += ["outcome", "exit_code", "response_step", "duration_ms", "message"]
 
 
 class Transcript:
@@ -27,7 +27,7 @@ class Transcript:
 
     def __init__(self, run: RunRows, story: Story, around: int | None) -> None:
         self._run, self._story = run, story
-        self._first, self._last = window(run, around, _NEIGHBOURS)
+        self._first, self._last = window(run, around, _STEPS_AROUND)
         self._around = None if around is None else int(around)
 
     def text(self, full: bool = False) -> str:
@@ -77,7 +77,7 @@ def _as_dict(entry: Entry) -> dict[str, Any]:
         "step": entry.step,
         "ts": entry.ts and entry.ts.isoformat(),
         "agent": row["agent"] and plain(row["agent"]),
-        **{name: row.get(name) for name in (*_FACTS, *_FACTS_OF_CALLS)},
+        **{name: row.get(name) for name in _FACTS},
         "cost_usd": entry.cost_usd,
         **{name: entry.texts.get(name) for name in TEXT_FIELDS},
         "file": row["file"],

@@ -8,16 +8,9 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import text_of
-from episodic_analysis.formats.session import (
-    LOCAL_TOOL_MS,
-    MISSING_USAGE,
-    Session,
-    read_sessions,
-    set_exit_code,
-    set_refused,
-    starts_with,
-)
+from episodic_analysis.formats.openai_shapes import text_of, value_at
+from episodic_analysis.formats.session import MISSING_USAGE, Session, read_sessions, starts_with
+from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS, set_exit_code, set_refused
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_json
@@ -209,19 +202,17 @@ def _text(message: _Record) -> str:
 def _result_text(call: _Call) -> str:
     """Return what the model was sent. The parts can include the results of other calls."""
     for part in call.result if isinstance(call.result, list) else [call.result]:
-        answer = part.get("functionResponse") if isinstance(part, dict) else None
+        answer = value_at(part, "functionResponse")
         if isinstance(answer, dict) and answer.get("id") in (call.id, None):
             response = answer.get("response")
-            fields = response if isinstance(response, dict) else {}
-            text = fields.get("output", fields.get("error"))
+            text = value_at(response, "error") or value_at(response, "output")
             return text if isinstance(text, str) else encode_json(response)
     return text_of(call.result)
 
 
 def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
     for record in find(b'"summary"'):
-        if isinstance(header := record.get("$set", record), dict):
-            yield None, header.get("summary")
+        yield None, value_at(record.get("$set", record), "summary")
 
 
 READER = Reader("gemini", _recognises, _read, recognises_file=starts_with(_START), titles=_titles)

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import argument_chars, text_of, tool_call
+from episodic_analysis.formats.openai_shapes import argument_chars, text_of, value_at
 from episodic_analysis.formats.otlp.messages import task_of
 from episodic_analysis.formats.otlp.tools import set_result
 from episodic_analysis.formats.session import MISSING_USAGE, elapsed_ms, if_counted
+from episodic_analysis.formats.tool_events import tool_call
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event
@@ -187,8 +188,7 @@ def _tool_call(source: Source, observation: _Observation) -> Event:
 
 def _attributes(observation: _Observation) -> dict[str, str]:
     """Return the attributes of the span that an observation was made from."""
-    metadata = decode_json(observation.metadata)
-    attributes = metadata.get("attributes") if isinstance(metadata, dict) else None
+    attributes = value_at(decode_json(observation.metadata), "attributes")
     if not isinstance(attributes, dict):
         return {}
     return {name: value for name, value in attributes.items() if isinstance(value, str)}

@@ -7,15 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import IMAGE_CHARS, text_of
-from episodic_analysis.formats.session import (
-    MISSING_USAGE,
-    Session,
-    elapsed_ms,
-    read_sessions,
-    set_exit_code,
-    set_refused,
-)
+from episodic_analysis.formats.openai_shapes import IMAGE_CHARS, text_of, value_at
+from episodic_analysis.formats.session import MISSING_USAGE, Session, elapsed_ms, read_sessions
+from episodic_analysis.formats.tool_events import set_exit_code, set_refused
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import TOKENS, Event
@@ -103,14 +97,12 @@ def _read(source: Source) -> Iterator[Event]:
 class _Session(Session):
     """Keys come from each message's own time, since streams and old files have no entry ids."""
 
+    keys_are_times = True
+
     def __init__(self, source: Source, header: _Entry) -> None:
         super().__init__(source, header.id or source.path.stem, header.timestamp)
         self.describe(header.cwd)
         self._latest = Event("llm_call")  # the latest request
-
-    def close(self) -> list[Event]:
-        self.separate_opening()
-        return super().close()
 
     def read(self, entry: _Entry) -> None:
         if entry.type in ("message", "message_end") and (message := entry.message):
@@ -237,8 +229,7 @@ def _text(content: str | list[_Block]) -> str:
 
 def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
     for entry in find(b"[Subagent Task]"):  # no person types in an OpenClaw subagent's session
-        message = entry.get("message")
-        text = text_of(message.get("content")) if isinstance(message, dict) else ""
+        text = text_of(value_at(entry, "message", "content"))
         if text.startswith(_SUBAGENT):
             yield None, text.partition("[Subagent Task]")[2]
     for entry in find(b'"session_info"'):

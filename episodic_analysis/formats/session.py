@@ -6,14 +6,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from episodic_analysis.formats.openai_shapes import describe_result, tool_call
+from episodic_analysis.formats.openai_shapes import value_at
+from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS as LOCAL_TOOL_MS
+from episodic_analysis.formats.tool_events import describe_result, tool_call
+from episodic_analysis.formats.tool_events import set_refused as set_refused
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS, Event, Identity
 from episodic_analysis.text.json_text import decode_json, encode_labels
 from episodic_analysis.text.places import project
 
 R = TypeVar("R")
-LOCAL_TOOL_MS = 5_000  # a file tool that takes longer than this was waiting for permission
 MISSING_USAGE = "a response's usage is missing"
 _LOG = int(Identity.LOG)
 
@@ -23,6 +25,8 @@ class Session:
 
     A `key` identifies an event wherever it is copied to: another file, a fork or an archive.
     """
+
+    keys_are_times = False  # they are made of times and text, since the log has no ids that last
 
     def __init__(self, source: Source, run_id: str, ts: str | None = None) -> None:
         self.source, self.ts = source, ts
@@ -137,6 +141,8 @@ class Session:
             self.events[-1].interrupted = True
 
     def close(self) -> list[Event]:
+        if self.keys_are_times:
+            self._separate_opening()
         start = self.start
         start.uid = f"{start.run_id}:start"
         for event in self.events:
@@ -145,8 +151,8 @@ class Session:
                 event.agent, event.agent_type = start.agent, start.agent_type
         return [start, *self.events]
 
-    def separate_opening(self) -> None:
-        """Add the first reply's key to the keys before it, where keys are made of times and text.
+    def _separate_opening(self) -> None:
+        """Add the first reply's key to the keys before it.
 
         Runs that a script starts together can have the same prompt in the same millisecond.
         """
@@ -191,24 +197,8 @@ def _error_in(text: str) -> str:
     >>> _error_in('{"status": "error", "error": "no provider"}')
     'no provider'
     """
-    answer = decode_json(text) if text.startswith("{") else None
-    error = answer.get("error") if isinstance(answer, dict) else None
+    error = value_at(decode_json(text), "error") if text.startswith("{") else None
     return error if isinstance(error, str) else text
-
-
-def set_exit_code(result: Event, exit_code: int, output: str) -> None:
-    """A command that exits with an error has failed, although the log may not flag it."""
-    result.exit_code = exit_code
-    if exit_code:
-        result.outcome, result.message = "failed", f"Exit code {exit_code}\n{output}"
-
-
-def set_refused(result: Event, *, by_person: bool) -> None:
-    """The logged text is not kept as the message, since it can hold the person's own words."""
-    result.outcome, result.refused = "refused", True
-    result.automatic = None if by_person else True
-    reason = "The user declined the call." if by_person else "A permission rule denied the call."
-    result.message = reason
 
 
 def elapsed_ms(start: str | int | None, end: str | None) -> int | None:

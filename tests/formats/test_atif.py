@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 import episodic_analysis as ea
@@ -142,6 +144,20 @@ def test_each_step_of_a_trial_has_its_own_reward(tmp_path):
         save(tmp_path / f"a__1/steps/{name}/agent/trajectory.json", document)
     found = rows(ea.load(tmp_path).runs, "ticket", "status")
     assert sorted(found) == [("a/0", "failed"), ("a/1", "succeeded")]
+
+
+def test_a_compressed_job_keeps_its_rewards(tmp_path):
+    save_trial(tmp_path / "a__1", trajectory(), {"reward": 1})
+    for name in ("agent/trajectory.json", "result.json"):
+        path = tmp_path / "a__1" / name
+        path.with_suffix(".json.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+        assert rows(ea.load(tmp_path).runs, "llm_calls", "status") == [(2, "succeeded")]
+
+
+def test_a_trajectory_named_like_a_trials_result(tmp_path):
+    log = ea.load(save(tmp_path / "result.json", trajectory()))
+    assert rows(log.runs, "run_id", "llm_calls") == [(SESSION, 2)]
 
 
 def test_a_reward_that_comes_later_is_seen(tmp_path):

@@ -9,6 +9,7 @@ from episodic_analysis.readers.lines import LineReader
 from episodic_analysis.readers.records import source_of
 
 T = TypeVar("T")
+_COMPRESSED = (".gz", ".zst")
 
 
 class Call(msgspec.Struct, gc=False):
@@ -53,17 +54,13 @@ class FinalMetrics(Metrics, gc=False, rename=lambda name: f"total_{name}"):
     cost_usd: float | None = None
 
 
-class ContextManagement(msgspec.Struct, gc=False):
-    type: str | None = None
-
-
 class StepExtra(msgspec.Struct, gc=False):
     is_sidechain: bool | None = None
     agent_id: str | None = None
     cwd: str | None = None
     stop_reason: str | None = None
     tool_result_is_error: bool | None = None
-    context_management: ContextManagement | None = None
+    context_management: Any = None
 
 
 class Step(msgspec.Struct, gc=False):
@@ -81,6 +78,12 @@ class Step(msgspec.Struct, gc=False):
 
     def results(self) -> list[Result]:
         return self.observation.results if self.observation else []
+
+    def content(self) -> list[Any]:
+        """What tells runs without an id apart. Archives store its hash, so it must not change."""
+        calls = [(call.tool_call_id, call.arguments) for call in self.tool_calls or ()]
+        tokens = self.metrics and (self.metrics.prompt_tokens, self.metrics.completion_tokens)
+        return [self.timestamp, self.message, calls, [r.content for r in self.results()], tokens]
 
 
 class AgentExtra(msgspec.Struct, gc=False):
@@ -119,8 +122,20 @@ def file_name(reference: str) -> str:
     return reference.replace("\\", "/").rpartition("/")[2]
 
 
+def uncompressed(path: Path) -> Path:
+    """Return the name by which other files refer to this one."""
+    return path.with_suffix("") if path.suffix in _COMPRESSED else path
+
+
+def stored(path: Path) -> Path | None:
+    """Return the file with this name, or its compressed form, if there is one."""
+    if path.is_file():
+        return path
+    return next(filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in _COMPRESSED)), None)
+
+
 def read_document(path: Path, kind: type[T]) -> T | None:
     """Read a file that belongs with the one being read. Return None if it is absent or broken."""
-    if not path.is_file():
+    if not (file := stored(path)):
         return None
-    return next(source_of(str(path), LineReader(str(path)).blocks()).records(kind), None)
+    return next(source_of(str(file), LineReader(str(file)).blocks()).records(kind), None)

@@ -8,7 +8,7 @@ from episodic_analysis.formats.claude_code import events as claude_code
 from episodic_analysis.formats.claude_code.lines import CallStatus
 from episodic_analysis.formats.claude_code.outcomes import describe_error
 from episodic_analysis.formats.codex import thread as codex
-from episodic_analysis.formats.openai_shapes import image_chars, text_of
+from episodic_analysis.formats.openai_shapes import image_chars, text_of, value_at
 from episodic_analysis.formats.session import MISSING_USAGE, Session
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event
@@ -60,7 +60,7 @@ class StepReader:
                 self._read_reply(key, step, text, extra)
             elif step.source == "user":
                 self._read_prompt(key, step, text)
-            elif extra.context_management and extra.context_management.type == "compaction":
+            elif value_at(extra.context_management, "type") == "compaction":
                 # The message only announces it, so the summary's size is unknown.
                 compaction = session.add_compaction(key, text)
                 compaction.text_chars, compaction.waited = None, False

@@ -13,7 +13,14 @@ import xxhash
 
 from episodic_analysis.formats.atif.metrics import total_of, totals_omit_subagents
 from episodic_analysis.formats.atif.native_logs import candidates, native_run_id
-from episodic_analysis.formats.atif.records import AgentExtra, Trajectory, file_name, read_document
+from episodic_analysis.formats.atif.records import (
+    AgentExtra,
+    Trajectory,
+    file_name,
+    read_document,
+    stored,
+    uncompressed,
+)
 from episodic_analysis.formats.atif.steps import StepReader
 from episodic_analysis.formats.atif.trials import (
     RESULT_FILE,
@@ -63,15 +70,18 @@ def _parts(path: Path) -> dict[Path, Trajectory | None]:
     return parts
 
 
-def _companions(path: Path) -> Iterator[Path]:
+def _companions(path: Path) -> list[Path]:
+    return [stored(other) or other for other in _related(uncompressed(path))]
+
+
+def _related(path: Path) -> Iterator[Path]:
     if path.name == RESULT_FILE:
         # A trial with a trajectory here has no steps, so most results need not be read twice.
-        is_simple = (path.parent / "agent" / _MAIN_FILE).exists()
-        trial = (None if is_simple else read_document(path, Trial)) or Trial()
-        for folder in trial.runs(path.parent):
-            yield folder / _MAIN_FILE
-            if not (folder / _MAIN_FILE).exists():
-                yield from (folder, *candidates(folder))
+        if stored(main := path.parent / "agent" / _MAIN_FILE):
+            yield main
+            return
+        for folder in (read_document(path, Trial) or Trial()).runs(path.parent):
+            yield from (folder, *candidates(folder))
         return
     main_files = _main_files(path)
     for main in main_files:
@@ -101,23 +111,32 @@ def _run_id(place: _Place, trial: Trial | None, natives: Sequence[Reader]) -> st
     unique = logged if logged and _UNIQUE_ID.match(logged) else None
     if trial and (not unique or first.agent.name in _NEW_ID_PRODUCERS):
         unique = native_run_id(place.folder, natives) or unique or trial.trial_name
-    return unique or f"{logged or first.agent.name or 'atif'}-{_digest(first.steps)}"
+    if unique:
+        return unique
+    content = [step.content() for step in first.steps]
+    return f"{logged or first.agent.name or 'atif'}-{_digest(content)}"
 
 
 def _read(natives: Sequence[Reader], source: Source) -> Iterator[Event]:
-    if source.path.name != RESULT_FILE:
+    if uncompressed(source.path).name != RESULT_FILE:
         for trajectory in source.records(Trajectory):
-            if trajectory.steps:
-                yield from _events(source, trajectory, natives)
+            yield from _events(source, trajectory, natives)
         return
     for result in source.records(Trial):
+        if not result.task_name:  # a trajectory that was saved under this name
+            yield from _events(source, read_document(source.path, Trajectory), natives)
+            continue
         for folder, trial in result.runs(source.path.parent).items():
-            if not (folder / _MAIN_FILE).exists():
+            if not stored(folder / _MAIN_FILE):
                 yield from events_without_trajectory(source, trial, native_run_id(folder, natives))
 
 
-def _events(source: Source, trajectory: Trajectory, natives: Sequence[Reader]) -> list[Event]:
-    place = _place_of(source.path, trajectory)
+def _events(
+    source: Source, trajectory: Trajectory | None, natives: Sequence[Reader]
+) -> list[Event]:
+    if not (trajectory and trajectory.steps):
+        return []
+    place = _place_of(uncompressed(source.path), trajectory)
     trial = trial_of(place.folder)
     timing = trial.agent_execution if trial else None
     times = (step.timestamp for step in trajectory.own_steps() if step.timestamp)

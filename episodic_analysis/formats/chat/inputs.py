@@ -3,14 +3,8 @@
 from typing import Any
 
 from episodic_analysis.formats.chat.messages import Message, string_in
-from episodic_analysis.formats.openai_shapes import (
-    argument_chars,
-    blocks_of,
-    describe_result,
-    flag_exit_code,
-    image_chars,
-    text_of,
-)
+from episodic_analysis.formats.openai_shapes import argument_chars, blocks_of, image_chars, text_of
+from episodic_analysis.formats.tool_events import describe_result, flag_exit_code
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json

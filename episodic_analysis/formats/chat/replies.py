@@ -16,9 +16,9 @@ from episodic_analysis.formats.openai_shapes import (
     item_arguments,
     join_paragraphs,
     text_of,
-    tool_call,
     tool_name,
 )
+from episodic_analysis.formats.tool_events import tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import Event

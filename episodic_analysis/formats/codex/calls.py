@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from episodic_analysis.formats.codex.lines import Payload, at, text_in
+from episodic_analysis.formats.codex.lines import Payload, text_in
 from episodic_analysis.formats.codex.results import read_end, read_output, set_outcome
 from episodic_analysis.formats.codex.scripts import (
     SCRIPT_TOOLS,
@@ -19,10 +19,10 @@ from episodic_analysis.formats.openai_shapes import (
     image_chars,
     item_arguments,
     text_of,
-    tool_call,
     tool_name,
+    value_at,
 )
-from episodic_analysis.formats.session import LOCAL_TOOL_MS
+from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS, tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
@@ -92,7 +92,7 @@ class Calls:
             if "request_user_input(" in text_of(item.input):
                 call.limit_ms = 0
         elif tool == "write_stdin":
-            opened.continues = str(at(args, "session_id"))
+            opened.continues = str(value_at(args, "session_id"))
             if process := self._by_process.get(opened.continues):
                 call.command, call.piped = process.call.command, process.call.piped
         return call
@@ -142,7 +142,9 @@ class Calls:
         elif left_running:
             self._by_process[left_running] = self._by_call[item.call_id] = _Process(call, response)
         self.has_stopped |= response.outcome == "cancelled"
-        if call.tool == "spawn_agent" and (agent := text_of(at(decode_json(text), "agent_id"))):
+        if call.tool == "spawn_agent" and (
+            agent := text_of(value_at(decode_json(text), "agent_id"))
+        ):
             response.started_agent = agent
         if call.tool in SCRIPT_TOOLS:
             finish_script(response, text, opened.inner)
@@ -175,7 +177,9 @@ class Calls:
 
 
 def _limit_ms(tool: str | None, args: Any) -> float | None:
-    timeout = at(args, "timeout_ms") if tool in ("shell", "shell_command", "local_shell") else None
+    timeout = (
+        value_at(args, "timeout_ms") if tool in ("shell", "shell_command", "local_shell") else None
+    )
     if isinstance(timeout, int | float) and 0 <= timeout < 1e12:
         return timeout + LOCAL_TOOL_MS
     return _LIMITS_MS.get(tool or "")

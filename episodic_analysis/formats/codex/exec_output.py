@@ -6,14 +6,9 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.formats.openai_shapes import text_of, tool_name
-from episodic_analysis.formats.session import (
-    Session,
-    if_counted,
-    read_sessions,
-    set_exit_code,
-    set_refused,
-)
+from episodic_analysis.formats.openai_shapes import text_of, tool_name, value_at
+from episodic_analysis.formats.session import Session, if_counted, read_sessions
+from episodic_analysis.formats.tool_events import set_exit_code, set_refused
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
@@ -23,10 +18,6 @@ from episodic_analysis.usage import read_usage
 
 class _Error(msgspec.Struct, gc=False):
     message: str = ""
-
-
-class _Output(msgspec.Struct, gc=False):
-    content: Any = None
 
 
 class _Item(msgspec.Struct, gc=False):
@@ -41,7 +32,7 @@ class _Item(msgspec.Struct, gc=False):
     server: str | None = None
     tool: str | None = None
     arguments: Any = None
-    result: _Output | None = None
+    result: Any = None
     error: _Error | None = None
     query: str = ""
     prompt: str | None = None
@@ -54,6 +45,9 @@ class _Line(msgspec.Struct, gc=False):
     item: _Item | None = None
     usage: dict[str, Any] | None = None
     error: _Error | None = None
+
+
+_NO_ITEM = _Item()
 
 
 def _recognises(record: dict[str, Any]) -> bool:
@@ -77,11 +71,12 @@ class _Capture(Session):
         self._started: dict[str, str] = {}  # for an item's id, its call's
 
     def read(self, line: _Line) -> None:
-        if _is_header(line):
-            return
-        self._key = key = args_hash([self._key, line])
-        if line.item and line.type in ("item.started", "item.completed"):
-            self._read_item(line.item, is_complete=line.type == "item.completed")
+        item = line.item or _NO_ITEM
+        said = (item.id, item.text, item.command, item.aggregated_output, item.changes or None)
+        # Archives store the keys, so what they are made of must not change.
+        self._key = key = args_hash((self._key, line.type, line.usage, said, item.arguments))
+        if line.type in ("item.started", "item.completed"):
+            self._read_item(item, is_complete=line.type == "item.completed")
         elif line.type == "turn.completed":
             usage = read_usage(line.usage, cache_in_input=True, reasoning_in_output=True)
             if if_counted(usage):
@@ -110,7 +105,7 @@ class _Capture(Session):
                 self._read_result(item, self._started.pop(item.id))
 
     def _read_result(self, item: _Item, call_id: str) -> None:
-        text = item.aggregated_output or text_of(item.result.content if item.result else None)
+        text = item.aggregated_output or text_of(value_at(item.result, "content"))
         text = item.error.message if item.error else text
         is_error = None if item.status == "in_progress" else item.status in ("failed", "declined")
         result = self.add_result(call_id, text, is_error=is_error)

@@ -1,11 +1,11 @@
 """A Codex thread's parent and ancestors, and which of its lines are copied from them."""
 
 import re
-from contextlib import suppress
-from datetime import datetime
 from functools import lru_cache
 
-from episodic_analysis.formats.codex.lines import Payload, at
+from episodic_analysis.formats.codex.lines import Payload
+from episodic_analysis.formats.openai_shapes import value_at
+from episodic_analysis.formats.session import elapsed_ms
 
 UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([0-9a-f])[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 # Codex starts these threads by itself. They are no one's task, even if they name no parent.
@@ -20,16 +20,16 @@ def _created(identifier: str | None) -> str | None:
 
 
 def _agent_type(meta: Payload) -> str | None:
-    subagent = at(meta.source, "subagent") or at(meta.source, "internal")
-    if at(subagent, "thread_spawn"):
-        name = at(subagent, "thread_spawn", "agent_role") or "default"
+    subagent = value_at(meta.source, "subagent") or value_at(meta.source, "internal")
+    if value_at(subagent, "thread_spawn"):
+        name = value_at(subagent, "thread_spawn", "agent_role") or "default"
     else:
-        name = at(subagent, "other") or subagent
+        name = value_at(subagent, "other") or subagent
     return name if isinstance(name, str) else None
 
 
 def _parent(thread: str, meta: Payload, is_subagent: bool) -> str | None:
-    spawner = at(meta.source, "subagent", "thread_spawn", "parent_thread_id")
+    spawner = value_at(meta.source, "subagent", "thread_spawn", "parent_thread_id")
     session = meta.session_id if is_subagent else None  # the id of the topmost thread
     candidates = (spawner, meta.parent_thread_id, session)
     return next((name for name in candidates if isinstance(name, str) and name != thread), None)
@@ -71,9 +71,7 @@ class Lineage:
         if self._first_own_ordinal is not None and ordinal is not None:
             self.copying = ordinal < self._first_own_ordinal
         elif has_usage and not (self.turn_created and _created(self.thread)):
-            with suppress(ValueError, TypeError):  # a line without a time shows no pause
-                gap = datetime.fromisoformat(ts or "") - datetime.fromisoformat(self._last_ts or "")
-                self.copying = gap.total_seconds() < 1
+            self.copying = (elapsed_ms(self._last_ts, ts) or 0) < 1000
         self._last_ts = ts
 
     def author(self) -> str:

@@ -127,10 +127,3 @@ class Line(msgspec.Struct, gc=False):
 def text_in(source: Source, raw: msgspec.Raw) -> str:
     """Decode the text of a field that was kept raw."""
     return text_of(source.decode(raw, object))
-
-
-def at(value: Any, *keys: str) -> Any:
-    """Follow keys through nested dictionaries. Return None where one is missing."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

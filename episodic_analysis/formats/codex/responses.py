@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from episodic_analysis.formats.codex.calls import Calls
 from episodic_analysis.formats.codex.counters import Usage, UsageCounter, set_usage
 from episodic_analysis.formats.codex.cursor import Cursor
-from episodic_analysis.formats.codex.lines import Payload, at, text_in
+from episodic_analysis.formats.codex.lines import Payload, text_in
 from episodic_analysis.formats.openai_shapes import (
     CALL_ITEMS,
     HOSTED_ITEMS,
     argument_chars,
     join_paragraphs,
     text_of,
+    value_at,
 )
 from episodic_analysis.formats.session import MISSING_USAGE
 from episodic_analysis.schema import Event
@@ -116,7 +117,7 @@ class Responses:
         output = item.output
         if item.type == "tool_search_output":
             output = self._source.decode(item.tools, object)
-        text = text_of(at(output, "content") or output)
+        text = text_of(value_at(output, "content") or output)
         if self._cursor.lineage.copying and text.startswith("You are the newly spawned agent"):
             return  # written for the fork, in place of the result that its parent got
         event = self.calls.finish(item, output, text)

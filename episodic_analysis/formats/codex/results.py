@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from episodic_analysis.formats.codex.lines import Payload, at
-from episodic_analysis.formats.openai_shapes import flag_exit_code, text_of
+from episodic_analysis.formats.codex.lines import Payload
+from episodic_analysis.formats.openai_shapes import text_of, value_at
+from episodic_analysis.formats.tool_events import flag_exit_code
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
 
@@ -95,7 +96,7 @@ def read_output(response: Event, text: str) -> str | None:
 def _metadata(metadata: Any) -> dict[str, Any]:
     """Early versions write an output as JSON, with its status under `metadata`."""
     status: dict[str, Any] = {}
-    exit_code, seconds = at(metadata, "exit_code"), at(metadata, "duration_seconds")
+    exit_code, seconds = value_at(metadata, "exit_code"), value_at(metadata, "duration_seconds")
     if isinstance(exit_code, int) and abs(exit_code) < 10**12:
         status["exit_code"] = exit_code
     if isinstance(seconds, int | float) and 0 <= seconds < 1e9:
@@ -116,7 +117,7 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
     elif end.success is not None:
         response.is_error = not end.success
     elif isinstance(result, dict) and result.keys() & {"Ok", "Err"}:
-        response.is_error = "Err" in result or at(result, "Ok", "isError") is True
+        response.is_error = "Err" in result or value_at(result, "Ok", "isError") is True
     elif end.status in ("completed", "failed"):
         response.is_error = end.status == "failed"
     elif end.status is None and response.is_error is None:
@@ -133,14 +134,14 @@ def read_end(response: Event, end: Payload, result: Any) -> None:
 
 def error_of(end: Payload, result: Any) -> str:
     """Return why an MCP call gave no result, or an empty string."""
-    return text_of(at(end.error, "message") or end.error or at(result, "Err"))
+    return text_of(value_at(end.error, "message") or end.error or value_at(result, "Err"))
 
 
 def api_error(message: str, info: Any) -> Event:
     """Return the event for a failed request. Codex logs some errors as the API's whole JSON."""
-    message = text_of(at(decode_json(message), "error", "message")) or message
+    message = text_of(value_at(decode_json(message), "error", "message")) or message
     event = Event("error", level="WARN", error_type="api_error", message=message or None)
     for detail in info.values() if isinstance(info, dict) else ():
-        if (status := at(detail, "http_status_code")) in range(100, 600):
+        if (status := value_at(detail, "http_status_code")) in range(100, 600):
             event.http_status = int(status)
     return event

@@ -6,6 +6,7 @@ from typing import Any
 from episodic_analysis.formats.codex.advice import ADVICE
 from episodic_analysis.formats.codex.lines import Line, Payload
 from episodic_analysis.formats.codex.thread import Thread
+from episodic_analysis.formats.openai_shapes import value_at
 from episodic_analysis.readers.records import Find, Reader, Source
 from episodic_analysis.schema import Event
 
@@ -42,8 +43,7 @@ def _read(source: Source) -> Iterator[Event]:
 
 def _titles(find: Find) -> Iterator[tuple[str | None, Any]]:
     for line in find(b'"thread_name_updated"'):
-        if isinstance(payload := line.get("payload"), dict):
-            yield str(payload.get("thread_id")), payload.get("thread_name")
+        yield str(value_at(line, "payload", "thread_id")), value_at(line, "payload", "thread_name")
 
 
 READER = Reader("codex", _recognises, _read, titles=_titles, advice=ADVICE)

@@ -6,9 +6,10 @@ from urllib.parse import unquote
 
 import msgspec
 
-from episodic_analysis.formats.codex.lines import Payload, at, text_in
+from episodic_analysis.formats.codex.lines import Payload, text_in
 from episodic_analysis.formats.codex.results import error_of, is_refusal, read_end, set_outcome
-from episodic_analysis.formats.openai_shapes import text_of, tool_call, tool_name
+from episodic_analysis.formats.openai_shapes import text_of, tool_name, value_at
+from episodic_analysis.formats.tool_events import tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import decode_json
@@ -45,7 +46,7 @@ def inner_call(source: Source, end: Payload) -> tuple[Event, Event] | None:
         streams = (source.decode(raw, object) for raw in (end.aggregated_output, end.stdout))
         result = next(filter(None, streams), "")
     if response.is_error:
-        content = at(result, "content") or at(result, "Ok", "content") or result
+        content = value_at(result, "content") or value_at(result, "Ok", "content") or result
         problem = error_of(end, result) or text_in(source, end.stderr)
         if end.exit_code is None:
             response.message = problem or text_of(content) or None
@@ -112,6 +113,8 @@ def read_printed_commands(script: Event, text: str) -> None:
         if failure := _PRINTED_COMMAND.search(text):
             printed = decode_json(failure[0])
             script.is_error = True
-            script.message = f"Exit code {at(printed, 'exit_code')}\n{at(printed, 'output')}"
+            script.message = (
+                f"Exit code {value_at(printed, 'exit_code')}\n{value_at(printed, 'output')}"
+            )
         elif '"exit_code":0' not in text:
             script.is_error = None

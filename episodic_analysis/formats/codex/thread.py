@@ -7,10 +7,16 @@ from msgspec.structs import replace
 from episodic_analysis.formats.codex.counters import set_usage
 from episodic_analysis.formats.codex.cursor import Cursor
 from episodic_analysis.formats.codex.forks import UUID, Lineage
-from episodic_analysis.formats.codex.lines import Line, Payload, at, text_in
+from episodic_analysis.formats.codex.lines import Line, Payload, text_in
 from episodic_analysis.formats.codex.responses import Responses
 from episodic_analysis.formats.codex.results import api_error
-from episodic_analysis.formats.openai_shapes import MODEL_ITEMS, OUTPUT_ITEMS, image_chars, text_of
+from episodic_analysis.formats.openai_shapes import (
+    MODEL_ITEMS,
+    OUTPUT_ITEMS,
+    image_chars,
+    text_of,
+    value_at,
+)
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.arguments import args_hash
@@ -59,7 +65,7 @@ class Thread:
             version=meta.cli_version,
         )
         if self._source.text:
-            event.prompt = at(self._source.decode(meta.base_instructions, object), "text")
+            event.prompt = value_at(self._source.decode(meta.base_instructions, object), "text")
         self._start = event
         self.ready.append(event)
 
@@ -154,7 +160,7 @@ class Thread:
         if notice.response_id and not self.lineage.copying:
             request = self._cursor.place(replace(self._settings), notice.response_id)
             request.agent = request.agent_type = "guardian"
-            request.model = text_of(at(notice.guardian, "model")) or None
+            request.model = text_of(value_at(notice.guardian, "model")) or None
             request.service_tier = None
             set_usage(request, usage, notice.response_id)
             self.ready.append(request)
@@ -168,8 +174,8 @@ class Thread:
         if notice.reason == "interrupted" and by_person and self.ready:
             self.ready[-1].interrupted = True
         if error := notice.error:
-            message = text_of(at(error, "message") or error)
-            self._add_error(message, at(error, "codex_error_info"), is_final=True)
+            message = text_of(value_at(error, "message") or error)
+            self._add_error(message, value_at(error, "codex_error_info"), is_final=True)
 
     def _read_compaction(self, payload: Payload) -> None:
         event, counter = Event("compaction", waited=self._is_idle), self._responses.counter

@@ -16,11 +16,6 @@ class Result(msgspec.Struct, gc=False):
     kind: str = ""  # the answer to a request for permission
 
 
-class Error(msgspec.Struct, gc=False):
-    message: str = ""
-    code: str | None = None
-
-
 class Requests(msgspec.Struct, gc=False):
     count: int = 0
 
@@ -52,7 +47,7 @@ class Data(Place, gc=False, rename="camel"):
     arguments: Any = None
     success: bool | None = None
     result: Result | None = None
-    error: str | Error | None = None
+    error: Any = None  # an object on a tool's result, and text elsewhere
     agent_name: str | None = None
     reason: str | None = None
     message: str | None = None

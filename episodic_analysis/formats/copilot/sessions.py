@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic_analysis.formats.copilot.lines import Data, Error, Line
+from episodic_analysis.formats.copilot.lines import Data, Line
 from episodic_analysis.formats.copilot.totals import Totals
-from episodic_analysis.formats.openai_shapes import join_paragraphs
-from episodic_analysis.formats.session import Session, elapsed_ms, set_exit_code, set_refused
+from episodic_analysis.formats.openai_shapes import join_paragraphs, text_of, value_at
+from episodic_analysis.formats.session import Session, elapsed_ms
+from episodic_analysis.formats.tool_events import set_exit_code, set_refused
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
 
@@ -108,13 +109,13 @@ class _Chat(Session):
 
     def read_result(self, data: Data) -> None:
         call = self.open_call(data.tool_call_id)
-        error = data.error if isinstance(data.error, Error) else Error(data.error or "")
-        text = (data.result.content if data.result else "") or error.message
+        error = text_of(value_at(data.error, "message") or data.error)
+        text = (data.result.content if data.result else "") or error
         is_error = None if data.success is None else not data.success
         result = self.add_result(data.tool_call_id, text, is_error=is_error)
         answer, answered_at = self._permissions.pop(data.tool_call_id, ("", None))
         # A rule, or a run with no one to ask, denies a call without asking for permission.
-        if answer.startswith("denied") or error.code in ("denied", "rejected"):
+        if answer.startswith("denied") or value_at(data.error, "code") in ("denied", "rejected"):
             by_person = answer == "denied-interactively-by-user" or text.startswith(_BY_PERSON)
             set_refused(result, by_person=by_person)
         elif answer == "cancelled":

@@ -150,13 +150,9 @@ class Task(Struct, gc=False):
     packages: dict[str, str] = {}
 
 
-class Results(Struct, gc=False):
-    headline: dict[str, Any] | None = None  # names the `scorer` and its `score`
-
-
 class Record(Sample, gc=False):
     """A member of a zip, which is the header or a sample, or a whole log in the JSON format."""
 
     eval: Task | None = None
-    results: Results | None = None
+    results: Any = None
     samples: list[Sample] | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from episodic_analysis.formats.inspect_logs.records import Entry, Limit, Record, Sample, Task
 from episodic_analysis.formats.inspect_logs.transcript import Transcript
+from episodic_analysis.formats.openai_shapes import value_at
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers import containers
 from episodic_analysis.readers.records import Reader, Source
@@ -84,11 +85,11 @@ def _run(source: Source, header: Record, sample: Sample) -> list[Event]:
 
 def _score(sample: Sample, header: Record) -> float | None:
     """Return the score that the log names as its headline, or else the first, as a number."""
-    scores, headline = sample.scores or {}, (header.results and header.results.headline) or {}
-    score = scores.get(str(headline.get("scorer") or next(iter(scores), "")))
+    scores, headline = sample.scores or {}, value_at(header.results, "headline")
+    score = scores.get(str(value_at(headline, "scorer") or next(iter(scores), "")))
     value: Any = score and score.value
     if isinstance(value, dict):
-        value = value.get(str(headline.get("score")))
+        value = value.get(str(value_at(headline, "score")))
     if isinstance(value, str):
         value = _GRADES.get(value, _WORDS.get(value.lower(), value))
     with suppress(TypeError, ValueError, OverflowError):

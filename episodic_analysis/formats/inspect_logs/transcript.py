@@ -18,13 +18,8 @@ from episodic_analysis.formats.inspect_logs.records import (
     Sample,
 )
 from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
-from episodic_analysis.formats.session import (
-    MISSING_USAGE,
-    Session,
-    elapsed_ms,
-    if_counted,
-    set_refused,
-)
+from episodic_analysis.formats.session import MISSING_USAGE, Session, elapsed_ms, if_counted
+from episodic_analysis.formats.tool_events import set_refused
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.apis.api import ABNORMAL_STOPS
 from episodic_analysis.schema import TOKENS, Event

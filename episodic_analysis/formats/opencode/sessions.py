@@ -46,6 +46,8 @@ def _is_header(record: Record) -> bool:
 class _Session(Session):
     """A fork copies messages with new ids, so keys are made of their times and content."""
 
+    keys_are_times = True
+
     def __init__(self, source: Source, header: Record) -> None:
         info = header.info or Info()
         super().__init__(source, info.id or source.path.stem)
@@ -55,10 +57,6 @@ class _Session(Session):
         version = [int(number) for number in re.findall(r"\d{1,9}", info.version or "")[:3]]
         self._is_old = [0, 0, 0] < version < _REASONING_APART_FROM  # previews are all 0.0.0
         self._reasoning_in_output = False
-
-    def close(self) -> list[Event]:
-        self.separate_opening()
-        return super().close()
 
     def read(self, record: Record) -> None:
         for message in [record] if record.messages is None else record.messages:

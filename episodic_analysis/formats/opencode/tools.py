@@ -1,7 +1,8 @@
 """The events of an OpenCode `tool` part, which holds both a call and its result."""
 
 from episodic_analysis.formats.opencode.records import Fault, Metadata, Part
-from episodic_analysis.formats.session import LOCAL_TOOL_MS, Session, set_exit_code, set_refused
+from episodic_analysis.formats.session import Session
+from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS, set_exit_code, set_refused
 from episodic_analysis.schema import Event
 
 _LOCAL_TOOLS = ("read", "todowrite", "todoread")

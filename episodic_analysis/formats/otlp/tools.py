@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from episodic_analysis.formats.openai_shapes import (
-    argument_chars,
-    describe_result,
-    text_of,
-    tool_call,
-)
+from episodic_analysis.formats.openai_shapes import argument_chars, text_of
 from episodic_analysis.formats.otlp.messages import events_named
 from episodic_analysis.formats.otlp.requests import KIND
 from episodic_analysis.formats.otlp.spans import Attributes, Span
+from episodic_analysis.formats.tool_events import describe_result, tool_call
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.commands import describe

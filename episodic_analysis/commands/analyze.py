@@ -43,8 +43,6 @@ def analyze(
     """Print the analysis NAME of the logs: its headline, its table and its notes."""
     output.refuse_both(as_json, as_csv)
     keys = [key.strip() for names in by for key in names.split(",")]
-    if keys and "by" not in signature(getattr(episodic_analysis, name)).parameters:
-        raise click.UsageError(f"{name} has no groups to choose, so leave out --by.")
     study = options.study(paths, **given)
     if labels:
         study.history = study.history.with_labels(labels)
@@ -65,13 +63,16 @@ def analyze(
 
 
 def _report(name: str, study: "Study", keys: list[str]) -> "Report":
+    analysis = getattr(episodic_analysis, name)
+    takes = signature(analysis).parameters
+    if keys and "by" not in takes:
+        raise click.UsageError(f"{name} has no groups to choose, so leave out --by.")
     if name == "compare":
         return study.split().compare()
     if name == "early_warning":  # it needs the history before the span
         return study.alarms()
-    analysis = getattr(episodic_analysis, name)
     arguments: dict[str, Any] = {"by": keys} if keys else {}
-    if "baseline" in signature(analysis).parameters:
+    if "baseline" in takes:
         arguments["baseline"] = study.baseline
     report: Report = analysis(study.log, **arguments)
     return report

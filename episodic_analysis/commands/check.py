@@ -43,10 +43,10 @@ def check(paths: tuple[str, ...], strict: bool, alarms: bool, limit: int, **give
         raise click.UsageError(
             "--last goes with --alarms. Every line is checked, whatever its age."
         )
-    from episodic_analysis.analyses.unread import unread
-    from episodic_analysis.study import Study
+    study = options.study(paths, **given)
 
-    study = Study(options.logs(paths), **options.settings(**given))
+    from episodic_analysis.analyses.unread import unread
+
     errors = _list_problems(study.history, given["outcomes"], strict, limit)
     account = unread(study.history)
     say("\n".join([account.headline, *account.notes]))

@@ -47,17 +47,16 @@ def compare(
       3  one of them is shown to have got worse
       4  neither is shown yet; the summary says about how many more runs it would take
     """
-    from episodic_analysis.analyses.change.gate import gate
-    from episodic_analysis.study import Study
-
-    settings = options.settings(**given)
-    shared = settings.pop("outcomes", None)
+    shared = given.pop("outcomes")
     logs = [
-        Study(options.logs([path]), outcomes=outcomes or shared, **settings).history
+        options.study([path], outcomes=outcomes or shared, **given).history
         for path, outcomes in ((before, outcomes_before), (after, outcomes_after))
     ]
     if shared and not outcomes_before and not outcomes_after:
         _refuse_rows_for_both(*logs)
+
+    from episodic_analysis.analyses.change.gate import gate
+
     verdict, report = gate(logs[0], logs[1], max_failure_increase, max_cost_increase)
     if as_json:
         print_json(report, verdict=verdict)

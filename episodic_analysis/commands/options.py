@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+import episodic_analysis
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
@@ -150,8 +151,11 @@ def logs(paths: Sequence[str]) -> str | list[str] | None:
 
 def study(paths: Sequence[str], **given: Any) -> "Study":
     """Open the logs. A script could mistake the sample for its own logs, so say when it is used."""
-    from episodic_analysis.study import Study
-
-    if not paths:
+    found, reading = logs(paths), settings(**given)
+    if found is None:
         click.echo("No path was given, so this is the simulated sample.", err=True)
-    return Study(logs(paths), **settings(**given))
+        return episodic_analysis.Study(**reading)
+    choices = {name: reading.pop(name, None) for name in ("last", "outcomes")}
+    # Load before anything imports pandas and Ibis, so that files are parsed in the meantime.
+    log = episodic_analysis.load(found, **reading)
+    return episodic_analysis.Study(log, **choices)

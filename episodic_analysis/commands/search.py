@@ -47,10 +47,12 @@ def search(
     """
     output.refuse_both(as_json, as_csv)
     from episodic_analysis.search.query import Query
-    from episodic_analysis.search.report import search_report
 
     Query.of(text, regex)  # refuse it before the logs are read
     log = options.study(paths, **given).log
+
+    from episodic_analysis.search.report import search_report
+
     report, gaps = search_report(log, text, regex, field, limit or None)
     if as_json:
         output.print_json(report)

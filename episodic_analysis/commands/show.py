@@ -8,7 +8,6 @@ import click
 
 from episodic_analysis.commands import options
 from episodic_analysis.commands.terminal import say
-from episodic_analysis.exceptions import EpisodicError
 
 
 @click.command(short_help="Read one run: its story and its transcript.")
@@ -36,16 +35,7 @@ def show(
     """
     if as_json and output:
         raise click.UsageError("-o writes a page. To save JSON, use --json > FILE.")
-    logs = options.logs(paths)
-
-    from episodic_analysis.study import Study
-
-    try:
-        found = Study(logs, **options.settings(**given)).history.run(run)
-    except EpisodicError as error:
-        hint = "" if paths else " No path was given, so this is the simulated sample."
-        raise EpisodicError(f"{error}{hint}") from None
-    transcript = found.transcript(around)
+    transcript = options.study(paths, **given).history.run(run).transcript(around)
     if output:
         transcript.save(output)
         say(f"Wrote {output}.")

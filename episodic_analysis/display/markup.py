@@ -19,11 +19,6 @@ def render(template: str, **values: Any) -> Markup:
     return Markup(_environment().get_template(template).render(values))
 
 
-def render_pieces(template: str, **values: Any) -> list[Markup]:
-    """`render`, not yet joined. Each copy of a long page takes time."""
-    return list(map(Markup, _environment().get_template(template).generate(values)))
-
-
 def output(*content: str) -> str:
     """Wrap pieces as one notebook output, in which two dollar signs are not a formula."""
     return _environment().get_template("output.html").render(pieces=content)

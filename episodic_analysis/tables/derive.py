@@ -35,7 +35,7 @@ def derive(
 
     `charges` holds both `spend` and `llm_calls`. `tallies` are counts that the whole log adds up.
     """
-    logged = ordering.in_order(logged)
+    logged = logged.take(ordering.event_order(logged))
     events, copied = copies.without_copies(logged)
     events = fold_attachments(events)
     events = prepare_totals(events, logged.take(copied))

@@ -41,7 +41,7 @@ def runs(
     timeline: Timeline, ledger: Ledger, calls: Located, attempts: Located, flags: Located
 ) -> Rows:
     events, groups = timeline.events, timeline.runs
-    found = events.take(groups.starts)
+    found = events.take(groups.first(timeline.leading))
     completion = groups.last(timeline.is_("completion") & timeline.main)
     found["success"], found["completed"] = events.take(completion)["success"], completion >= 0
     found["steps"] = groups.ends - groups.starts

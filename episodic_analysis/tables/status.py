@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar import Rows, named, typed
 from episodic_analysis.tables.columns import COLUMNS
 
+UNSUCCESSFUL = ("failed", "abandoned")
+JUDGED = ("succeeded", *UNSUCCESSFUL)  # the statuses that a failure rate is over
 FINAL_PHASE = "learn"
 RUNS_TO_LEARN_FROM = 5
 SILENCE_MINUTES = 30

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import episodic_analysis as ea
-from tests.claude_logs import assistant, user
-from tests.formats.test_otlp import OPERATION, export, span, usage
+from tests.claude_logs import answer, assistant, use, user
+from tests.formats.test_otlp import OPERATION, TRACE, export, span, tool, usage
 from tests.logs import log_of, rows, write
 
 RANDOM_ID = "msg_01AbCdEfGhIjKlMnOpQrStUv"
@@ -69,3 +69,52 @@ def test_a_transcript_keeps_a_request_that_is_also_in_a_trace(tmp_path, id):
     assert rows(ea.load(tmp_path).llm_calls, "run_id") == ["s1"]
     write(tmp_path / "trace.jsonl", export(span(2, 1, response(id, 10))))
     assert rows(ea.load(tmp_path).llm_calls, "run_id", "input_tokens") == [("s1", 10)]
+
+
+def traced_call(id, name, call_id=None):
+    return span(id, 1, tool(name) | ({"gen_ai.tool.call.id": call_id} if call_id else {}))
+
+
+@pytest.mark.parametrize("call_id", ["t1", None])
+def test_a_run_in_a_transcript_and_in_a_trace_is_one_run(tmp_path, call_id):
+    write(
+        tmp_path / "session.jsonl",
+        user("Go.", second=5),
+        assistant(RANDOM_ID, "r1", use("t1"), second=6),
+        answer("t1", second=8),
+        assistant("m2", "r2", second=9),
+    )
+    for_a_title = span(2, 1, response("msg_only_in_the_trace", 7))
+    shared = span(6, 1, TEXT | response(RANDOM_ID, 10)), traced_call(7, "Bash", call_id)
+    write(tmp_path / "trace.jsonl", export(span(1), for_a_title, *shared, traced_call(8, "lint")))
+    log = ea.load(tmp_path)
+    found = rows(log.runs, "run_id", "source", "file", "turns", "ending")
+    assert found == [("s1", "claude-code", "session.jsonl", 2, "finished")]
+    requests = rows(log.llm_calls, "input_tokens", "agent_type")
+    assert requests == [(7, "trace"), (10, None), (10, None)]
+    assert sorted(rows(log.tool_calls, "tool", "file")) == [
+        ("Bash", "session.jsonl"),
+        ("lint", "trace.jsonl"),
+    ]
+    assert rows(log.events, "event").count("user_message") == 1
+    assert log.run("s1").title == "Go."
+
+
+def test_a_trace_over_several_sessions_stays_a_run(tmp_path):
+    ids = [RANDOM_ID + letter for letter in "ab"]
+    for session, id in zip(("s1", "s2"), ids, strict=True):
+        write(tmp_path / f"{session}.jsonl", assistant(id, id, session=session))
+    spans = [span(n, 1, response(id, 10)) for n, id in enumerate(ids, start=2)]
+    write(tmp_path / "trace.jsonl", export(span(1), *spans))
+    log = ea.load(tmp_path)
+    assert rows(log.runs, "run_id", "llm_calls") == [(TRACE, 0), ("s1", 1), ("s2", 1)]
+
+
+def test_a_trace_joins_the_recorded_run_whichever_was_loaded_first(tmp_path):
+    write(tmp_path / "trace.jsonl", export(span(1), span(2, 1, response(RANDOM_ID))))
+    assert rows(ea.load(tmp_path).runs, "run_id") == [TRACE]
+    request = {"event": "llm_call", "run_id": "a", "response_id": RANDOM_ID, "input_tokens": 100}
+    write(tmp_path / "log.jsonl", request)
+    assert rows(ea.load(tmp_path).runs, "run_id", "llm_calls") == [("a", 1)]
+    (tmp_path / "log.jsonl").unlink()
+    assert rows(ea.load(tmp_path).runs, "run_id", "llm_calls") == [(TRACE, 1)]

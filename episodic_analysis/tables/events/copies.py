@@ -8,6 +8,7 @@ from episodic_analysis.formats.registry import formats_where
 from episodic_analysis.readers.parsed import uid_hashes
 from episodic_analysis.schema import TOKENS, Identity
 from episodic_analysis.tables.events.span_tree import without_spans
+from episodic_analysis.tables.events.traces import join_traces
 
 _LARGEST_WINS = (*TOKENS, "cache_write_1h_tokens", "web_searches", "identity")
 # These describe the record, where the others describe the event.
@@ -17,17 +18,27 @@ _MIN_RANDOM_ID = 16  # a shorter id, such as a gateway's `chatcmpl-1`, can recur
 
 def without_copies(events: Rows) -> tuple[Rows, np.ndarray]:
     """Return the events that remain, in order, and the rows of those that repeated a uid."""
-    keep = np.ones(len(events), bool)
+    every = np.arange(len(events))
+    into = every.copy()  # the row that each row was merged into
     if "uid" in events:
-        _merge_equal_uids(events, keep)
-    keep &= ~_in_a_fuller_log(events)
-    copies = np.flatnonzero(~keep)
-    events = without_spans(events.take(_outcomes_last(events, np.flatnonzero(keep))))
+        _merge_equal_uids(events, into)
+    keep = (into == every) & ~_in_a_fuller_log(events)
+    events = without_spans(events.take(np.flatnonzero(keep)))
     if "response_id" in events:
-        keep = np.ones(len(events), bool)
-        _merge_equal_responses(events, keep)
-        events = events.take(np.flatnonzero(keep))
-    return events, copies
+        events = _one_record_a_response(events)
+    return _outcomes_last(events), np.flatnonzero(~keep)
+
+
+def _one_record_a_response(events: Rows) -> Rows:
+    is_span, run, into = events.has("span_id"), events.codes("run_id"), np.arange(len(events))
+    _merge_equal_responses(events, into)
+    into = into[into]
+    shared = np.flatnonzero(is_span & ~is_span[into])
+    return join_traces(events.take(_unmerged(into)), run[shared], run[into[shared]])
+
+
+def _unmerged(into: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(into == np.arange(len(into)))
 
 
 def shared_ids(events: Rows) -> pa.Table:
@@ -43,12 +54,12 @@ def _is_converted(events: Rows) -> np.ndarray:
     return events.is_in("source", *formats_where(lambda traits: traits.is_conversion))
 
 
-def _outcomes_last(events: Rows, rows: np.ndarray) -> np.ndarray:
+def _outcomes_last(events: Rows) -> Rows:
     """A conversion's outcome ends its run, also where the agent's own log has no times."""
-    is_outcome = (_is_converted(events) & events.has("ticket"))[rows]
+    is_outcome = _is_converted(events) & events.has("ticket")
     if not is_outcome.any():
-        return rows
-    return rows[np.lexsort((is_outcome, events.codes("run_id")[rows]))]
+        return events
+    return events.take(np.lexsort((is_outcome, events.codes("run_id"))))
 
 
 def _in_a_fuller_log(events: Rows) -> np.ndarray:
@@ -64,7 +75,7 @@ def _in_a_fuller_log(events: Rows) -> np.ndarray:
     return gives_way
 
 
-def _merge_equal_uids(events: Rows, keep: np.ndarray) -> None:
+def _merge_equal_uids(events: Rows, into: np.ndarray) -> None:
     uid = events["uid"].fill_null(0).to_numpy()
     if not len(rows := _repeated(uid)):
         return
@@ -74,9 +85,9 @@ def _merge_equal_uids(events: Rows, keep: np.ndarray) -> None:
     lines, equal = _grouped(rows[identity[rows] == Identity.FILES], uid, kind, events.codes("file"))
     nth = spread(equal.position(), lines, len(events), 0)
     variant = _variants(events, rows, uid)
-    _merge(events, keep, *_grouped(rows, uid, kind, events.codes("run_id"), nth, variant))
-    shared = rows[keep[rows] & (events.numbers("identity")[rows] == Identity.LOG)]
-    _merge(events, keep, *_grouped(shared, uid, kind))
+    _merge(events, into, *_grouped(rows, uid, kind, events.codes("run_id"), nth, variant))
+    shared = rows[(into[rows] == rows) & (events.numbers("identity")[rows] == Identity.LOG)]
+    _merge(events, into, *_grouped(shared, uid, kind))
 
 
 def _variants(events: Rows, rows: np.ndarray, uid: np.ndarray) -> np.ndarray:
@@ -95,7 +106,7 @@ def _variants(events: Rows, rows: np.ndarray, uid: np.ndarray) -> np.ndarray:
     return spread(np.nan_to_num(filled), rows[order], len(events), 0)
 
 
-def _merge_equal_responses(events: Rows, keep: np.ndarray) -> None:
+def _merge_equal_responses(events: Rows, into: np.ndarray) -> None:
     """Merge the records of one response, from any span, file or format."""
     calls = events.is_in("event", "llm_call")
     # Where a format has no `response_id`, a request's uid may be that id.
@@ -125,17 +136,17 @@ def _merge_equal_responses(events: Rows, keep: np.ndarray) -> None:
     counted = equal.first(context[ordered] > 0)[equal.ids]
     lacking = (context[ordered] == 0) & (counted >= 0)
     context[ordered[lacking]] = context[ordered[counted[lacking]]]
-    _merge_requests(events, keep, *_grouped(rows, response, nth, context))
-    rows = rows[keep[rows]]
+    _merge_requests(events, into, *_grouped(rows, response, nth, context))
+    rows = rows[into[rows] == rows]
     ordered, equal = _grouped(rows, response, nth, fresh, output)
     unaware = (read + written)[ordered] == 0
     is_pair = (equal.count(unaware) == 1) & (equal.count(~unaware) == 1)
     _merge_requests(
-        events, keep, *_grouped(ordered[is_pair[equal.ids]], response, nth, fresh, output)
+        events, into, *_grouped(ordered[is_pair[equal.ids]], response, nth, fresh, output)
     )
 
 
-def _merge_requests(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> None:
+def _merge_requests(events: Rows, into: np.ndarray, rows: np.ndarray, groups: Groups) -> None:
     """Merge, and take the input count from a record that knows the cache."""
     if len(groups) == len(rows):
         return
@@ -143,7 +154,7 @@ def _merge_requests(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Gr
     less_aware = rows[cached < groups.reduce(np.maximum, cached)[groups.ids]]
     is_less_aware = spread(np.ones(len(less_aware), bool), less_aware, len(events), False)
     events["input_tokens"] = null_unless(~is_less_aware, events["input_tokens"])
-    _merge(events, keep, rows, groups)
+    _merge(events, into, rows, groups)
 
 
 def _repeated(ids: np.ndarray) -> np.ndarray:
@@ -171,12 +182,11 @@ def _grouped(rows: np.ndarray, *keys: np.ndarray) -> tuple[np.ndarray, Groups]:
     return rows, Groups(changes(*(key[rows] for key in keys)))
 
 
-def _merge(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> None:
+def _merge(events: Rows, into: np.ndarray, rows: np.ndarray, groups: Groups) -> None:
     """Keep the first of each group, with what the others know."""
     if len(groups) == len(rows):
         return
-    first = rows[groups.starts]
-    leader = groups.repeat(first)
+    leader = groups.repeat(rows[groups.starts])
     is_final = (events.has("output_tokens") & ~events.is_true("output_is_lower_bound"))[rows]
     for name in events.names():
         if name in _OWN:
@@ -196,7 +206,7 @@ def _merge(events: Rows, keep: np.ndarray, rows: np.ndarray, groups: Groups) -> 
         else:
             continue
         _take_from(events, name, rows, groups, best)
-    keep[rows], keep[first] = False, True
+    into[rows] = leader
 
 
 def _take_from(events: Rows, name: str, rows: np.ndarray, groups: Groups, best: np.ndarray) -> None:

@@ -55,7 +55,7 @@ def lanes(events: Rows) -> np.ndarray:
     return result
 
 
-def in_order(events: Rows) -> Rows:
+def event_order(events: Rows) -> np.ndarray:
     """Within an agent: step index, else time, ties by position. A run's agents merge by time."""
     lane, file, position = lanes(events), events.ranks("file"), events.numbers("position")
     order = order_by(lane, file, position)
@@ -79,4 +79,4 @@ def in_order(events: Rows) -> Rows:
         clock = np.where(timed, np.nan_to_num(time, nan=np.inf), place)
         clock = Groups(changes(lane)).accumulate("cummax", clock)
         order = order[order_by(run, clock)]
-    return events.take(order)
+    return order

@@ -169,3 +169,12 @@ def test_an_export_saved_with_its_standard_error(tmp_path, between):
     log = ea.load(write(tmp_path / "export.json", text))
     assert rows(log.runs, "llm_calls") == [2]
     assert rows(log.files, "lines", "rejected") == [(text.count("\n") + 1, len(between))]
+
+
+def test_odd_spellings_are_read_or_reported(tmp_path):
+    replies = [
+        opencode_reply(2, opencode_tool(metadata={"exit": "2"})),
+        opencode_reply(4, role="AI"),
+    ]
+    log = log_of(tmp_path, opencode_export(*replies))
+    assert (rows(log.tool_calls, "exit_code"), rows(log.problems, "code")) == ([2], ["bad_field"])

@@ -1,6 +1,6 @@
 """OpenCode's records. Version 2 changed their shapes, and is converted to those of version 1."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -31,7 +31,7 @@ class Fault(msgspec.Struct, gc=False):
 class Metadata(msgspec.Struct, gc=False):
     """Each tool chooses its own fields and their types."""
 
-    exit: Any = None
+    exit: int | None = None
     session: Any = msgspec.field(default=None, name="sessionId")
     session_v2: Any = msgspec.field(default=None, name="sessionID")
 
@@ -73,7 +73,7 @@ class Info(msgspec.Struct, gc=False):
     """Describes a session, or a message if it has a `role`."""
 
     id: str | None = None
-    role: str | None = None
+    role: Literal["user", "assistant"] | None = None
     time: Times = msgspec.field(default_factory=Times)
     parent_id: str | None = msgspec.field(default=None, name="parentID")
     version: str | None = None

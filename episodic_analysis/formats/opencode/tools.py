@@ -46,5 +46,5 @@ def add_tool(session: Session, created: int | None, part: Part, reply: Event | N
         set_refused(result, by_person=error.message.startswith(_BY_PERSON))
     elif error.message == "Tool execution aborted" or error.type in ("aborted", "tool.interrupted"):
         result.outcome = "cancelled"
-    elif type(metadata.exit) is int:
+    elif metadata.exit is not None:
         set_exit_code(result, metadata.exit, text)

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -105,7 +106,8 @@ def _run_id(found: re.Match[str]) -> str:
 
 def _runs_among(log: Log, ids: list[str]) -> dict[str, Run]:
     """Read them with one query. An alarm or a comparison can name a run outside the selection."""
-    whole = Log(log.origin, log._all_runs, log._all_runs, log.judged, None, log._tickets_given)
+    # With nothing selected, use the log itself: what the analyses worked out is kept with it.
+    whole = replace(log, runs=log._all_runs, _span=None) if log._is_filtered else log
     rows = whole.runs.filter(whole.runs.run_id.isin(ids)).to_pyarrow()
     places = {run_id: place for place, run_id in enumerate(rows["run_id"].to_pylist())}
     found = [run_id for run_id in ids if run_id in places]

@@ -98,7 +98,7 @@ def test_a_notebook_is_a_question_with_its_outputs(path):
         ("tour", "unknown"),
         ("failures", "there is nothing to follow"),
         ("costs", "No request has a price"),
-        ("tools", "There are no errors to read"),
+        ("tools", "no such tool call to look into"),
         ("change", "Next: set CHANGE"),
         ("replay", "Next: put your agent"),
         ("trends", "A trend needs two dated weeks"),
@@ -114,7 +114,7 @@ def test_on_a_log_that_lacks_everything(name, last_words, outputs_of, tmp_path):
     ("name", "findings"),
     [
         ("failures", ["No run is known to have failed", "Runs affected: 2", "RUN = 'a'"]),
-        ("tools", ["fetch, which failed in 2 of 2", "no failed call with a date", "Runs: 2."]),
+        ("tools", ["fetch, which failed in 2 of 2", "marked as failed and dated", "Runs: 2."]),
         ("replay", ["The cut goes before step 1", "Next: put your agent"]),
     ],
 )
@@ -128,7 +128,7 @@ def test_failing_calls_stand_in_for_outcomes(name, findings, outputs_of, only_ca
     [
         ("failures", ["there is nothing to follow"]),
         ("costs", ["Of the $17.00 spent", "A priced request costs $1.42 on average"]),
-        ("tools", ["build, which has no known failure", "Reproduce step 3 of run r0"]),
+        ("tools", ["build, which is never marked as failed", "step 3 of run r0"]),
         ("change", ["cost per run of ticket T1 went from $1.00 to $2.00", "Run r11 against r1"]),
         ("trends", ["week of 2026-06-08", "from $1.00 to $2.00", "CHANGE = '2026-06-08'"]),
     ],
@@ -136,6 +136,25 @@ def test_failing_calls_stand_in_for_outcomes(name, findings, outputs_of, only_ca
 def test_on_runs_that_never_fail(name, findings, outputs_of, no_failures):
     text = outputs_of(name, LOGS=no_failures)
     assert [finding for finding in findings if finding not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("failures", "book returned an error as its result"),
+        ("tools", "reproduce this call to book"),
+    ],
+)
+def test_on_a_chat_that_flags_no_errors(name, finding, outputs_of, tmp_path):
+    messages = [{"role": "user", "content": "Book a seat."}]
+    for tool, result in (("ask", "There is a flight."), ("book", "Error: no seats are left")):
+        asked = {"id": tool, "type": "function", "function": {"name": tool, "arguments": "{}"}}
+        messages += [
+            {"role": "assistant", "tool_calls": [asked]},
+            {"role": "tool", "tool_call_id": tool, "content": result},
+        ]
+    logs = write(tmp_path / "chat.jsonl", {"messages": messages})
+    assert finding in outputs_of(name, LOGS=str(logs))
 
 
 def test_costs_checks_a_change_once_it_is_made(outputs_of, no_failures):

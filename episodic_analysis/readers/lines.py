@@ -18,7 +18,7 @@ import xxhash
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.readers.streams import READ_ERRORS, read_text
 
-BLOCK_BYTES = 42 * 2**20
+BLOCK_BYTES = 24 * 2**20  # below 32 MB, the allocator reuses a block's memory
 MAX_LINE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 4 * 2**30  # or MAX_RATIO times the file's size, if that is more
 MAX_RATIO = 100

@@ -10,7 +10,15 @@ import pyarrow as pa
 import xxhash
 from msgspec.structs import astuple
 
-from episodic_analysis.columnar import EVENT_TYPES, NAME, Groups, Rows, changes, order_by, spread
+from episodic_analysis.columnar import (
+    EVENT_TYPES,
+    NAME,
+    Groups,
+    Rows,
+    changes,
+    order_by,
+    scatter,
+)
 from episodic_analysis.readers import clock_changes, values
 from episodic_analysis.readers.repair import Problem
 from episodic_analysis.schema import FIELDS, TEXT_FIELDS, Event
@@ -74,26 +82,16 @@ class EventColumns:
     def _columns(self) -> Iterator[tuple[str, pa.Array]]:
         """Yield each field that has any value."""
         found: defaultdict[str, list[Any]] = defaultdict(list)
-        holders: defaultdict[str, tuple[type[Event], ...]] = defaultdict(tuple)
-        for kind, (rows, cells) in self._classes.items():
-            names, nothing = kind.__struct_fields__, [None] * len(rows)
+        rows_of: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        for kind, (row_list, cells) in self._classes.items():
+            names, rows = kind.__struct_fields__, np.array(row_list)
+            nothing = [None] * len(rows)
             for place, name in enumerate(names):
                 if name not in TEXT_FIELDS and (part := cells[place :: len(names)]) != nothing:
                     found[name] += part
-                    holders[name] += (kind,)
-        rows_of = {kind: np.array(rows) for kind, (rows, _) in self._classes.items()}
-        places = {
-            kinds: _places(np.concatenate([rows_of[kind] for kind in kinds]), self._size)
-            for kinds in set(holders.values())
-        }
+                    rows_of[name].append(rows)
         for name, column in found.items():
-            yield name, _array(name, column).take(places[holders[name]])
-
-
-def _places(rows: np.ndarray, size: int) -> pa.Array:
-    """For each of `size` rows, its place in `rows`, or null."""
-    places = spread(np.arange(len(rows)), rows, size)
-    return pa.array(places, mask=places < 0)
+            yield name, scatter(_array(name, column), np.concatenate(rows_of[name]), self._size)
 
 
 def mask_messages(events: Rows) -> None:

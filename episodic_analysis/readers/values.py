@@ -11,7 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import EVENT_TYPES, NAME, TIME, Rows, present, where_present
+from episodic_analysis.columnar import (
+    EVENT_TYPES,
+    NAME,
+    TIME,
+    Rows,
+    present,
+    to_arrow,
+    where_present,
+)
 from episodic_analysis.schema import Kind
 
 _MAX_NAME = 512
@@ -117,7 +125,7 @@ def flags(strings: pa.Array) -> pa.Array:
 
 def amounts(column: pa.Array) -> pa.Array:
     numbers = _floats(column)
-    return pa.array(numbers, mask=~((numbers >= 0) & (numbers < _MAX_VALUE)))
+    return to_arrow(numbers, (numbers >= 0) & (numbers < _MAX_VALUE))
 
 
 def counts(column: pa.Array) -> pa.Array:
@@ -127,7 +135,7 @@ def counts(column: pa.Array) -> pa.Array:
 def integers(column: pa.Array, least: float = -_MAX_VALUE) -> pa.Array:
     numbers = _floats(column)
     valid = (numbers >= least) & (numbers < _MAX_VALUE) & (numbers == np.floor(numbers))
-    return pa.array(np.where(valid, numbers, 0).astype(np.int64), mask=~valid)
+    return to_arrow(np.where(valid, numbers, 0).astype(np.int64), valid)
 
 
 def _plain_counts(column: pa.Array) -> pa.Array | None:
@@ -149,7 +157,7 @@ def times(strings: pa.Array, tz: str) -> pa.Array:
         read = each_distinct(strings, lambda text: _micros(text, zone), pa.float64())
         micros = read.to_numpy(zero_copy_only=False)
     valid = (micros >= _FIRST_US) & (micros < _LAST_US)
-    return pa.array(np.where(valid, micros, 0).astype(np.int64), TIME, mask=~valid)
+    return to_arrow(np.where(valid, micros, 0).astype(np.int64), valid).view(TIME)
 
 
 def is_ambiguous_date(text: str) -> bool:

@@ -133,7 +133,8 @@ def _track_response(run: _Run, event: Event) -> None:
         run.failed = event.event == "error"
     if event.event == "llm_call":
         event.cwd = run.cwd
-        run.inputs[event.uid] = sum(getattr(event, name) or 0 for name in _INPUT_COUNTS)
+        cached = (event.cache_read_tokens or 0) + (event.cache_write_tokens or 0)
+        run.inputs[event.uid] = (event.input_tokens or 0) + cached
 
 
 def _spent_since_last_result(line: _Line, run: _Run) -> Totals:

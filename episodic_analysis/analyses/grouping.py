@@ -40,7 +40,7 @@ def grouping(
             of_runs[f"label_{name}" if name in ours else name] = name
     known = [*own, *of_runs]
     keys = list(by) if isinstance(by, list | tuple) else [by]
-    if wrong := [key for key in keys if key not in known] or (not keys and [by]):
+    if wrong := [key for key in keys or [by] if key not in known]:
         raise EpisodicError(f"Can't group by {wrong[0]!r}. Choose from: {', '.join(known)}.")
     names = list(dict.fromkeys(map(str, keys)))
     return names, {name: of_runs[name] for name in names if name in of_runs}
@@ -70,7 +70,8 @@ def group_name(row: Row, keys: Sequence[str]) -> str:
         unused = {*of_results} if lacks_all else {"content", *({*of_results} - names.keys())}
         keys = [key for key in keys if key not in unused]
     if "tool" in names and "command" in keys:
-        names["tool"] += f": {names.pop('command')}" if "command" in names else ""
+        if "command" in names:
+            names["tool"] += f": {names['command']}"
         keys = [key for key in keys if key != "command"]
     return ", ".join(names.get(key, f"no {key}") for key in keys)
 

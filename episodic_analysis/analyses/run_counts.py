@@ -1,4 +1,4 @@
-"""Which runs an analysis counts, and what to say when there are none."""
+"""The runs that an analysis counts, and what to say when there are none."""
 
 from weakref import WeakKeyDictionary
 
@@ -33,6 +33,11 @@ def counted_frame(log: Log) -> pd.DataFrame:
 
 def counted_runs(log: Log) -> ibis.Table:
     return log.runs.filter(log.runs.counted)
+
+
+def is_priced(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """For each run, whether it has a cost and no call without a price."""
+    return runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
 
 
 def why_empty(log: Log, otherwise: str) -> str:

@@ -116,7 +116,8 @@ class Archive:
             for folder in folders:
                 removals += prune_provisional(folder, entries, policy, apply)
                 removals += prune_details(folder, entries, policy, apply, notes)
-            removals += prune_cache(entries, policy, apply) if cache else []
+            if cache:
+                removals += prune_cache(entries, policy, apply)
             if isinstance(contents, Transaction):
                 retention.remove(contents, plan)
         return retention.report(removals, policy, apply, notes)

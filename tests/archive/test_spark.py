@@ -111,7 +111,7 @@ def test_transcripts_with_outcomes_give_the_same_answers(spark, corpus, tmp_path
     archive.add(ea.load(corpus / "claude-code/katas"))
     outcomes = corpus / "claude-code/katas-outcomes.csv"
     logs = [archive.log(backend).with_outcomes(outcomes) for backend in (None, spark)]
-    for question in (ea.failure_causes, ea.cost_breakdown, ea.unusual_runs):
+    for question in (ea.failure_causes, ea.cost_breakdown, ea.unusual_runs, ea.tool_performance):
         assert len(assert_same_answer(question, logs).table)
 
 

@@ -57,11 +57,6 @@ def is_graded(runs: pd.DataFrame) -> "pd.Series[bool]":
     return any_success | runs["status"].isin(JUDGED).groupby(side).transform("all")
 
 
-def is_priced(runs: pd.DataFrame) -> "pd.Series[bool]":
-    """For each run, whether it has a cost and no call without a price."""
-    return runs["cost_usd"].notna() & (runs["unpriced_calls"].fillna(0) == 0)
-
-
 def ticket_mix(runs: pd.DataFrame) -> tuple[bool, list[str]]:
     """Whether the sides ran the same tickets, and what follows from that."""
     if runs["ticket"].isna().all() or runs["after"].nunique() < 2:

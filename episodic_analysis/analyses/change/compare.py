@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.change import cohorts
-from episodic_analysis.analyses.run_counts import why_empty
+from episodic_analysis.analyses.run_counts import is_priced, why_empty
 from episodic_analysis.analyses.statistics import permutation
 from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell
@@ -85,15 +85,14 @@ def judge(before: pd.DataFrame, after: pd.DataFrame) -> Report:
 
 def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
     def ratio(keep: Any, total: Any, count: Any = 1) -> pd.DataFrame:
-        kept: pd.DataFrame = runs[["after", "ticket", "group"]].assign(total=total, count=count)[
-            keep
-        ]
+        rows = runs[["after", "ticket", "group"]].assign(total=total, count=count)
+        kept: pd.DataFrame = rows[keep]
         return kept.astype({"total": float, "count": float}).dropna(subset=["total", "count"])
 
     succeeded, unknown = runs["status"] == "succeeded", runs["status"] == "unknown"
     graded = bool(cohorts.is_graded(runs).all())
     judged, good = ~(unknown & graded), succeeded | (unknown & (not graded))
-    priced = cohorts.is_priced(runs)
+    priced = is_priced(runs)
     unpriced = (~priced)[judged].groupby(runs["after"]).mean().max() > _MAX_UNPRICED
     ungraded_unit = "run" if good.all() else "finished run"
     cost_unit = "success" if graded else ungraded_unit

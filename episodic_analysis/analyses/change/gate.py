@@ -7,7 +7,7 @@ import pandas as pd
 from episodic_analysis.analyses.change import cohorts
 from episodic_analysis.analyses.change.gate_measures import Estimate, cost_per_run, failure_rate
 from episodic_analysis.analyses.frames import Row, rows_of
-from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL
+from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, is_priced
 from episodic_analysis.analyses.statistics.permutation import MIN_UNITS
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd
@@ -44,7 +44,7 @@ def decide(
     paired, _ = cohorts.ticket_mix(runs)
     runs = runs.assign(failed=runs["status"].isin(UNSUCCESSFUL))
     judged = runs["status"].isin(JUDGED) & cohorts.is_graded(runs)
-    priced = cohorts.is_priced(runs)
+    priced = is_priced(runs)
     estimates = {
         FAILURES: failure_rate(runs[judged], paired) if judged.any() else None,
         COST: cost_per_run(runs[priced], paired, max_cost),
@@ -53,7 +53,8 @@ def decide(
     for name, known, limit in ((FAILURES, judged, max_failures), (COST, priced, max_cost)):
         row, note = _row(name, estimates[name], runs.assign(known=known), limit)
         rows.append(row)
-        notes += [note] if note else []
+        if note:
+            notes.append(note)
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"runs_needed": "Int64"})
     verdicts = set(table["verdict"]) - {"skipped"}
     verdict = "holds" if verdicts == {"holds"} else "worse" if "worse" in verdicts else "unclear"

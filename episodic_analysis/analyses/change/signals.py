@@ -9,7 +9,13 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.frames import fetch, positions
-from episodic_analysis.analyses.run_counts import JUDGED, RATED, UNSUCCESSFUL, counted_frame
+from episodic_analysis.analyses.run_counts import (
+    JUDGED,
+    RATED,
+    UNSUCCESSFUL,
+    counted_frame,
+    is_priced,
+)
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
 
@@ -122,9 +128,8 @@ def _signals(runs: pd.DataFrame, tools: pd.DataFrame) -> Iterator[Signal]:
         yield Signal("tool_latency", tool, words, "ms", *_amount(run[rows], log_ms[rows]))
 
     every = np.arange(len(runs))
-    steps, cost, warnings, unpriced = (
-        runs[name].to_numpy(float, na_value=0)
-        for name in ("steps", "cost_usd", "warnings", "unpriced_calls")
+    steps, cost, warnings = (
+        runs[name].to_numpy(float, na_value=0) for name in ("steps", "cost_usd", "warnings")
     )
     # Without any success, the logs show breakdowns but no outcomes.
     if (runs["status"] == "succeeded").any():
@@ -136,7 +141,7 @@ def _signals(runs: pd.DataFrame, tools: pd.DataFrame) -> Iterator[Signal]:
     yield Signal("warn_rate", None, "the WARN rate", "share", *_rate(every, warnings, steps))
     taken = _amount(every, np.log(steps))
     yield Signal("steps", None, "the steps in a typical run", "count", *taken)
-    priced = (cost > 0) & (unpriced == 0)
+    priced = (cost > 0) & is_priced(runs).to_numpy()
     paid = _amount(every[priced], np.log(cost[priced]))
     yield Signal("cost", None, "the cost of a typical run", "usd", *paid)
 

@@ -214,7 +214,8 @@ def _headline(table: pd.DataFrame, spend_usd: float | None) -> str:
     else:
         verb = "cost at least" if table.unpriced_misses.any() else "cost"
         found += f" {verb} {usd(cost)}"
-        found += f", {percent(cost / spend_usd)} of spend" if spend_usd else ""
+        if spend_usd:
+            found += f", {percent(cost / spend_usd)} of spend"
         part = usd(top.cost_usd)
     if len(table) == 1:
         return f"{found}; likely cause: {top.cause}."

@@ -13,6 +13,7 @@ from episodic_analysis.analyses.grouping import (
     OF_RESULTS,
     by_time_chart,
     described,
+    group_name,
     with_names,
 )
 from episodic_analysis.display import charts
@@ -77,7 +78,8 @@ def _subject(row: Row, keys: list[str]) -> str:
         return _NAMES.get(row["content"], f"{row['content']}s") + _within(row, keys)
     calls = [key for key in named if key != "target"]
     parts = [f"the results of {described(row, calls)}"] if calls else []
-    parts += [described(row, ["target"]).removeprefix("target ")] if "target" in named else []
+    if "target" in named:
+        parts.append(group_name(row, ["target"]))
     return " on ".join(parts) + _within(row, keys)
 
 

@@ -191,7 +191,7 @@ def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
             runs.runs - runs.priced
         ),
         "Left out of success rates and costs per success: {} with no known outcome.": (
-            runs.judged and runs.runs - runs.judged
+            runs.runs - runs.judged if runs.judged else 0
         ),
         "In the totals alone: {} that only warmed up, or interleaved without ids.": runs.uncounted,
     }
@@ -223,7 +223,8 @@ def _shown(table: pd.DataFrame, keys: list[str]) -> list[str]:
     else:
         figures = ["runs", "cost_per_run", "successes", "success_rate"]
         # A model, an agent or a day may hold only a share of what a success cost.
-        figures += [] if set(keys) & set(_OWN) else ["cost_per_success"]
+        if not set(keys) & set(_OWN):
+            figures.append("cost_per_success")
     if table["cost_usd"].isna().all():
         figures += TOKENS
     unpriced = ["unpriced_calls"] if table["unpriced_calls"].any() else []

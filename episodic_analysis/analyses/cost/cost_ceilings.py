@@ -44,7 +44,8 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
                 f"No run has a phase named {output_phase!r}, so it is unknown which ceilings came "
                 "before any output. Name the phase that makes it with output_phase."
             )
-        notes += [_UNTRACED] if has_more else []
+        if has_more:
+            notes.append(_UNTRACED)
     elif has_more:
         headline = _UNTRACED
     else:

@@ -26,8 +26,9 @@ from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import Totals, totals
 
 _KEYS = ["phase", "cause"]
-_SHOWN = [*_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id"]
-_SHOWN += ["example_step"]
+_SHOWN = [
+    *_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id", "example_step",
+]  # fmt: skip
 _ENDINGS = {
     "api_error": "ended in an API error",
     "error": "ended on an error",
@@ -191,7 +192,7 @@ def _notes(
     notes = []
     if general := [one for one in found if one.tickets is None]:
         summary = (
-            f"{one.doing}{one.phase and f' in {one.phase}'}, {one.evidence} "
+            f"{one.doing}{f' in {one.phase}' if one.phase else ''}, {one.evidence} "
             f"(p = {max(one.p_value, 1e-300):.1g})"
             for one in general[:4]
         )

@@ -10,7 +10,7 @@ from ibis import _
 
 from episodic_analysis.analyses.failures.peers import MIN_RUNS_TO_JUDGE, against_peers
 from episodic_analysis.analyses.frames import fetch, is_among, largest_first
-from episodic_analysis.analyses.run_counts import counted_frame, why_empty
+from episodic_analysis.analyses.run_counts import counted_frame, is_priced, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd
@@ -104,7 +104,7 @@ def _runs(log: Log) -> tuple[pd.DataFrame, dict[str, str]]:
     frame = runs[_OF_RUNS].assign(
         model=runs.main_model,
         known_usd=runs.cost_usd,
-        cost_usd=runs.cost_usd.where(runs.cost_complete | (runs.unpriced_calls == 0)),
+        cost_usd=runs.cost_usd.where(is_priced(runs)),
         **{column: runs[name] for column, name in labels.items()},
     )
     frame = frame.merge(fetch(_longest_repeats(log)), on="run_id", how="left")

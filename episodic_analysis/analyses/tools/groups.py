@@ -82,10 +82,9 @@ def _top_errors(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
     kinds = rows.group_by([*keys, "signature"]).aggregate(
         calls=rows.count(), top_error=rows.message.min(), example_run_id=rows.run_id.max()
     )
-    place = ibis.row_number().over(group_by=keys, order_by=[kinds.calls.desc(), kinds.signature])
-    most_common = kinds.mutate(rated=place).filter(ibis._.rated == 0)
-    message = most_common.top_error.coalesce(most_common.signature)
-    return fetch(most_common.select(*keys, "example_run_id", top_error=message))
+    found = largest_first(fetch(kinds), ["calls"], ["signature"]).drop_duplicates(keys)
+    found["top_error"] = found["top_error"].fillna(found["signature"])
+    return found[[*keys, "example_run_id", "top_error"]]
 
 
 def _costs(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:

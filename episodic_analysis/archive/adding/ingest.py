@@ -65,7 +65,8 @@ class Ingest:
                 groups.append([])
                 size = 0
             groups[-1].append(entry)
-            size += entry.size * entry.is_run
+            if entry.is_run:
+                size += entry.size
         # Spark can't stream its answers.
         if len(groups) < 2 or self._log.runs.get_backend().name != "duckdb":
             for group in groups:

@@ -177,8 +177,9 @@ def _combined_entry(old: Side | None, new: Side, row: Row, taken: bool, to_reder
         if to_rederive:  # how a run ended comes from the view that saw its end, and its other runs
             ends = [side.ended_at.timestamp() if side.ended_at else 0 for side in (held, entry)]
             last = held_row if held_row and ends[0] > ends[1] else new_row
-            row |= {"ending": last["ending"]}
-            row |= {} if row["status"] == "failed" else {"status": last["status"]}
+            row["ending"] = last["ending"]
+            if row["status"] != "failed":
+                row["status"] = last["status"]
         status = row["status"]
         if status == "unknown" and row["steps"] == held.size:
             status = held.status
@@ -201,4 +202,4 @@ def _combined_entry(old: Side | None, new: Side, row: Row, taken: bool, to_reder
         tz=entry.tz if taken else held.tz,
         from_format_1=held.from_format_1,
     )
-    return settled, row and row | {"status": status, SEALED: None}
+    return settled, (row | {"status": status, SEALED: None} if row else {})

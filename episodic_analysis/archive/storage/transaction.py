@@ -100,7 +100,10 @@ def writing(folder: Path, create: bool = False) -> Iterator[Transaction]:
     """Wait for other writers, then commit unless the block raises."""
     try:
         if not is_archive(folder):
-            _prepare(folder) if create else read_catalog(folder)
+            if create:
+                _prepare(folder)
+            else:
+                read_catalog(folder)  # raises, with the reason
         with FileLock(folder / _LOCK, mode=0o600):
             if not is_archive(folder):
                 _commit(folder, Catalog(FORMAT))

@@ -294,7 +294,7 @@ def _useful_labels(log: Log, runs: pd.DataFrame) -> list[str]:
     own = [name for name in log.labels if name not in INCIDENTAL_LABELS]
     frame = runs[[*own, "main_model"]]
     chosen: list[str] = []
-    for name in frame:
+    for name in frame.columns:
         sizes = frame[name].value_counts()
         is_choice = len(sizes) <= _MAX_VALUES and (sizes >= MIN_RUNS_TO_RANK).sum() > 1
         repeats = any((frame.groupby(other)[name].nunique() <= 1).all() for other in chosen)

@@ -35,7 +35,7 @@ def _ranks(values: "pd.Series[Any]") -> np.ndarray:
 
 def positions(values: "pd.Series[Any]", distinct: Any) -> np.ndarray:
     """Where each value is among the `distinct` ones, or -1."""
-    return pd.Index(distinct).get_indexer(pd.Index(values))
+    return np.asarray(pd.Index(distinct).get_indexer(pd.Index(values)))
 
 
 def is_among(values: "pd.Series[Any]", others: "pd.Series[Any]") -> np.ndarray:

@@ -56,7 +56,8 @@ def measured(log: Log) -> tuple[pd.DataFrame, pd.DataFrame]:
     derived |= events.event.isin(_WARNING_EVENTS)
     warns = events.level.isin(["WARN", "ERROR"]).coalesce(derived)
     warned = events.filter(warns).group_by("run_id").agg(warnings=ibis._.count())
-    over = counted_frame(log).query("status != 'running'")
+    over = counted_frame(log)
+    over = over[over["status"] != "running"]
     runs = over[_OF_RUNS].assign(**{f"label {n}": over[n] for n in ("source", *log.labels)})
 
     calls = calls.filter(calls.outcome.isin(RATED).fill_null(True))

@@ -36,7 +36,8 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     require_logs(log, baseline)
     table, runs = _tickets(log, output_phase), totals(log)
     notes = []
-    has_more = len(runs_frame(log).query("hit_ceiling and not counted"))
+    every = runs_frame(log)
+    has_more = (every["hit_ceiling"] & ~every["counted"]).any()
     if len(table):
         headline = _headline(table, runs.runs)
         if table["runs_before_output"].isna().all():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
@@ -27,7 +28,8 @@ from episodic_analysis.selection.totals import Totals, totals
 
 _KEYS = ["phase", "cause"]
 _SHOWN = [
-    *_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id", "example_step",
+    *_KEYS, "runs", "share", "cost_usd", "evidence", "first_seen_at", "example_run_id",
+    "example_step",
 ]  # fmt: skip
 _ENDINGS = {
     "api_error": "ended in an API error",
@@ -109,7 +111,7 @@ def _causes(failures: pd.DataFrame, tz: str) -> pd.DataFrame:
     table = table[[*_SHOWN, "kind", "ticket", "unpriced_calls", "file", "line"]]
     members = in_order.groupby(causes.ngroup()).indices.values()
     for name, column in (("run_ids", in_order["run_id"]), ("steps", steps)):
-        values = column.to_numpy(object, na_value=None)
+        values = np.where(column.isna(), np.array(None), column.astype(object))
         table[name] = pd.Series([list(values[rows]) for rows in members], table.index, object)
     return largest_first(table, ["runs", "cost_usd"], _KEYS)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles
 from episodic_analysis.cache.manifest import StoredPart
-from episodic_analysis.columnar import Rows, changes, concat
+from episodic_analysis.columnar import Rows, changes, concat, present, spread
 from episodic_analysis.columnar.threads import CORES
 from episodic_analysis.readers.batches import PROBLEM_TYPES
 from episodic_analysis.readers.file_state import FileState
@@ -45,7 +45,7 @@ class Index:
         self._ids = self.entries["run_id"].dictionary
         self.roots = self._roots()
         shared = concat(bundles.table(bundle, "shared") for bundle in batches.values())
-        self._family = self._families([*self.roots.items(), *_sharing_history(shared)])
+        self._family = self._families(shared)
 
     def plan(
         self, folder: Path, parts: list[StoredPart], new: Collection[str], recount: Collection[str]
@@ -146,25 +146,30 @@ class Index:
             roots |= dict.fromkeys(path, roots.get(run, run))
         return {run: root for run, root in roots.items() if run != root}
 
-    def _families(self, links: list[tuple[str, str]]) -> np.ndarray:
-        """For each run, the number of one run that all those linked to it share."""
-        parent_of: dict[str, str] = {}
-
-        def top(run: str) -> str:
-            while (above := parent_of.setdefault(run, run)) != run:
-                parent_of[run] = parent_of[above]
-                run = above
-            return run
-
-        for one, other in links:
-            parent_of[top(one)] = top(other)
+    def _families(self, shared: pa.Table) -> np.ndarray:
+        """For each run, the lowest number among the runs that a parent or an event links it to."""
+        roots = list(self.roots.values())
+        subagents = pa.table({"run_id": [*self.roots, *roots], "root": roots + roots})
+        links = [self._sharing(subagents, "root"), self._sharing(shared, "uid")]
+        one, other = np.concatenate(links, axis=1)
         family = np.arange(len(self._ids))
-        numbers: dict[str, int] = {}
-        codes = pc.index_in(pa.array(parent_of.keys(), pa.string()), self._ids).to_pylist()
-        for run, code in zip(list(parent_of), codes, strict=True):
-            if code is not None:
-                family[code] = numbers.setdefault(top(run), code)
+        while (family[one] != family[other]).any():
+            pairs = np.sort([family[one], family[other]], axis=0)
+            np.minimum.at(family, pairs[1], pairs[0])
+            while (family[family] != family).any():
+                family = family[family]
         return family
+
+    def _sharing(self, table: pa.Table, key: str) -> np.ndarray:
+        """Two rows of run numbers, which link all the runs that have an equal `key`."""
+        if not len(table):
+            return np.empty((2, 0), int)
+        rows = Rows.from_table(table)
+        ids = rows["run_id"].dictionary_encode()
+        run = pc.index_in(ids.dictionary, self._ids).take(ids.indices)
+        known = rows.take(np.flatnonzero(present(run))).codes(key)
+        runs = run.drop_null().to_numpy()
+        return np.array([runs, spread(runs, known, len(rows))[known]])
 
 
 def events_of(folder: Path, plan: Plan, left_out: Collection[str]) -> Rows:
@@ -179,15 +184,3 @@ def events_of(folder: Path, plan: Plan, left_out: Collection[str]) -> Rows:
             table = bundles.table_slice(batch, "events", start, stop)
             tables.append(table if len(table) == len(rows) else table.filter(wanted[start:stop]))
     return Rows.from_table(concat(tables))
-
-
-def _sharing_history(shared: pa.Table) -> list[tuple[str, str]]:
-    if not len(shared):
-        return []
-    events = Rows.from_table(shared)
-    order = np.argsort(events["uid"].to_numpy())
-    uid, run = events["uid"].to_numpy()[order], events.codes("run_id")[order]
-    at = np.flatnonzero((uid[1:] == uid[:-1]) & (run[1:] != run[:-1]))
-    ids = events["run_id"].dictionary
-    pairs = np.unique(np.column_stack([run[at], run[at + 1]]), axis=0)
-    return list(zip(*(ids.take(side).to_pylist() for side in pairs.T.copy()), strict=True))

@@ -94,6 +94,13 @@ def choose(mask: np.ndarray, yes: pa.Array, no: pa.Array) -> pa.Array:
     return names.take(pc.if_else(to_arrow(mask), shifted, no.indices))
 
 
+def joint_codes(*columns: pa.Array) -> np.ndarray:
+    """Number the distinct texts of several columns, laid end to end; -1 for null."""
+    joined = pa.concat_arrays([typed(column, NAME) for column in columns])
+    codes: np.ndarray = joined.indices.fill_null(-1).to_numpy().astype(int)
+    return codes
+
+
 def equal(one: pa.Array, other: pa.Array) -> np.ndarray:
     """Whether two columns of text are equal in each row. A null equals nothing."""
     same = pc.equal(one.cast(pa.string()), other.cast(pa.string()))

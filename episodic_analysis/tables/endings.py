@@ -4,7 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import NAME, Rows, choose, equal, named, pick, spread, typed
+from episodic_analysis.columnar import (
+    NAME,
+    Rows,
+    choose,
+    equal,
+    joint_codes,
+    named,
+    pick,
+    spread,
+    typed,
+)
 from episodic_analysis.tables.columns import COLUMNS
 
 # The columns that `with_endings` reads.
@@ -20,6 +30,7 @@ def with_endings(runs: pa.Table, phases: pa.Table, errors: pa.Table) -> pa.Table
     found, attempts = Rows.from_table(runs), Rows.from_table(phases)
     stopped = found.is_in("ending", "api_error", "cut_off") & ~found.has("failed_phase")
     found["end_phase"] = choose(stopped, found["last_phase"], found["failed_phase"])
+    attempts["run"] = _run_rows(attempts, found)
     capped, capped_phase = _fatal_ceilings(found, attempts)
     error = _fatal_errors(found, stopped, attempts, Rows.from_table(errors), ~capped)
     found["end_fault"] = named(
@@ -42,7 +53,7 @@ def with_endings(runs: pa.Table, phases: pa.Table, errors: pa.Table) -> pa.Table
 def _fatal_ceilings(runs: Rows, attempts: Rows) -> tuple[np.ndarray, pa.Array]:
     """Whether a ceiling ended each run, and in which phase. The run may have got past it."""
     hit = attempts.take(np.flatnonzero(attempts.is_true("hit_ceiling")))
-    run = _run_rows(hit, runs)
+    run = hit.numbers("run").astype(int)
     ended = runs.take(run)
     in_end_phase = equal(hit["phase"], ended["end_phase"])
     fatal = np.where(ended.has("end_phase"), in_end_phase, ~hit.is_in("status", "succeeded"))
@@ -62,7 +73,9 @@ def _fatal_errors(
     passed = attempts.take(
         np.flatnonzero(attempts.is_true("is_last") & attempts.is_in("status", "succeeded"))
     )
-    fatal = ~pc.is_in(_phase_keys(errors), _phase_keys(passed), skip_nulls=True).to_numpy(False)
+    phase = joint_codes(errors["phase"], passed["phase"])
+    key = np.r_[run, passed.numbers("run").astype(int)] * (phase.max(initial=0) + 2) + phase
+    fatal = ~np.isin(key[: len(errors)], key[len(errors) :])
     both_known = errors.has("phase") & ended.has("end_phase")
     fatal &= ~both_known | equal(errors["phase"], ended["end_phase"])
     # A run that was stopped while it worked was not ended by a call that failed earlier.
@@ -77,8 +90,3 @@ def _run_rows(rows: Rows, runs: Rows) -> np.ndarray:
     ids = typed(rows["run_id"], NAME)
     found: np.ndarray = pc.index_in(ids.dictionary, runs["run_id"]).take(ids.indices).to_numpy()
     return found
-
-
-def _phase_keys(rows: Rows) -> pa.Array:
-    run, phase = rows["run_id"].cast(pa.string()), rows["phase"].cast(pa.string())
-    return pc.binary_join_element_wise(run, phase, "\0")

@@ -6,7 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.columnar import Groups, Rows, choose, find, first_seen, pick, spread, typed
+from episodic_analysis.columnar import (
+    Groups,
+    Rows,
+    choose,
+    find,
+    first_seen,
+    joint_codes,
+    pick,
+    spread,
+)
 from episodic_analysis.tables.timeline import Timeline
 from episodic_analysis.text.messages import says_nothing
 
@@ -90,24 +99,20 @@ def _later_successes(
     works = np.flatnonzero(works & np.isin(run[call_rows], run[rows]))
     worked, later = calls.take(works), call_rows[works]
 
-    def codes(name: str) -> np.ndarray:
-        both = pa.concat_arrays([worked[name], typed(found[name], worked[name].type)])
-        return Rows({name: both}, len(both)).codes(name)
-
     def matches(key: np.ndarray) -> np.ndarray:
         return _occurs_later(key[: len(later)], later, key[len(later) :], rows)
 
-    tool = first_seen(run[np.r_[later, rows]], codes("tool"))
+    tool = first_seen(run[np.r_[later, rows]], joint_codes(worked["tool"], found["tool"]))
     # One shell tool runs everything, so a later `ls` says nothing about a failed `go test`.
     tool_worked = found.has("tool") & ~found.has("command") & matches(tool)
     result = np.zeros(len(rows), bool)
     described = np.zeros(len(rows), bool)
     for name in ("args_hash", "command", "target"):
         if name in found:
-            comparable = found.has(name)
+            detail, comparable = joint_codes(worked[name], found[name]), found.has(name)
             if name == "command":
                 comparable = comparable & ~found.is_in("command", *_DEPEND_ON_ARGUMENTS)
-            result |= comparable & matches(first_seen(tool, codes(name)))
+            result |= comparable & matches(tool * (detail.max() + 2) + detail)
             described |= found.has(name)
     # Where the log says nothing of a call but its tool, that tool is all there is to compare.
     result |= tool_worked & ~described

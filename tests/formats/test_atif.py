@@ -242,7 +242,8 @@ def test_a_trajectory_that_ends_on_a_result(tmp_path):
         ("cut_off", "terminus-2", reply(1, '{"task_complete": false}', observation=screen)),
     ]
     for n, (_, producer, last) in enumerate(cases):
-        save(tmp_path / f"{n}.json", trajectory(last, session=f"{SESSION}{n}", producer=producer))
+        steps = (last, step(2, "system", "The session ended."))
+        save(tmp_path / f"{n}.json", trajectory(*steps, session=f"{SESSION}{n}", producer=producer))
     assert rows(ea.load(tmp_path).runs, "ending") == [case[0] for case in cases]
 
 

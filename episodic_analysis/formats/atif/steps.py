@@ -43,6 +43,7 @@ class StepReader:
     def __init__(self, session: Session, trajectory: Trajectory, subagent: str | None) -> None:
         self._session, self._trajectory, self._subagent = session, trajectory, subagent
         self._producer = trajectory.agent.name
+        self._last = next((s for s in reversed(trajectory.steps) if s.source != "system"), None)
         self._working: set[str | None] = set()  # the agents whose latest step called a tool
 
     def read(self, prefix: str) -> None:
@@ -122,10 +123,10 @@ class StepReader:
 
     def _ends_run(self, step: Step, text: str, extra: StepExtra) -> bool:
         """Whether the agent was done after this step, although the step has calls or results."""
-        calls, trajectory = step.tool_calls or [], self._trajectory
+        calls = step.tool_calls
         if calls and calls[-1].function_name in _FINISHING_TOOLS:
             return True
-        if step is not trajectory.steps[-1] or trajectory.continued_trajectory_ref:
+        if step is not self._last or self._trajectory.continued_trajectory_ref:
             return False
         if self._producer in _END_WITH_ANSWER:
             return self._producer == "terminus-2" and bool(_TASK_COMPLETE.search(text))

@@ -114,6 +114,35 @@ def test_text_that_has_gone_gets_one_line(tmp_path):
     assert "Bash: pytest  [failed" in str(run.transcript())
 
 
+def test_a_file_that_has_gone_leaves_the_titles_of_the_others(tmp_path):
+    for name in "abc":
+        write(tmp_path / f"{name}.jsonl", user(f"Fix {name}", session=name))
+    log = ea.load(tmp_path)
+    (tmp_path / "b.jsonl").unlink()
+    assert log.titles().dropna().to_dict() == {"a": "Fix a", "c": "Fix c"}
+
+
+@pytest.mark.parametrize(
+    ("args", "changes"),
+    [
+        ({"edits": [{"oldText": "a", "newText": "b"}, {"oldText": "c", "newText": ""}]}, "+1 -2"),
+        ({"patch": "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b"}, "+1 -1"),
+        ({"file_path": "/w/x", "content": "a\nb"}, "+2 -0"),
+    ],
+)
+def test_each_shape_of_edit_is_a_diff(tmp_path, args, changes):
+    log = log_of(tmp_path, assistant("m", "r", use("t1", "Write", **args)), answer("t1", "done"))
+    assert f"[ok, {changes}" in str(log.run("s1").transcript())
+
+
+def test_a_long_message_folds_and_loses_nothing(tmp_path):
+    lines = [f"line {n}." for n in range(60)]
+    html = log_of(tmp_path, user("\n".join(lines))).run("s1").transcript()._repr_html_()
+    start, folded = html.partition('class="ea-user"')[2].split("more characters")
+    assert re.findall(r"line \d+\.", start + folded) == lines
+    assert "line 20." in folded
+
+
 def test_a_page_is_private_and_never_replaces_a_log(tmp_path):
     transcript = session(tmp_path).run("s1").transcript()
     assert stat.S_IMODE(transcript.save(tmp_path / "run.html").stat().st_mode) == 0o600

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.examples import EXAMPLES
+from tests.builders.examples import EXAMPLES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,8 +8,8 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import Fleet
+from tests.builders.ticket_runs import call, ceiling, llm, log_of_runs, marks_of, phase, run, values
 from tests.logs import log_of
-from tests.ticket_runs import call, ceiling, llm, log_of_runs, marks_of, phase, run, values
 
 COLUMNS = {
     "failure_causes": "phase cause runs share cost_usd first_seen_at example_run_id",

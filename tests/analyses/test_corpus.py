@@ -9,8 +9,8 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
 from tests.analyses.test_analyses import COLUMNS, check
-from tests.formats.test_mapping import HOME_GROWN
-from tests.ticket_runs import values
+from tests.builders.ticket_runs import values
+from tests.formats.episodic.test_mapping import HOME_GROWN
 
 FOLDERS = [
     *(f"claude-code/{name}" for name in ("katas", "projects", "github-bench", "one-run-twice")),

@@ -9,9 +9,9 @@ from scipy import stats
 import episodic_analysis as ea
 from episodic_analysis.analyses.failures.pass_rates import all_among
 from episodic_analysis.analyses.unread import unread
-from tests.claude_logs import answer, assistant, use
+from tests.builders.claude_logs import answer, assistant, use
+from tests.builders.ticket_runs import call, drawn, llm, log_of_runs, phase, run, shell, values
 from tests.logs import log_of
-from tests.ticket_runs import call, drawn, llm, log_of_runs, phase, run, shell, values
 
 DRAFT = {"event": "policy_flag", "flag": "force_draft", "set_by": "lint", "reason": "untidy"}
 

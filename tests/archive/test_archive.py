@@ -15,9 +15,9 @@ import episodic_analysis as ea
 from episodic_analysis.archive.adding import ingest
 from episodic_analysis.archive.storage.batches import OF_RUNS
 from episodic_analysis.archive.storage.catalog import Contents
-from tests import claude_logs as claude
 from tests.archive.archives import KEY, assert_same_trends, files_of, logged, run, totals
-from tests.formats.test_codex import count, meta, timed
+from tests.builders import claude_logs as claude
+from tests.formats.codex.test_rollout import count, meta, timed
 from tests.logs import assert_same_tables, rows, write
 
 ONE_RUN = {"runs": 1, "events": 10, "tool_calls": 2, "errors": 1, "tokens": 3020, "cost_usd": 1}

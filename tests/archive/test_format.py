@@ -13,8 +13,8 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.archive.storage.batches import SEALED, TYPES
 from episodic_analysis.tables.columns import COLUMNS
-from tests import claude_logs as claude
 from tests.archive.archives import KEY, run, totals
+from tests.builders import claude_logs as claude
 from tests.logs import rows, write
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "archive-format-1"

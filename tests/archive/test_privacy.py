@@ -10,8 +10,8 @@ import episodic_analysis as ea
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.cache import bundles, entries
 from episodic_analysis.recording.sampling import is_sampled
-from tests import claude_logs as claude
 from tests.archive.archives import KEY, decoded, logged, run
+from tests.builders import claude_logs as claude
 from tests.logs import rows, write
 
 PROMPT = "Please reconcile the zanzibar ledger for our customer"

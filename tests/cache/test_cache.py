@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.cache import bundles, parts, updating
 from episodic_analysis.readers import batches
-from tests.examples import EXAMPLES, episodic
+from tests.builders.examples import EXAMPLES, episodic
 from tests.logs import assert_same_tables, rows, write
 
 

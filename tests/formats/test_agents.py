@@ -6,7 +6,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
-from tests.agent_logs import SESSIONS, opencode_session, opencode_store
+from tests.builders.agent_logs import SESSIONS, opencode_session, opencode_store
 from tests.logs import log_of, rows, write
 
 # 200 input tokens at $1 a million, 100 cached at $0.10, and 20 of output at $5.

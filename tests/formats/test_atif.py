@@ -4,7 +4,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
-from tests.agent_logs import (
+from tests.builders.agent_logs import (
     SESSIONS,
     exec_session,
     iso,
@@ -12,8 +12,8 @@ from tests.agent_logs import (
     opencode_store,
     pi_session,
 )
-from tests.atif_logs import SESSION, calling, reply, save, save_trial, step, trajectory
-from tests.examples import RECORDS
+from tests.builders.atif_logs import SESSION, calling, reply, save, save_trial, step, trajectory
+from tests.builders.examples import RECORDS
 from tests.logs import rows, write
 
 

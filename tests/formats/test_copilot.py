@@ -1,7 +1,7 @@
 import pytest
 
 import episodic_analysis as ea
-from tests.agent_logs import (
+from tests.builders.agent_logs import (
     copilot_line,
     copilot_reply,
     copilot_session,

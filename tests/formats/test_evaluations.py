@@ -6,7 +6,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
-from tests.evaluation_logs import EVALUATIONS, inspect_sample, write_eval
+from tests.builders.evaluation_logs import EVALUATIONS, inspect_sample, write_eval
 from tests.logs import rows
 
 SOURCES = ["inspect", *EVALUATIONS]

@@ -15,7 +15,7 @@ from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.readers.lines import LineReader
 from episodic_analysis.readers.records import source_of
 from episodic_analysis.schema import TOKENS
-from tests.formats.test_mapping import HOME_GROWN
+from tests.formats.episodic.test_mapping import HOME_GROWN
 
 CORPUS = os.environ.get("EPISODIC_CORPUS")
 EXPECTED = json.loads(Path(CORPUS, "expected.json").read_text()) if CORPUS else {"no corpus": {}}

@@ -1,7 +1,7 @@
 import json
 
 import episodic_analysis as ea
-from tests.agent_logs import (
+from tests.builders.agent_logs import (
     gemini_call,
     gemini_header,
     gemini_message,

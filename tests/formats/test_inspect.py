@@ -9,8 +9,15 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.readers import lines
 from episodic_analysis.readers.containers import zipfile
-from tests.agent_logs import refusals
-from tests.evaluation_logs import HEADER, at, inspect_sample, model_event, tool_event, write_eval
+from tests.builders.agent_logs import refusals
+from tests.builders.evaluation_logs import (
+    HEADER,
+    at,
+    inspect_sample,
+    model_event,
+    tool_event,
+    write_eval,
+)
 from tests.formats.test_properties import ODD, places
 from tests.logs import rows
 

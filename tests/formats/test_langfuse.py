@@ -3,7 +3,7 @@
 import pytest
 
 import episodic_analysis as ea
-from tests.evaluation_logs import MODEL, langfuse_download, observation
+from tests.builders.evaluation_logs import MODEL, langfuse_download, observation
 from tests.logs import log_of, rows
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from tests.agent_logs import (
+from tests.builders.agent_logs import (
     MODEL,
     OPENCODE_TOKENS,
     ms,

@@ -1,7 +1,15 @@
 import pytest
 
 import episodic_analysis as ea
-from tests.agent_logs import PI_CALL, iso, pi_header, pi_message, pi_reply, pi_session, refusals
+from tests.builders.agent_logs import (
+    PI_CALL,
+    iso,
+    pi_header,
+    pi_message,
+    pi_reply,
+    pi_session,
+    refusals,
+)
 from tests.logs import log_of, rows, write
 
 

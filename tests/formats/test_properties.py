@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from episodic_analysis.readers import batches
 from episodic_analysis.tables.columns import COLUMNS
-from tests.agent_logs import SESSIONS
-from tests.evaluation_logs import EVALUATIONS
-from tests.examples import EXAMPLES, RECORDS, episodic
+from tests.builders.agent_logs import SESSIONS
+from tests.builders.evaluation_logs import EVALUATIONS
+from tests.builders.examples import EXAMPLES, RECORDS, episodic
 from tests.logs import assert_same_tables, rows, write
 
 ODD = [

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import episodic_analysis as ea
 from episodic_analysis.cli import main
 from episodic_analysis.display.words import usd
-from tests.formats.test_mapping import HOME_GROWN
+from tests.formats.episodic.test_mapping import HOME_GROWN
 from tests.logs import write
 
 SECRET = "ghp_" + "a1B2" * 9

@@ -8,7 +8,7 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.analyses.failures.faults import faults
 from episodic_analysis.schema import EVENTS
-from tests.formats.test_mapping import HOME_GROWN
+from tests.formats.episodic.test_mapping import HOME_GROWN
 from tests.logs import log_of, write
 
 SECRET = "sk-ant-api03-" + "aB3dE6gH9j" * 5

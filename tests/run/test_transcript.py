@@ -11,10 +11,10 @@ from playwright.sync_api import expect
 import episodic_analysis as ea
 from episodic_analysis.commands.show import show
 from episodic_analysis.formats import texts
-from tests.agent_logs import pi_header, pi_message, pi_reply
 from tests.browser import HOSTILE, jupyterlab, needs_chromium, visit, visit_file
-from tests.claude_logs import answer, assistant, text, use, user
-from tests.examples import EXAMPLES
+from tests.builders.agent_logs import pi_header, pi_message, pi_reply
+from tests.builders.claude_logs import answer, assistant, text, use, user
+from tests.builders.examples import EXAMPLES
 from tests.logs import log_of, write
 
 SECRET = "sk-ant-api03-" + "aB3dE6gH9j" * 5

@@ -12,8 +12,8 @@ import episodic_analysis as ea
 from episodic_analysis.readers.lines import Block
 from episodic_analysis.search.query import Query, shown_text
 from episodic_analysis.search.scanning import Scanner
-from tests import claude_logs as claude
-from tests.examples import EXAMPLES
+from tests.builders import claude_logs as claude
+from tests.builders.examples import EXAMPLES
 from tests.logs import log_of, rows, write
 
 KEY = bytes(range(32))

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from tests.claude_logs import answer, assistant, use, user
+from tests.builders.claude_logs import answer, assistant, use, user
+from tests.builders.simulated_agent import PRICES, Agent, simulated_run
 from tests.logs import log_of, rows, write
-from tests.simulated_agent import PRICES, Agent, simulated_run
 
 DOLLAR_A_TOKEN = {"m": {"input": 1e6, "output": 1e6, "cache_read": 1e5}}
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import episodic_analysis as ea
-from tests.claude_logs import answer, assistant, use, user
+from tests.builders.claude_logs import answer, assistant, use, user
 from tests.formats.test_otlp import OPERATION, TRACE, export, span, tool, usage
 from tests.logs import log_of, rows, write
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
-from tests.claude_logs import assistant, text, user
+from tests.builders.claude_logs import assistant, text, user
 from tests.logs import log_of, rows, write
 
 START = {"event": "phase_start", "phase": "a"}

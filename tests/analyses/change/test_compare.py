@@ -4,7 +4,7 @@ import pytest
 
 import episodic_analysis as ea
 from benchmarks.verdicts import UNCHANGED, verdicts
-from tests.fleet_logs import fleet_log, run
+from tests.builders.fleet_logs import fleet_log, run
 
 OK, BAD = {"tool": "t", "is_error": False}, {"tool": "t", "is_error": True}
 

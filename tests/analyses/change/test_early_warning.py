@@ -7,7 +7,7 @@ from benchmarks.alarms import UNCHANGED, alarms
 from benchmarks.fleets import Shape, fleet
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import Fleet
-from tests.fleet_logs import START, fleet_log, run
+from tests.builders.fleet_logs import START, fleet_log, run
 from tests.logs import log_of
 
 HOUR = pd.Timedelta(hours=1)

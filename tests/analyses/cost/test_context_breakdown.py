@@ -7,8 +7,8 @@ from hypothesis import given, settings
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
+from tests.builders.simulated_agent import PRICES, START, Agent, simulated_run
 from tests.logs import log_of
-from tests.simulated_agent import PRICES, START, Agent, simulated_run
 from tests.tables.test_context import RUNS, log_of_runs
 
 GROUPINGS = ["content", "tool", "command", "target", ["target", "tool", "day"], ["tool", "status"]]

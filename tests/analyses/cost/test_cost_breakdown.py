@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import episodic_analysis as ea
 from episodic_analysis.schema import TOKENS
-from tests.claude_logs import assistant
+from tests.builders.claude_logs import assistant
+from tests.builders.ticket_runs import call, ceiling, drawn, llm, log_of_runs, phase, run, values
 from tests.logs import log_of, write
-from tests.ticket_runs import call, ceiling, drawn, llm, log_of_runs, phase, run, values
 
 PRICES = {"m": {"input": 10_000, "output": 100_000, "cache_read": 1000}}  # a cent an input token
 GROUPINGS = ["phase", "part", "ticket", "run_id", "model", "agent", "day", "week", "status", "team"]

@@ -8,9 +8,9 @@ from scipy import stats
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.statistics.association import associations, upper_tails
-from tests import claude_logs as claude
+from tests.builders import claude_logs as claude
+from tests.builders.ticket_runs import call, ceiling, llm, log_of_runs, phase, run, shell, values
 from tests.logs import log_of, write
-from tests.ticket_runs import call, ceiling, llm, log_of_runs, phase, run, shell, values
 
 TIMEOUT = {"event": "error", "error_type": "Timeout", "message": "gave up after 30 s"}
 LEARN = phase("learn")

@@ -3,8 +3,8 @@
 import pytest
 
 import episodic_analysis as ea
+from tests.builders.ticket_runs import call, drawn, llm, log_of_runs, run, shell, values
 from tests.logs import log_of
-from tests.ticket_runs import call, drawn, llm, log_of_runs, run, shell, values
 
 DECLINED = "The user doesn't want to proceed with this tool use."
 

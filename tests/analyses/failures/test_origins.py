@@ -8,8 +8,8 @@ import pytest
 import episodic_analysis as ea
 from benchmarks import planted_faults
 from episodic_analysis.selection.divergence import divergences
+from tests.builders.ticket_runs import call, llm, log_of_runs, run, shell, values
 from tests.logs import rows
-from tests.ticket_runs import call, llm, log_of_runs, run, shell, values
 
 LOOK = call("get_order", args={"order": 1})
 CRASH = {"event": "error", "error_type": "KeyError", "message": "boom"}

@@ -7,7 +7,7 @@ import episodic_analysis as ea
 from episodic_analysis.analyses.statistics.tails import outlier_bound
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import Fleet
-from tests.formats.test_mapping import HOME_GROWN
+from tests.formats.episodic.test_mapping import HOME_GROWN
 from tests.logs import log_of, rows
 
 

@@ -10,7 +10,7 @@ import episodic_analysis as ea
 from episodic_analysis.formats.claude_code.transcript import READER
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS
-from tests.claude_logs import answer, assistant, line, text, use, user
+from tests.builders.claude_logs import answer, assistant, line, text, use, user
 from tests.logs import log_of, rows, write
 
 CALL = "toolu_01AbCdEfGhIjKlMnOpQrStUv"

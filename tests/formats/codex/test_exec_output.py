@@ -1,6 +1,6 @@
 import episodic_analysis as ea
-from tests.agent_logs import exec_item, exec_session, refusals
-from tests.examples import RECORDS
+from tests.builders.agent_logs import exec_item, exec_session, refusals
+from tests.builders.examples import RECORDS
 from tests.logs import assert_same_tables, log_of, rows, write
 
 

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.agent_logs import SESSIONS
-from tests.atif_logs import trajectory
-from tests.evaluation_logs import EVALUATIONS
+from tests.builders.agent_logs import SESSIONS
+from tests.builders.atif_logs import trajectory
+from tests.builders.evaluation_logs import EVALUATIONS
 
 NOON = 1780315200
 

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 import episodic_analysis as ea
-from tests.agents.server import KEY, Say
 from tests.logs import rows
+from tests.recording.agents.server import KEY, Say
 
 HELLO = {"role": "user", "content": "Hello"}
 PAY = {"name": "pay", "arguments": '{"cents": 5}'}

@@ -10,7 +10,7 @@ import episodic_analysis as ea
 from episodic_analysis.formats.claude_code.plain_usage import set_plain_usage
 from episodic_analysis.schema import Event
 from episodic_analysis.usage import extra_requests, read_usage
-from tests.claude_logs import answer, assistant, line, streamed, text, use, user
+from tests.builders.claude_logs import answer, assistant, line, streamed, text, use, user
 from tests.logs import log_of, rows, write
 
 SONNET = "claude-sonnet-4-5"

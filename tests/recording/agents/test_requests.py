@@ -16,8 +16,8 @@ import pytest
 import episodic_analysis as ea
 from episodic_analysis.recording.capture import http
 from episodic_analysis.recording.capture.exchange import Exchange
-from tests.agents.server import KEY, Fault, Say
 from tests.logs import rows
+from tests.recording.agents.server import KEY, Fault, Say
 
 GPT, CLAUDE = "gpt-5", "claude-sonnet-4-6"
 APIS = ["chat", "responses", "messages"]

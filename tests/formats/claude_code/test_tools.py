@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import episodic_analysis as ea
-from tests.claude_logs import answer, assistant, line, streamed, text, use, user
+from tests.builders.claude_logs import answer, assistant, line, streamed, text, use, user
 from tests.logs import log_of, rows, write
 
 DECLINED = "The user doesn't want to proceed with this tool use. The user said: my private idea"

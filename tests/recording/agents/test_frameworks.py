@@ -33,8 +33,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 import episodic_analysis as ea
 from tests import logs
-from tests.agents import shop_server
-from tests.agents.server import KEY, Say
+from tests.recording.agents import shop_server
+from tests.recording.agents.server import KEY, Say
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 TASK, DSN = "Refund order 7.", "host=orders.internal dbname=shop"
@@ -462,7 +462,7 @@ def test_the_agents_in_the_docs(server, tmp_path, monkeypatch):
         monkeypatch.setenv(f"{provider}_API_KEY", KEY)
     monkeypatch.delenv("OPENAI_API_BASE", raising=False)
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "agents.md").read_text()
     names = {}
     exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
     shown = [name for name in names if name.startswith("on_")]

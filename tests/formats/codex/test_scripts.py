@@ -3,8 +3,8 @@
 import pytest
 
 from episodic_analysis.formats.codex import rollout
+from tests.formats.codex.test_rollout import call, count, item, meta, notice, output, reply, timed
 from tests.formats.test_chat import check_odd_values
-from tests.formats.test_codex import call, count, item, meta, notice, output, reply, timed
 from tests.logs import log_of, rows
 
 COMPLETED = "Script completed\nWall time 9.0 seconds\nOutput:\n"

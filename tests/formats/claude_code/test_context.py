@@ -3,7 +3,7 @@
 from collections import Counter
 
 import episodic_analysis as ea
-from tests.claude_logs import answer, assistant, line, text, use, user
+from tests.builders.claude_logs import answer, assistant, line, text, use, user
 from tests.logs import log_of, rows, write
 
 IMAGE = {"type": "image", "source": {"type": "base64", "data": "A" * 90_000}}

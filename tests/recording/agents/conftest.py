@@ -5,7 +5,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.recording.capture import http
-from tests.agents.server import Server
+from tests.recording.agents.server import Server
 
 # The libraries read these when they are imported.
 os.environ |= {

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.agent_logs import MODEL, iso
+from tests.builders.agent_logs import MODEL, iso
 
 SESSION = "0199-session-1"
 

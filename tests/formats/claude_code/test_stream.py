@@ -5,7 +5,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.formats.claude_code.stream import READER
-from tests.claude_logs import answer, assistant, line, streamed, text, use, user
+from tests.builders.claude_logs import answer, assistant, line, streamed, text, use, user
 from tests.logs import log_of, rows, write
 
 SONNET = "claude-sonnet-4-5"

@@ -148,7 +148,7 @@ def test_equal_arguments_hash_alike_however_they_are_written(tmp_path):
 
 
 def test_the_published_schema_is_current_and_holds_the_sample():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     assert json.loads((root / "docs/episodic.schema.json").read_text()) == json_schema()
     validator = jsonschema.Draft202012Validator(json_schema())
     for line in min((root / "data/sample").glob("*.jsonl")).read_text().splitlines():

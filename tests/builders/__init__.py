@@ -1,0 +1,1 @@
+"""Functions that write small logs of each format for the tests."""

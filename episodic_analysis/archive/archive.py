@@ -91,7 +91,7 @@ class Archive:
         `details` are Recorder folders, whose detail files follow the same tiers and whose
         provisional detail expires too. With `cache`, expired runs also leave the cache.
         """
-        from episodic_analysis.archive.external_files import (
+        from episodic_analysis.archive.external_pruning import (
             prune_cache,
             prune_details,
             prune_provisional,

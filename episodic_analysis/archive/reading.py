@@ -9,12 +9,12 @@ import pandas as pd
 
 from episodic_analysis.archive.storage.batches import DATED_BY, OF_FILES, SEALED, TEXT, Batch
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
+from episodic_analysis.archive.storage.error_signatures import common_spellings
 from episodic_analysis.archive.storage.fingerprints import fingerprints
+from episodic_analysis.archive.storage.ibis_tables import day_of, distinct, stored, with_mapped
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.privacy import opened
-from episodic_analysis.archive.storage.signatures import common_spellings
 from episodic_analysis.archive.storage.texts import opened_texts
-from episodic_analysis.archive.storage.views import day_of, distinct, stored, with_mapped
 from episodic_analysis.log import Log
 from episodic_analysis.selection.origin import Origin
 

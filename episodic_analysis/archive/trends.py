@@ -15,7 +15,7 @@ from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
 from episodic_analysis.archive.storage.batches import COUNTS
 from episodic_analysis.archive.storage.catalog import Contents
-from episodic_analysis.archive.storage.views import day_of, stored
+from episodic_analysis.archive.storage.ibis_tables import day_of, stored
 from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell
 from episodic_analysis.display.report import Report

@@ -5,8 +5,8 @@ from functools import cache
 
 import ibis
 
-from episodic_analysis.archive.storage.signatures import hashed_signature
-from episodic_analysis.archive.storage.views import distinct, with_mapped
+from episodic_analysis.archive.storage.error_signatures import hashed_signature
+from episodic_analysis.archive.storage.ibis_tables import distinct, with_mapped
 from episodic_analysis.log import Log
 
 _PROSE = ("message", "reason", "target", "extra", "snapshot")

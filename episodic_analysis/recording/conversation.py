@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from episodic_analysis.recording.apis.history import History
+from episodic_analysis.recording.apis.prompt_history import History
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.tools.requested import RequestedCalls
 

@@ -14,8 +14,7 @@ import msgspec
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import replacing
 from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
-from episodic_analysis.recording.files import codec_of, opened
-from episodic_analysis.recording.layout import (
+from episodic_analysis.recording.file_names import (
     COMPRESSED,
     DETAIL_SUFFIX,
     detail_path,
@@ -23,6 +22,7 @@ from episodic_analysis.recording.layout import (
     stored_forms,
     was_recorded,
 )
+from episodic_analysis.recording.files import codec_of, opened
 
 Line = dict[str, Any]
 _decode = msgspec.json.Decoder(Line).decode

@@ -7,16 +7,16 @@ from enum import Enum
 from types import EllipsisType
 from typing import Any
 
+from episodic_analysis.recording.active_calls import interruption, watch
 from episodic_analysis.recording.capture.model_calls import ModelCall
 from episodic_analysis.recording.capture.tool_calls import record_tool_call, record_unwrapped_call
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.fields import Fields
-from episodic_analysis.recording.functions import Function, same_kind
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.arguments import argument_binder
 from episodic_analysis.recording.tools.frameworks import Tool, wrap_tool
 from episodic_analysis.recording.values import to_masked_json
-from episodic_analysis.recording.wrapping import interruption, watch
+from episodic_analysis.recording.wrappers import Function, same_kind
 from episodic_analysis.usage import read_reply
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from episodic_analysis.paths import owner_only
-from episodic_analysis.recording.layout import (
+from episodic_analysis.recording.file_names import (
     STEPS_PER_RECORDING,
     detail_path,
     log_path,

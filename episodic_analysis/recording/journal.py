@@ -12,13 +12,13 @@ from pathlib import Path
 
 import msgspec
 
+from episodic_analysis.recording.active_calls import enclosing_call
 from episodic_analysis.recording.context import Scope, phases_of
 from episodic_analysis.recording.conversation import Conversation
 from episodic_analysis.recording.fields import Fields, split_fields
+from episodic_analysis.recording.file_names import log_path
 from episodic_analysis.recording.files import RunFiles
-from episodic_analysis.recording.layout import log_path
 from episodic_analysis.recording.provisional import KeptSteps
-from episodic_analysis.recording.wrapping import enclosing_call
 from episodic_analysis.schema import FLAG, TOOL, TOTAL
 from episodic_analysis.text.masking import MASK
 

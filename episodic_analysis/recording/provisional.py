@@ -15,8 +15,8 @@ import msgspec
 
 from episodic_analysis.paths import replacing
 from episodic_analysis.recording.detail import keep_only
+from episodic_analysis.recording.file_names import DETAIL_SUFFIX, file_stem, stored_forms
 from episodic_analysis.recording.files import opened
-from episodic_analysis.recording.layout import DETAIL_SUFFIX, file_stem, stored_forms
 
 _FOLDER = ".provisional"
 _HOUR = "%Y-%m-%dT%H"

@@ -14,14 +14,14 @@ from typing import Any
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
 from episodic_analysis.recording import provisional
+from episodic_analysis.recording.active_calls import interruption
 from episodic_analysis.recording.context import Scope, entered
 from episodic_analysis.recording.episode import Episode
 from episodic_analysis.recording.fields import label_name
+from episodic_analysis.recording.file_names import DETAIL_FOLDER
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.layout import DETAIL_FOLDER
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.recording.values import to_json
-from episodic_analysis.recording.wrapping import interruption
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "ERROR")
 _MAX_DAYS = 36_500

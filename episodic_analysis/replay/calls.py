@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.recording.apis.history import whole_prompt
+from episodic_analysis.recording.apis.prompt_history import whole_prompt
 from episodic_analysis.text.masking import MASK
 
 Line = dict[str, Any]

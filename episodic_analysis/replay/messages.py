@@ -11,7 +11,7 @@ from episodic_analysis.recording.apis.api import objects
 from episodic_analysis.recording.apis.registry import APIS
 from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.replay.calls import MAIN, Call, Line, agent_of, detail_of
-from episodic_analysis.replay.matching import arguments
+from episodic_analysis.replay.differences import arguments
 from episodic_analysis.replay.media import Image, as_text, parts_of
 from episodic_analysis.text.controls import printable
 

@@ -6,18 +6,18 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Self
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording import wrapping
+from episodic_analysis.recording import active_calls
 from episodic_analysis.recording.capture.http import hook_clients
 from episodic_analysis.recording.capture.stream_managers import StreamManager, is_stream_manager
 from episodic_analysis.recording.context import Scope, entered
-from episodic_analysis.recording.functions import Function, is_async, same_kind
 from episodic_analysis.recording.tools.arguments import argument_binder, names_in
 from episodic_analysis.recording.tools.frameworks import Args, Kwargs, Tool, ToolFunction, wrap_tool
 from episodic_analysis.recording.values import to_json, to_masked_json
+from episodic_analysis.recording.wrappers import Function, is_async, same_kind
 from episodic_analysis.replay import return_types
 from episodic_analysis.replay.calls import Call, detail_of
-from episodic_analysis.replay.matching import arguments
-from episodic_analysis.replay.replies import Replies, ToolGuard
+from episodic_analysis.replay.differences import arguments
+from episodic_analysis.replay.http_replies import Replies, ToolGuard
 from episodic_analysis.replay.results import Restore, deliver, deliver_async, value_of
 from episodic_analysis.replay.script import Ignored, Script
 
@@ -95,16 +95,16 @@ class Player:
         replies = Replies(self._script, self._guard, ignored)
 
         def play(*args: Any, **kwargs: Any) -> Any:
-            if wrapping.enclosing_call(self):
+            if active_calls.enclosing_call(self):
                 return function(*args, **kwargs)
             if self._script.next_reply_is_http():
                 hook_clients()
-                return wrapping.watch(_ReplayedModelCall(replies), function, args, kwargs)
+                return active_calls.watch(_ReplayedModelCall(replies), function, args, kwargs)
             given = None if ignored is None else to_masked_json(bind(args, kwargs))
             call = self._script.take(None, given, ignored, restores=restore is not None)
             if call is None:
                 return function(*args, **kwargs)
-            for outer in wrapping.enclosing_calls():
+            for outer in active_calls.enclosing_calls():
                 outer.replayed = True
             return _deliver(call, value_of(call, restore), is_async(function))
 
@@ -143,7 +143,7 @@ class Player:
 
     def replies(self) -> Replies | None:
         # The requests of a tool that runs live are sent.
-        return None if wrapping.enclosing_call(self) else self._replies
+        return None if active_calls.enclosing_call(self) else self._replies
 
     def stand_in(self, tool: ToolFunction, ignore: frozenset[str], restore: Restore) -> Any:
         return lambda *args, **kwargs: self._play_tool(tool, args, kwargs, ignore, restore)
@@ -167,7 +167,7 @@ class Player:
     ) -> Any:
         name, named = tool.identify(args, kwargs)
         given, ignored = to_masked_json(named), self._ignore | ignore
-        is_live = wrapping.enclosing_call(self) is not None
+        is_live = active_calls.enclosing_call(self) is not None
 
         def play() -> Any:
             call = None
@@ -178,7 +178,7 @@ class Player:
             self._script.require_unmasked(name, to_json(named)[0])
             if self._guard.may_run_live(name):  # the calls that it makes were recorded as any other
                 return tool.function(*args, **kwargs)
-            return wrapping.watch(_LiveCall(self), tool.function, args, kwargs)
+            return active_calls.watch(_LiveCall(self), tool.function, args, kwargs)
 
         async def play_async() -> Any:
             if not is_live:
@@ -211,7 +211,7 @@ def _deliver(call: Call, value: Any, declared_async: bool) -> Any:
     return deliver(call, value)
 
 
-class _LiveCall(wrapping.ActiveCall):
+class _LiveCall(active_calls.ActiveCall):
     """A tool that really runs. So does everything that it calls."""
 
     def add(self, item: Any) -> None:

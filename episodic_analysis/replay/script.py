@@ -12,7 +12,7 @@ import msgspec
 
 from episodic_analysis.exceptions import ReplayMismatch
 from episodic_analysis.replay.calls import Call, detail_of, has_mask
-from episodic_analysis.replay.matching import arguments, brief, canonical, difference, key_of
+from episodic_analysis.replay.differences import arguments, brief, canonical, difference, key_of
 from episodic_analysis.text.arguments import args_hash
 from episodic_analysis.text.controls import printable
 from episodic_analysis.text.masking import MASK

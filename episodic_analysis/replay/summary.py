@@ -9,7 +9,7 @@ from episodic_analysis.display.grid import table_html
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
 from episodic_analysis.replay.calls import MAIN, Call, Line, unwrapped_tools
-from episodic_analysis.replay.matching import brief
+from episodic_analysis.replay.differences import brief
 from episodic_analysis.replay.messages import has_first_prompt
 from episodic_analysis.replay.saved import Header
 from episodic_analysis.text.masking import MASK

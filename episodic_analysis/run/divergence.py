@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from episodic_analysis.display.words import count, plain
-from episodic_analysis.replay.matching import arguments, canonical, contrast
+from episodic_analysis.replay.differences import arguments, canonical, contrast
 from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.divergence import divergences
 from episodic_analysis.selection.run_rows import RunRows

@@ -15,7 +15,7 @@ from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.parsed import hash_uid
 from episodic_analysis.readers.records import Reader, source_of
-from episodic_analysis.recording.layout import DETAIL_FOLDER, DETAIL_SUFFIX, file_stem
+from episodic_analysis.recording.file_names import DETAIL_FOLDER, DETAIL_SUFFIX, file_stem
 from episodic_analysis.schema import TEXT_FIELDS
 from episodic_analysis.search.query import Query
 from episodic_analysis.search.scanning import Scanner

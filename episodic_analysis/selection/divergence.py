@@ -10,7 +10,7 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.recording.tools.names import acts
+from episodic_analysis.recording.tools.side_effects import acts
 from episodic_analysis.selection.log_tables import LogTables
 
 # How closely two calls are compared, the loosest first, and the columns that must then be equal.

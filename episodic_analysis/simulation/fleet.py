@@ -5,12 +5,12 @@ from pathlib import Path
 from random import Random
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.layout import log_path
+from episodic_analysis.recording.file_names import log_path
 from episodic_analysis.recording.recorder import Recorder
 from episodic_analysis.simulation.agent import Agent
 from episodic_analysis.simulation.session import OPUS, SONNET, Clock, Session, Stop
 from episodic_analysis.simulation.settings import Fleet, Planted, Story
-from episodic_analysis.simulation.tuned import TunedSession
+from episodic_analysis.simulation.tuned_session import TunedSession
 
 _PROJECTS = {"BILL": "applyDiscount", "SHOP": "priceBasket", "SHIP": "quoteFreight"}
 _BUDGETS = {"refine": 0.5, "execute": 0.75}

@@ -8,13 +8,13 @@ from typing import Any
 
 from episodic_analysis.exceptions import EpisodicError, ReplayMismatch
 from episodic_analysis.recording.episode import Episode
-from episodic_analysis.recording.functions import Function
 from episodic_analysis.recording.recorder import Recorder
 from episodic_analysis.recording.tools.arguments import names_in
 from episodic_analysis.recording.tools.frameworks import Tool
-from episodic_analysis.recording.tools.names import acts
+from episodic_analysis.recording.tools.side_effects import acts
 from episodic_analysis.recording.values import to_masked_json
-from episodic_analysis.replay.matching import brief, canonical, difference
+from episodic_analysis.recording.wrappers import Function
+from episodic_analysis.replay.differences import brief, canonical, difference
 from episodic_analysis.replay.player import Player
 from episodic_analysis.replay.replay import Replay
 from episodic_analysis.replay.results import Restore

@@ -17,7 +17,7 @@ from pydantic_ai.usage import RequestUsage
 
 import episodic_analysis as ea
 from episodic_analysis.recording.detail import detail_files, read_detail
-from episodic_analysis.recording.layout import file_stem, log_path
+from episodic_analysis.recording.file_names import file_stem, log_path
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.text.arguments import args_hash
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from episodic_analysis.archive.adding.format_1_empty_runs import misread_runs
 from episodic_analysis.archive.adding.ingest import Ingest
 from episodic_analysis.archive.adding.matching import Matcher, renamed
 from episodic_analysis.archive.adding.merge import merged
-from episodic_analysis.archive.adding.misread import misread_runs
 from episodic_analysis.archive.storage.batches import Batch, Entry
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
 from episodic_analysis.archive.storage.fingerprints import event_ids

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from episodic_analysis.archive.adding.comparing import Steps, View, overlaps, steps_by_run
+from episodic_analysis.archive.adding.same_run import Steps, View, overlaps, steps_by_run
 from episodic_analysis.archive.storage.batches import Batch, Entry, base_id
 from episodic_analysis.archive.storage.catalog import Contents, Segment
 

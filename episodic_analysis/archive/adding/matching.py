@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from episodic_analysis.archive.adding.comparing import (
+from episodic_analysis.archive.adding.format_1_ids import Format1Runs
+from episodic_analysis.archive.adding.same_run import (
     MAX_ZONE_SHIFT,
     Steps,
     View,
@@ -21,7 +22,6 @@ from episodic_analysis.archive.adding.comparing import (
     overlaps,
     steps_by_run,
 )
-from episodic_analysis.archive.adding.format_1_ids import Format1Runs
 from episodic_analysis.archive.storage.batches import Batch, Entry, base_id, replaced
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
 from episodic_analysis.archive.storage.keys import Key

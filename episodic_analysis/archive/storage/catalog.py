@@ -18,8 +18,8 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from episodic_analysis.archive.storage.batches import OF_RUNS, TYPES, Batch, conformed
-from episodic_analysis.archive.storage.older_formats import changed_since, upgraded
 from episodic_analysis.archive.storage.tiers import Tiers
+from episodic_analysis.archive.storage.upgrades import changed_since, upgraded
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER
 

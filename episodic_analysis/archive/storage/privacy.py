@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from episodic_analysis.archive.storage.batches import SEALED, TYPES, replaced
+from episodic_analysis.archive.storage.error_signatures import hashed_signature
 from episodic_analysis.archive.storage.fingerprints import hashed
 from episodic_analysis.archive.storage.keys import Key
-from episodic_analysis.archive.storage.signatures import hashed_signature
 from episodic_analysis.readers.values import each_distinct
 from episodic_analysis.text.masking import mask, mask_value
 

@@ -30,7 +30,7 @@ from episodic_analysis.archive.storage.catalog import (
     lookup_hashes,
     read_catalog,
 )
-from episodic_analysis.archive.storage.older_formats import UPGRADES
+from episodic_analysis.archive.storage.upgrades import UPGRADES
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import owner_only
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER

@@ -19,7 +19,7 @@ import xxhash
 
 from episodic_analysis.columnar import NAME, Groups, Rows, changes, choose, order_by, pick
 from episodic_analysis.formats.episodic import TRAITS
-from episodic_analysis.recording.layout import STEPS_PER_RECORDING
+from episodic_analysis.recording.file_names import STEPS_PER_RECORDING
 
 # These can be logged late, under the step that they answer.
 _ANSWERS = ("tool_response", "phase_end", "completion", "error", "evaluation")

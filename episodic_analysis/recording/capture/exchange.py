@@ -6,9 +6,10 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
+from episodic_analysis.recording.active_calls import interruption, milliseconds
 from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
-from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.prompt_history import Prompt
 from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.capture.new_messages import record_new_messages
 from episodic_analysis.recording.capture.request import RequestRecord
@@ -16,7 +17,6 @@ from episodic_analysis.recording.fields import Fields, encoded
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.tools.requested import checked_call
 from episodic_analysis.recording.values import describe_exception
-from episodic_analysis.recording.wrapping import interruption, milliseconds
 from episodic_analysis.text.json_text import decode_json
 from episodic_analysis.text.masking import mask_value
 from episodic_analysis.usage import read_reply

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from episodic_analysis.recording.active_calls import enclosing_call, enclosing_calls
 from episodic_analysis.recording.apis.api import Api
-from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.prompt_history import Prompt
 from episodic_analysis.recording.apis.registry import api_at, is_model_request
 from episodic_analysis.recording.capture.exchange import Exchange
 from episodic_analysis.recording.context import current
 from episodic_analysis.recording.journal import Journal
-from episodic_analysis.recording.wrapping import enclosing_call, enclosing_calls
 
 _LIBRARIES = ("httpx", "httpx2")
 _hooked: set[str] = set()

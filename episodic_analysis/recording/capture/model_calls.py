@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.active_calls import ActiveCall, interruption
+from episodic_analysis.recording.apis.prompt_history import Prompt
 from episodic_analysis.recording.apis.registry import api_of_reply, api_of_stream
 from episodic_analysis.recording.apis.responses import without_request
 from episodic_analysis.recording.capture.http import (
@@ -21,7 +22,6 @@ from episodic_analysis.recording.capture.stream_managers import StreamManager, i
 from episodic_analysis.recording.fields import Fields
 from episodic_analysis.recording.journal import Journal
 from episodic_analysis.recording.values import to_json, type_of
-from episodic_analysis.recording.wrapping import ActiveCall, interruption
 from episodic_analysis.usage import read_reply
 
 

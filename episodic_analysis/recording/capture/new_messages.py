@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from episodic_analysis.recording.apis.api import Api, Json, objects
-from episodic_analysis.recording.apis.history import Prompt, masked
+from episodic_analysis.recording.apis.prompt_history import Prompt, masked
 from episodic_analysis.recording.capture.request import RequestRecord
 from episodic_analysis.recording.capture.tool_calls import record_unwrapped_call
 from episodic_analysis.recording.fields import encoded

@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from episodic_analysis.recording.apis.api import Json
-from episodic_analysis.recording.apis.history import Prompt
+from episodic_analysis.recording.apis.prompt_history import Prompt
 from episodic_analysis.recording.apis.registry import api_of_reply
 from episodic_analysis.recording.apis.reply_text import is_model_reply, reply_text_of
 from episodic_analysis.recording.fields import Fields, encoded

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from episodic_analysis.recording.active_calls import ActiveCall, enclosing_call, interruption, watch
 from episodic_analysis.recording.apis.api import ToolResult
 from episodic_analysis.recording.fields import Fields, TypedResult
 from episodic_analysis.recording.journal import Journal
@@ -11,7 +12,6 @@ from episodic_analysis.recording.tools.frameworks import Args, Kwargs, ToolFunct
 from episodic_analysis.recording.tools.requested import RequestedCall
 from episodic_analysis.recording.tools.results import is_error_text, text_of
 from episodic_analysis.recording.values import to_json
-from episodic_analysis.recording.wrapping import ActiveCall, enclosing_call, interruption, watch
 
 # How an agent tells its model that it has no tool of that name.
 _NO_SUCH_TOOL = re.compile(

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.recording.functions import name_of, same_kind
 from episodic_analysis.recording.tools.arguments import argument_binder, names_in
 from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL
+from episodic_analysis.recording.wrappers import name_of, same_kind
 from episodic_analysis.text.json_text import decode_json
 
 Tool = TypeVar("Tool")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from episodic_analysis.display import words
 from episodic_analysis.display.report import Report
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.replay.matching import contrast, key_of
+from episodic_analysis.replay.differences import contrast, key_of
 from episodic_analysis.run import divergence
 from episodic_analysis.run.diff.alignment import paired
 from episodic_analysis.run.diff.outline import Step, outline

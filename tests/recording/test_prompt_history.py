@@ -4,7 +4,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from episodic_analysis.recording.apis.history import History, Prompt, whole_prompt
+from episodic_analysis.recording.apis.prompt_history import History, Prompt, whole_prompt
 
 MESSAGES = st.lists(st.sampled_from("abcde").map(lambda word: {"content": word}), max_size=8)
 SYSTEM = st.sampled_from(["short", "long " * 50, "other " * 50, [{"text": "block"}]])

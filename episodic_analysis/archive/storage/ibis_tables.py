@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 from episodic_analysis.archive.storage import spark
 from episodic_analysis.archive.storage.batches import schema_of
 from episodic_analysis.archive.storage.catalog import Contents
-from episodic_analysis.archive.storage.older_formats import changed_since
+from episodic_analysis.archive.storage.upgrades import changed_since
 
 _UTC = dt.Timestamp(timezone="UTC")
 

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from episodic_analysis.recording.functions import is_async
 from episodic_analysis.recording.values import describe_exception
+from episodic_analysis.recording.wrappers import is_async
 
 _CANCELLED = ("CancelledError", "Cancelled", "GeneratorExit", "KeyboardInterrupt")
 # How LangGraph and pydantic-ai stop a call to wait for a person.

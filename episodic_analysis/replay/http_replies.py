@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
+from episodic_analysis.recording.active_calls import enclosing_calls
 from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
 from episodic_analysis.recording.capture.http import ModelRequest, library_of, stream_class
 from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, offered_tools, wrapped_names
-from episodic_analysis.recording.wrapping import enclosing_calls
 from episodic_analysis.replay import results
 from episodic_analysis.replay.calls import Call, comparable_request, detail_of, unwrapped_tools
 from episodic_analysis.replay.script import Ignored, Script

@@ -7,10 +7,8 @@ import ibis
 
 from episodic_analysis.archive.storage.error_signatures import hashed_signature
 from episodic_analysis.archive.storage.ibis_tables import distinct, with_mapped
+from episodic_analysis.archive.storage.privacy import JSON_COLUMNS, LABEL, PROSE, READABLE_IF
 from episodic_analysis.log import Log
-
-_PROSE = ("message", "reason", "target", "extra", "snapshot")
-_SENTENCE = r"\s.{12}|.{12}\s|.{81}"  # a label like this is prose, and no name
 
 
 def without_text(log: Log) -> Log:
@@ -21,14 +19,18 @@ def without_text(log: Log) -> Log:
         rows = log.origin.table(name)
         if name == "problems":
             return rows.mutate(message=rows.code.replace("_", " "))
-        gone = {column: ibis.null("string") for column in _PROSE if column in rows.columns}
-        for label in log.labels:
-            if name == "runs" and rows[label].type().is_string():
-                gone[label] = rows[label].re_search(_SENTENCE).ifelse(None, rows[label])
-        if name == "events":
-            gone["signature"] = ibis.null("string")
-        rows = rows.mutate(gone) if gone else rows
-        return _with_hashed_signatures(rows) if name == "errors" else rows
+        dropped = [*PROSE, *JSON_COLUMNS, "signature"] if name == "events" else [*PROSE]
+        public = {column: ibis.null("string") for column in dropped if column in rows.columns}
+        patterns = dict.fromkeys(log.labels, LABEL) if name == "runs" else READABLE_IF
+        for column, pattern in patterns.items():
+            if column in rows.columns and rows[column].type().is_string():
+                is_readable = rows[column].re_search(f"^(?:{pattern.pattern})$")
+                public[column] = is_readable.ifelse(rows[column], None)
+        rows = rows.mutate(public) if public else rows
+        if name != "errors":
+            return rows
+        hashes = {text: hashed_signature(text, None, None) for text in distinct(rows, "signature")}
+        return with_mapped(rows, "signature", hashes)
 
     origin = replace(
         log.origin,
@@ -39,9 +41,3 @@ def without_text(log: Log) -> Log:
         why_no_text="Text is left out.",
     )
     return replace(Log.of(origin), judged=log.judged)
-
-
-def _with_hashed_signatures(errors: ibis.Table) -> ibis.Table:
-    hashes = {text: hashed_signature(text, None, None) for text in distinct(errors, "signature")}
-    error_type = errors.error_type.re_search(_SENTENCE).ifelse(None, errors.error_type)
-    return with_mapped(errors.mutate(error_type=error_type), "signature", hashes)

@@ -179,3 +179,21 @@ def test_a_run_regraded_as_failed_gets_its_text_from_the_logs(tmp_path, logged_a
     archive.add(archive.log().with_outcomes(FAILED))
     archive.add(log)
     assert archive.log().run("a").steps().result.dropna().tolist() == ["r1", "r2"]
+
+
+def test_a_study_without_text_shows_what_an_archive_does_without_its_key(tmp_path):
+    labels = {"customer": "Jane Roe", "topic": "请核对这位客户的账目并且退还多收的款项", "arm": "b"}
+    logs = write(
+        tmp_path / "log.jsonl",
+        {"run_id": "r", "event": "run_start", **labels},
+        {"run_id": "r", "event": "policy_flag", "flag": "f", "set_by": PROMPT},
+        {"run_id": "r", "event": "policy_flag", "flag": "g", "set_by": "the coverage gate"},
+        {"run_id": "r", "event": "error", "error_type": PROMPT},
+    )
+    assert rows(ea.load(logs).runs, *labels) == [tuple(labels.values())]
+    archive = ea.Archive(tmp_path / "history")
+    archive.add(ea.load(logs))
+    for log in (archive.log(), ea.Study(logs, text=False).log):
+        assert rows(log.runs, *labels) == [(None, None, "b")]
+        assert rows(log.flags, "flag", "set_by") == [("f", None), ("g", "the coverage gate")]
+        assert rows(log.errors, "error_type") == [None]

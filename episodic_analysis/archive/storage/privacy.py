@@ -1,12 +1,12 @@
 """Removing prose from the tables: encrypted next to its row if there is a key, else dropped.
 
-A new string column is stored readable unless it is listed in `_PUBLIC`.
+A string column is stored readable unless it is listed here, or its field has the kind `message`.
 """
 
 import base64
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -19,22 +19,26 @@ from episodic_analysis.archive.storage.error_signatures import hashed_signature
 from episodic_analysis.archive.storage.fingerprints import hashed
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.readers.values import each_distinct
+from episodic_analysis.schema import FIELDS
 from episodic_analysis.text.masking import mask, mask_value
 
 _PLACE = "prose"
-_LABEL = re.compile(r"[!-~]{1,80}|\S{1,12}")
+LABEL = re.compile(r"[!-~]{1,80}|\S{1,12}")
 _NAME = re.compile(r"\S{1,60}(?: \S{1,20}){0,2}")
+PROSE = tuple(name for name, field in FIELDS.items() if field.kind == "message")
+# These columns are readable where the whole value matches, as a run's labels are with `LABEL`.
+READABLE_IF = {"cwd": LABEL, "git_branch": LABEL, "set_by": _NAME, "error_type": _NAME}
 # Ids are joined on, and hashes hold nothing to mask.
 _UNCHANGED = ("run_id", "file_id", "call_id", "args_hash", "prompt_hash", SEALED)
-_JSON = ("extra", "snapshot")
+JSON_COLUMNS = ("extra", "snapshot")
 
 
 def without_prose(kind: str, table: pa.Table, key: Key | None) -> pa.Table:
     names = [f.name for f in table.schema if f.type == pa.string() and f.name not in _UNCHANGED]
-    whole = {name: _each(table[name], _masked_json if name in _JSON else mask) for name in names}
+    whole = {n: _each(table[n], _masked_json if n in JSON_COLUMNS else mask) for n in names}
     public = dict(whole)
     for name in names:
-        if change := _PUBLIC.get(name) if name in TYPES[kind] else _label:
+        if change := _PUBLIC.get(name) if name in TYPES[kind] else partial(_matching, LABEL):
             public[name] = _each(whole[name], change)
     if kind in ("events", "errors"):
         public["signature"] = _signatures(
@@ -88,12 +92,8 @@ def _masked_json(text: str) -> str:
     return msgspec.json.encode(mask_value(msgspec.json.decode(text))).decode()
 
 
-def _label(text: str) -> str | None:
-    return text if _LABEL.fullmatch(text) else None
-
-
-def _name(text: str) -> str | None:
-    return text if _NAME.fullmatch(text) else None
+def _matching(pattern: re.Pattern[str], text: str) -> str | None:
+    return text if pattern.fullmatch(text) else None
 
 
 def _numbers(extra: str) -> str | None:
@@ -103,15 +103,14 @@ def _numbers(extra: str) -> str | None:
 
 def _flags(snapshot: str) -> str:
     states = msgspec.json.decode(snapshot).items()
-    kept = {flag: [None, who and _name(who)] for flag, (_, who) in states}
+    kept = {flag: [None, who and _matching(_NAME, who)] for flag, (_, who) in states}
     return msgspec.json.encode(kept).decode()
 
 
 # The part of each column's value that can be read without the key.
 _PUBLIC: dict[str, Callable[[str], str | None]] = {
-    **dict.fromkeys(("message", "reason", "target"), lambda _: None),
-    **dict.fromkeys(("cwd", "git_branch"), _label),
-    **dict.fromkeys(("set_by", "error_type"), _name),
+    **dict.fromkeys(PROSE, lambda _: None),
+    **{name: partial(_matching, pattern) for name, pattern in READABLE_IF.items()},
     "extra": _numbers,
     "snapshot": _flags,
 }

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -20,6 +21,7 @@ from episodic_analysis.recording.detail import detail_files, read_detail
 from episodic_analysis.recording.file_names import file_stem, log_path
 from episodic_analysis.recording.sampling import is_sampled
 from episodic_analysis.text.arguments import args_hash
+from tests.logs import rows
 
 SECRET = "sk-ant-" + "a1B2c3D4e5F6g7H8i9J0"
 
@@ -405,3 +407,22 @@ def test_searches_and_tiers_in_a_reply_are_priced(recorder):
             episode.model(dict)(model="claude-sonnet-4-5", usage=usage | more)
     costs = ea.load(recorder.folder).llm_calls.order_by("step").cost_usd.to_list()
     assert costs == pytest.approx([0.045, 0.045 + 3 * 0.01, 0.045 / 2])
+
+
+@pytest.mark.parametrize("acts", [True, False])
+def test_acts_is_declared_for_every_tool_of_an_mcp_session(tmp_path, acts):
+    class Session:
+        async def list_tools(self):
+            return [SimpleNamespace(name="stock", annotations={"readOnlyHint": acts})]
+
+        async def call_tool(self, name, arguments):
+            return "ok"
+
+    async def agent(session):
+        await session.call_tool("unlisted", {})
+        await session.list_tools()
+        await session.call_tool("stock", {})
+
+    with ea.Recorder(tmp_path).run():
+        asyncio.run(agent(ea.tool(Session(), acts=acts)))
+    assert rows(ea.load(tmp_path).tool_calls, "acts") == [acts, acts]

@@ -49,7 +49,8 @@ class ToolCall(ActiveCall):
     def __init__(self, journal: Journal, tool: ToolFunction, name: str, args: Any) -> None:
         self.tool, self.name = tool, name
         self._journal, self._phases = journal, journal.phases()
-        fields = {"tool": name, "args": args, "acts": tool.acts.get(name)}
+        acts = tool.listed_acts.get(name) if tool.acts is None else tool.acts
+        fields = {"tool": name, "args": args, "acts": acts}
         step = journal.write("tool_call", fields, self._phases, starts_call=True)
         super().__init__(journal, step)
 

@@ -28,7 +28,8 @@ class ToolFunction:
     identify: Callable[[Args, Kwargs], tuple[str, Any]]  # a call's tool and its arguments
     annotated: Any  # the function whose annotation gives the result's type, or that type
     name: str | None = None  # None for an MCP session, which has many tools
-    acts: dict[str, bool | None] = field(default_factory=dict)  # by tool, where it is declared
+    acts: bool | None = None  # whether its calls change anything, where that is declared
+    listed_acts: dict[str, bool | None] = field(default_factory=dict)  # of an MCP session's tools
 
     @functools.cached_property
     def has_return_type(self) -> bool:
@@ -141,14 +142,13 @@ class _Wrapper:
             listed = await list_tools(*args, **kwargs)
             for tool in getattr(listed, "tools", listed):
                 self.names.add(tool.name)
-                found.acts[tool.name] = _acts(tool.annotations)
+                found.listed_acts[tool.name] = _acts(tool.annotations)
             return listed
 
         session.call_tool, session.list_tools = self._intercepted(found), listing
 
     def _intercepted(self, found: ToolFunction) -> Any:
-        if found.name:
-            found.acts[found.name] = self.acts
+        found.acts = self.acts
         self.names.add(found.name or ANY_MCP_TOOL)
         intercept = self.intercept
         return same_kind(found.function, lambda *args, **kwargs: intercept(found, args, kwargs))

@@ -129,6 +129,7 @@ RECORDS = {
     **SESSIONS,
     **EVALUATIONS,
 }
+RUNS = 19  # how many `RECORDS` holds
 EXAMPLES = {
     name: "".join(json.dumps(record) + "\n" for record in records).encode()
     for name, records in RECORDS.items()

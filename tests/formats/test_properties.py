@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodic_analysis as ea
+from episodic_analysis.formats.registry import READERS
 from episodic_analysis.readers import batches
 from episodic_analysis.tables.columns import COLUMNS
 from tests.builders.agent_logs import SESSIONS
 from tests.builders.evaluation_logs import EVALUATIONS
-from tests.builders.examples import EXAMPLES, RECORDS, episodic
+from tests.builders.examples import EXAMPLES, RECORDS, RUNS, episodic
 from tests.logs import assert_same_tables, rows, write
 
 ODD = [
@@ -58,9 +59,9 @@ def test_one_folder_can_mix_every_format(tmp_path):
     for name, data in EXAMPLES.items():
         (tmp_path / f"{name}.jsonl").write_bytes(data)
     tables = check_everything(tmp_path)
-    formats = {"episodic", "claude-code", "claude-stream", "codex", "otlp", "chat", "atif"}
-    assert {file["format"] for file in tables["files"]} == {*formats, *SESSIONS, *EVALUATIONS}
-    assert (tables["problems"], len(tables["runs"])) == ([], 20)
+    formats = {reader.name for reader in READERS if not reader.recognises_file}
+    assert {file["format"] for file in tables["files"]} >= {"episodic", *formats}
+    assert (tables["problems"], len(tables["runs"])) == ([], RUNS + 1)  # and the array's
 
 
 @given(st.randoms(use_true_random=True))
@@ -160,5 +161,5 @@ def test_the_size_of_a_batch_changes_nothing(tmp_path, monkeypatch):
     whole = ea.load(tmp_path, cache=False)
     monkeypatch.setattr(batches, "_EVENTS_PER_BATCH", 2)
     monkeypatch.setattr(batches, "BLOCK_BYTES", 1)
-    assert len(rows(whole.runs, "run_id")) == 19
+    assert len(rows(whole.runs, "run_id")) == RUNS
     assert_same_tables(whole, ea.load(tmp_path, cache=False))

@@ -22,7 +22,7 @@ import episodic_analysis as ea
 import episodic_analysis.archive.adding.add
 from episodic_analysis.archive import (
     archive,  # noqa: F401
-    external_files,  # noqa: F401
+    external_pruning,  # noqa: F401
 )
 from episodic_analysis.archive.storage.batches import SEALED, TEXT, TYPES, Batch
 from episodic_analysis.archive.storage.catalog import Contents

@@ -9,7 +9,6 @@ from typing import Any
 from episodic_analysis.archive import retention
 from episodic_analysis.archive.reading import archived_log
 from episodic_analysis.archive.storage import spark
-from episodic_analysis.archive.storage.batches import Batch
 from episodic_analysis.archive.storage.catalog import Contents
 from episodic_analysis.archive.storage.keys import Key
 from episodic_analysis.archive.storage.tiers import checked
@@ -109,8 +108,7 @@ class Archive:
             policy = retention.Policy(catalog.tiers, now)
             plan = list(retention.expired(contents, policy))
             removals = [removal for step in plan for removal in retention.removals(contents, *step)]
-            ledgers = [contents.read(segment, ["ledger"]) for segment in catalog.segments]
-            entries = Batch.joined(*ledgers).entries()
+            entries = contents.entries(catalog.segments)
             # These go first, while the ledger still knows every run.
             notes: list[str] = []
             for folder in folders:

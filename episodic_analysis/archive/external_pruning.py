@@ -46,7 +46,8 @@ def prune_details(
     folder: Path, entries: Mapping[str, Entry], policy: Policy, apply: bool, notes: list[str]
 ) -> Iterator[Removal]:
     """A file loses nothing until the archive has its run."""
-    owners = {agent: entry for entry in entries.values() for agent in entry.agents} | {**entries}
+    owners = {agent: entry for entry in entries.values() for agent in entry.agents}
+    owners.update(entries)
     waiting = 0
     for file in detail_files(folder):
         day = file.last_at.astimezone(UTC).date()
@@ -56,7 +57,7 @@ def prune_details(
         # A step's detail is written first, so after a kill it ends later than the run does.
         if file.run_id and not (owner and (day - owner.day).days <= 1):
             waiting += 1
-        elif over == {*TEXT}:
+        elif over == set(TEXT):
             if apply:
                 file.path.unlink(missing_ok=True)
             yield Removal("recorded detail", 1, "file", day)

@@ -52,23 +52,24 @@ class Removal(NamedTuple):
 
 def expired(contents: Contents, policy: Policy) -> Iterator[tuple[Segment, dict[str, set[str]]]]:
     """For each segment that loses something: by tier, the runs and files that lose it."""
-    for segment in [*contents.catalog.segments]:
+    for segment in contents.catalog.segments:
         over = {tier for tier in _KINDS if policy.has_expired(tier, segment.day)}
         held = segment.checksums.keys()
-        if not (held & {*TEXT} or ("skeleton" in over and held & {*SKELETON}) or "rollups" in over):
+        # Text can go early, when its run turns out to be a success.
+        if not (held & TEXT or ("skeleton" in over and held & SKELETON) or "rollups" in over):
             continue
         batch = contents.read(segment, ["ledger", "runs", "files", *TEXT])
         entries = batch.entries()
         unsampled = {n for n, e in entries.items() if not policy.tiers.keeps_text(n, e.status)}
         expiring = {
-            tier: batch.ids(tier) & ({*entries} if tier in over else unsampled) for tier in TEXT
+            tier: batch.ids(tier) & (set(entries) if tier in over else unsampled) for tier in TEXT
         }
         # Text needs its steps, and steps need their roll-ups.
         stays = {run for tier in TEXT for run in batch.ids(tier) - expiring[tier]}
         whole = batch.ids("runs") | batch.ids("files")
         expiring["skeleton"] = whole - stays if "skeleton" in over else set()
         expiring["rollups"] = (
-            {*entries} - (whole - expiring["skeleton"]) if "rollups" in over else set()
+            set(entries) - (whole - expiring["skeleton"]) if "rollups" in over else set()
         )
         if any(expiring.values()):
             yield segment, expiring

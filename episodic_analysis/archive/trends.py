@@ -43,7 +43,7 @@ _COLUMNS = [*_SHOWN, "events", "llm_calls", "unpriced_calls", *TOKENS, "timed", 
 
 def trends(contents: Contents, by: str | Sequence[str], tz: str) -> Report:
     keys = list(dict.fromkeys(map(str, by if isinstance(by, list | tuple) else [by])))
-    if not keys or any(key not in _KEYS for key in keys) or {"tool", "model"} <= {*keys}:
+    if not keys or any(key not in _KEYS for key in keys) or {"tool", "model"} <= set(keys):
         raise EpisodicError(
             f"Can't give trends by {by!r}. Choose from: {', '.join(_KEYS)}, or several of them "
             "(but not tool with model)."
@@ -77,7 +77,7 @@ def _rows(contents: Contents, keys: list[str], tz: str) -> ibis.Table:
     rows = rollups.join(outcomes.join(starts, "run_id"), "run_id")
     rows = rows.mutate(day=day_of(rows.at, tz, backend))
     # Grouped only by time, a run counts once, when it began, so that the runs add up.
-    counts = rows.counted & (rows.at.identical_to(rows.start) | bool({*keys} - {*TIMES}))
+    counts = rows.counted & (rows.at.identical_to(rows.start) | bool(set(keys) - set(TIMES)))
     rows = rows.mutate(
         week=_.day.truncate("W").cast("date"), member=counts.ifelse(rows.run_id, None)
     )
@@ -97,7 +97,7 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
     if "phase" in keys:  # a run's start and end are in no phase, which is not worth a row
         table = table.dropna(how="all", subset=["phase", "tool_calls", "unpriced_calls"])
     # Next to a phase, tool or model, the runs' failure rate would be mistaken for its own.
-    judged = table["judged"] if {*keys} <= {*TIMES} else np.nan
+    judged = table["judged"] if set(keys) <= set(TIMES) else np.nan
     table["failure_rate"] = (judged - table["succeeded"]) / judged
     table["tokens"] = table[list(TOKENS)].sum(axis=1, min_count=1)
     # Some logs mark only their failures, which would give a rate of 100%.
@@ -157,7 +157,7 @@ def _headline(table: pd.DataFrame, keys: list[str]) -> str:
 def _notes(table: pd.DataFrame, keys: list[str], tz: str, pruned: Any) -> list[str]:
     timed = "model calls" if "model" in keys else "tool calls"
     notes = [f"Percentiles are of {timed}, to within 1%."] if table["timed"].any() else []
-    if {*keys} & {*TIMES}:
+    if set(keys) & set(TIMES):
         week_start = " A week starts on Monday." if "week" in keys else ""
         notes.append(f"Days are in {tz}.{week_start}")
     if not pd.isna(pruned):

@@ -19,7 +19,7 @@ def without_text(log: Log) -> Log:
         rows = log.origin.table(name)
         if name == "problems":
             return rows.mutate(message=rows.code.replace("_", " "))
-        dropped = [*PROSE, *JSON_COLUMNS, "signature"] if name == "events" else [*PROSE]
+        dropped = (*PROSE, *JSON_COLUMNS, "signature") if name == "events" else PROSE
         public = {column: ibis.null("string") for column in dropped if column in rows.columns}
         patterns = dict.fromkeys(log.labels, LABEL) if name == "runs" else READABLE_IF
         for column, pattern in patterns.items():

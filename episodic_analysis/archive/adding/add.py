@@ -13,7 +13,7 @@ from episodic_analysis.archive.adding.format_1_empty_runs import misread_runs
 from episodic_analysis.archive.adding.ingest import Ingest
 from episodic_analysis.archive.adding.matching import Matcher, renamed
 from episodic_analysis.archive.adding.merge import merged
-from episodic_analysis.archive.storage.batches import Batch, Entry
+from episodic_analysis.archive.storage.batches import Batch, Entry, in_runs
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
 from episodic_analysis.archive.storage.fingerprints import event_ids
 from episodic_analysis.archive.storage.keys import Key
@@ -43,7 +43,7 @@ def add_log(archive: Transaction, log: Log, key: Key | None) -> Report:
 
 
 def add_archive(archive: Transaction, other: Contents, key: Key | None) -> Report:
-    ledgers = [other.read(segment, ["ledger"]).entries() for segment in other.catalog.segments]
+    ledgers = [other.entries([segment]) for segment in other.catalog.segments]
     entries = [entry for ledger in ledgers for entry in ledger.values()]
     held = _entries(archive, [entry.id for entry in entries])
     same = {
@@ -69,10 +69,9 @@ def _unchanged(entry: Entry, held: list[Entry]) -> str | None:
 def _entries(archive: Contents, ids: Collection[str]) -> dict[str, list[Entry]]:
     """For each id, the ledger's entries that have been added under it."""
     found: dict[str, list[Entry]] = {name: [] for name in ids}
-    for segment in archive.segments_with(lookup_hashes(ids)):
-        for entry in archive.read(segment, ["ledger"]).entries().values():
-            for name in found.keys() & {entry.id, *entry.aliases}:
-                found[name].append(entry)
+    for entry in archive.entries(archive.segments_with(lookup_hashes(ids))).values():
+        for name in found.keys() & {entry.id, *entry.aliases}:
+            found[name].append(entry)
     return found
 
 
@@ -84,7 +83,7 @@ def _add(
         _taken_out(archive, misread_runs(archive, batch, matcher.root))
         ids, elsewhere = matcher.match(batch)
         for part in _rounds(batch, ids):
-            rows = pc.is_in(batch["events"]["run_id"], pa.array(part, pa.string())).to_numpy()
+            rows = in_runs(batch["events"], part)
             counts += _store(archive, key, renamed(batch.only(part), ids, key), elsewhere[rows])
         del batch  # before the next one is fetched
     counts["already there"] = runs - counts.total()

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from episodic_analysis.archive.adding.same_run import Steps, View, overlaps, steps_by_run
+from episodic_analysis.archive.adding.same_run import Steps, View, overlaps, stored_views
 from episodic_analysis.archive.storage.batches import Batch, Entry, base_id
 from episodic_analysis.archive.storage.catalog import Contents, Segment
 
@@ -29,23 +29,18 @@ class Format1Runs:
     def __init__(self, archive: Contents, batch: Batch, root: Path) -> None:
         self._archive, self._batch, self._root = archive, batch, root
         self._segments = segments_near(archive, batch)
-        ledgers = Batch.joined(*(archive.read(segment, ["ledger"]) for segment in self._segments))
-        self.entries = {name: e for name, e in ledgers.entries().items() if e.from_format_1}
+        held = archive.entries(self._segments)
+        self.entries = {name: entry for name, entry in held.items() if entry.from_format_1}
         self._views: dict[str, View] = {}
         self._index: dict[object, list[str]] = defaultdict(list)
 
     def read(self) -> None:
         """Index the runs by their events' places and content, or else by their start and end."""
-        steps: dict[str, Steps] = {}
-        for segment in self._segments:
-            events = self._archive.read(segment, ["events"]).only(self.entries)["events"]
-            steps |= steps_by_run(events)
-        for name, entry in self.entries.items():
-            if entry.is_run and entry.size:
-                self._views[name] = view = View(entry, steps.get(name))
-                if _NAMED_AFTER_FILE(name):
-                    for key in _keys(view):
-                        self._index[key].append(name)
+        runs = {name: entry for name, entry in self.entries.items() if entry.is_run and entry.size}
+        self._views = stored_views(self._archive, self._segments, runs)
+        for name in filter(_NAMED_AFTER_FILE, runs):
+            for key in _keys(self._views[name]):
+                self._index[key].append(name)
 
     def holds_several(self, name: str) -> bool:
         """Whether several of today's runs can be parts of this one."""
@@ -58,11 +53,11 @@ class Format1Runs:
         other archived runs hold."""
         parts = [self._views[name] for name in run.agents if name in self._views]
         if _NAMED_AFTER_CONTENT(run.id):
-            parts += self._same_content(run, steps, {*taken} - {found})
+            parts += self._same_content(run, steps, set(taken) - {found})
             if found is None and parts:  # its last piece is the one that can still grow
                 found = max(parts, key=_end).entry.id
         elif found is None and (whole := self._views.get(base_id(run.id))):
-            is_part = whole.steps and np.isin(_lines(steps), _lines(whole.steps)).mean() > 0.5
+            is_part = whole.steps and _is_mostly_in(steps, whole.steps)
             found = whole.entry.id if is_part else None
         copies = np.zeros(len(steps.rows), bool)
         for part in parts:
@@ -152,13 +147,16 @@ def _keys(view: View) -> list[object]:
 
 
 def _is_part(held: View, run: Entry, steps: Steps) -> bool:
-    if held.steps is None:
-        return held.entry.size <= run.size and overlaps(run, steps, held, is_episodic=True)
-    if not (run.started_at and held.entry.started_at):
-        return overlaps(run, steps, held, is_episodic=True)
-    return bool(np.isin(_lines(held.steps), _lines(steps)).mean() > 0.5) or overlaps(
-        run, steps, held, is_episodic=True
-    )
+    if held.steps is None and held.entry.size > run.size:
+        return False
+    is_timed = run.started_at and held.entry.started_at
+    if held.steps and is_timed and _is_mostly_in(held.steps, steps):
+        return True
+    return overlaps(run, steps, held, is_episodic=True)
+
+
+def _is_mostly_in(part: Steps, whole: Steps) -> bool:
+    return bool(np.isin(_lines(part), _lines(whole)).mean() > 0.5)
 
 
 def _lines(steps: Steps) -> np.ndarray:

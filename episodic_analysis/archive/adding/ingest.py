@@ -136,7 +136,7 @@ class Ingest:
         whole = Batch.joined(self._of_runs(ids, steps), self._of_files(ids))
         batch = Batch({kind: without_prose(kind, rows, self._key) for kind, rows in whole.items()})
         if self._key:
-            read = (ids & self._with_text) - {*have_text}
+            read = (ids & self._with_text) - set(have_text)
             events, stored = (b.kinds("events").only(read)["events"] for b in (whole, batch))
             batch |= sealed_texts(events, stored, self._texts, self._key)
         return Batch.joined(batch, Batch.of({entry.id: entry for entry in entries}.values()))

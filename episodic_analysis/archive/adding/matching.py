@@ -21,6 +21,7 @@ from episodic_analysis.archive.adding.same_run import (
     continues,
     overlaps,
     steps_by_run,
+    stored_views,
 )
 from episodic_analysis.archive.storage.batches import Batch, Entry, base_id, replaced
 from episodic_analysis.archive.storage.catalog import Contents, lookup_hashes
@@ -52,7 +53,9 @@ class Matcher:
         rows = batch["runs"].select(["run_id", "source"]).to_pylist()
         traits = {row["run_id"]: traits_of(row["source"]) for row in rows}
         candidates = {name: _candidates(runs[name], families[base_id(name)]) for name in steps}
-        held = self._views({entry.id: entry for each in candidates.values() for entry in each})
+        wanted = {entry.id: entry for each in candidates.values() for entry in each}
+        segments = self._archive.segments_with(lookup_hashes(wanted))
+        held = stored_views(self._archive, segments, wanted)
         older.read()
 
         ids = older.file_ids()
@@ -73,18 +76,12 @@ class Matcher:
     def _families(self, runs: dict[str, Entry]) -> dict[str, list[Entry]]:
         bases = {base_id(name) for name in runs}
         families: dict[str, list[Entry]] = defaultdict(list)
-        for segment in self._archive.segments_with(lookup_hashes(bases | runs.keys())):
-            for entry in self._archive.read(segment, ["ledger"]).entries().values():
-                # An alias is how a log now names a run that format 1 named differently.
-                for base in bases.intersection(map(base_id, [entry.id, *entry.aliases])):
-                    families[base].append(entry)
+        segments = self._archive.segments_with(lookup_hashes(bases | runs.keys()))
+        for entry in self._archive.entries(segments).values():
+            # An alias is how a log now names a run that format 1 named differently.
+            for base in bases.intersection(map(base_id, [entry.id, *entry.aliases])):
+                families[base].append(entry)
         return families
-
-    def _views(self, entries: dict[str, Entry]) -> dict[str, View]:
-        steps: dict[str, Steps] = {}
-        for segment in self._archive.segments_with(lookup_hashes(entries)):
-            steps |= steps_by_run(self._archive.read(segment, ["events"]).only(entries)["events"])
-        return {name: View(entry, steps.get(name)) for name, entry in entries.items()}
 
 
 def renamed(batch: Batch, ids: dict[str, str], key: Key | None) -> Batch:

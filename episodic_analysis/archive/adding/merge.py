@@ -20,6 +20,7 @@ from episodic_analysis.archive.storage.batches import (
     TYPES,
     Batch,
     Entry,
+    in_runs,
     of_run,
     replaced,
     schema_of,
@@ -61,13 +62,13 @@ def merged(old: Batch, new: Batch, copied: np.ndarray, key: Key | None) -> Batch
         views = [(old, lacking), (new, ~copied)]
         pieces = [
             logged_events(view.only(to_rederive), key).filter(
-                kept[_among(view["events"], to_rederive)]
+                kept[in_runs(view["events"], to_rederive)]
             )
             for view, kept in views
         ]
         parts.append(rederived(pa.concat_tables(pieces), key))
     batch = Batch.joined(*(part.kinds(*OF_RUNS, *OF_FILES) for part in parts))
-    chosen = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
+    chosen = _run_rows(batch, key)
     settled = [
         _combined_entry(
             before.get(name), side, chosen.get(name, {}), name in taken, name in to_rederive
@@ -119,14 +120,13 @@ def _is_reread(old: Batch, new: Batch) -> np.ndarray:
     return reread
 
 
+def _run_rows(batch: Batch, key: Key | None) -> dict[str, Row]:
+    return {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
+
+
 def _sides(batch: Batch, key: Key | None) -> dict[str, Side]:
-    rows = {row["run_id"]: row for row in with_prose(batch["runs"], key).to_pylist()}
+    rows = _run_rows(batch, key)
     return {name: (entry, rows.get(name, {})) for name, entry in batch.entries().items()}
-
-
-def _among(events: pa.Table, runs: set[str]) -> np.ndarray:
-    found: np.ndarray = pc.is_in(events["run_id"], pa.array(runs, pa.string())).to_numpy()
-    return found
 
 
 def _runs(events: pa.Table, chosen: np.ndarray) -> set[str]:

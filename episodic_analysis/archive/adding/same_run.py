@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from episodic_analysis.archive.storage.batches import Entry, runs_of
+from episodic_analysis.archive.storage.catalog import Contents, Segment
 from episodic_analysis.archive.storage.fingerprints import (
     CONTENT,
     QUARTER_HOUR,
@@ -68,6 +69,15 @@ def steps_by_run(events: pa.Table) -> dict[str, Steps]:
         run: Steps(*(column[start:end] for column in columns))
         for run, start, end in zip(ids, runs.starts, runs.ends, strict=True)
     }
+
+
+def stored_views(
+    archive: Contents, segments: list[Segment], entries: dict[str, Entry]
+) -> dict[str, View]:
+    steps: dict[str, Steps] = {}
+    for segment in segments:
+        steps |= steps_by_run(archive.read(segment, ["events"]).only(entries)["events"])
+    return {name: View(entry, steps.get(name)) for name, entry in entries.items()}
 
 
 def overlaps(new: Entry, steps: Steps, held: View, is_episodic: bool) -> bool:

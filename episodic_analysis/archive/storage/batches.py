@@ -176,6 +176,12 @@ def of_run(rows: pa.Table, runs: pa.Table, column: str) -> pa.ChunkedArray:
     return runs[column].take(pc.index_in(rows["run_id"], runs["run_id"].combine_chunks()))
 
 
+def in_runs(rows: pa.Table, ids: Collection[str]) -> np.ndarray:
+    """Whether each row belongs to one of these runs."""
+    found: np.ndarray = pc.is_in(rows["run_id"], pa.array(ids, _ID)).to_numpy()
+    return found
+
+
 def runs_of(rows: pa.Table) -> Groups:
     """The rows of a run are always adjacent, in the order of its steps."""
     return Groups(changes(rows["run_id"].combine_chunks().dictionary_encode().indices.to_numpy()))

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import ArrayLike
 
-from episodic_analysis.archive.storage.batches import OF_RUNS, TYPES, Batch, conformed
+from episodic_analysis.archive.storage.batches import OF_RUNS, TYPES, Batch, Entry, conformed
 from episodic_analysis.archive.storage.tiers import Tiers
 from episodic_analysis.archive.storage.upgrades import changed_since, upgraded
 from episodic_analysis.exceptions import EpisodicError
@@ -101,6 +101,10 @@ class Contents:
             return self._read_as_stored(segment, kinds)
         stored = self._read_as_stored(segment, {*kinds, *OF_RUNS})
         return upgraded(stored, segment.revision).kinds(*kinds)
+
+    def entries(self, segments: Iterable[Segment]) -> dict[str, Entry]:
+        """The ledger of these segments, by id."""
+        return Batch.joined(*(self.read(segment, ["ledger"]) for segment in segments)).entries()
 
     def _read_as_stored(self, segment: Segment, kinds: Collection[str]) -> Batch:
         files = {k: pq.ParquetFile(self.data(segment, k)) for k in segment.checksums if k in kinds}

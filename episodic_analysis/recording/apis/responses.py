@@ -143,7 +143,9 @@ def _part_events(part: Json, part_family: str, sizes: Iterator[int]) -> Iterator
 
 
 def text_in(event: Json) -> str:
-    return event.get("delta") or "" if event.get("type") == "response.output_text.delta" else ""
+    if event.get("type") != "response.output_text.delta":
+        return ""
+    return event.get("delta") or ""
 
 
 def has_token(event: Json) -> bool:

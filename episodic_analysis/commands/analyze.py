@@ -27,8 +27,8 @@ NAMES = sorted(
 @click.option("--by", multiple=True, metavar="NAME",
               help="Group by this, such as project, or by several: day,model.")  # fmt: skip
 @options.last("Analyse this span, such as 7d, against the span before.")
-@click.option("--labels", type=options.LocalPath(exists=True, dir_okay=False, path_type=Path),
-              metavar="FILE.csv", help="Labels to group by, such as a team.")  # fmt: skip
+@click.option("--labels", type=options.FILE, metavar="FILE.csv",
+              help="Labels to group by, such as a team.")  # fmt: skip
 @output.output_options
 @options.reading
 def analyze(

@@ -19,10 +19,7 @@ _DAYS = {
 _TIERS = ["skeleton_days", "decision_days", "prompt_days", "rollup_days", "sample_successes"]
 _folder = click.argument("folder", metavar="ARCHIVE", type=options.LocalPath(file_okay=False))
 _key = click.option(
-    "--key-file",
-    "key",
-    type=options.LocalPath(exists=True, dir_okay=False, path_type=Path),
-    help="Not needed here; if given, it is checked.",
+    "--key-file", "key", type=options.FILE, help="Not needed here; if given, it is checked."
 )
 
 
@@ -110,14 +107,14 @@ def prune(
 def trends(folder: str, by: tuple[str, ...], csv: bool, tz: str, key: Path | None) -> None:
     """Show runs, tool calls, errors, tokens, cost and latency over the whole of ARCHIVE."""
     from episodic_analysis.archive.archive import Archive
-    from episodic_analysis.display.cells import cell, heading
+    from episodic_analysis.display.grid import table_text
+    from episodic_analysis.display.shown_rows import shown_rows
 
     found = Archive(folder, key).trends(by, tz)
     if csv:
         print_csv(found)
         return
     say(found.headline)
-    if len(found.table):  # a Report would show only the first rows, which here are the oldest
-        cells = found.table[list(found.shown)].apply(lambda c: [cell(c.name, x, 60) for x in c])
-        rows = cells.rename(columns=heading).to_string(index=False)
+    if size := len(found.table):  # every row, where a Report would show only the newest
+        rows = table_text(shown_rows(found.table[list(found.shown)], rows=size), titles={})
         say("\n".join(["", rows, "", *(f"- {note}" for note in found.notes)]))

@@ -1,6 +1,7 @@
 """The options that say which logs to read, and how. A mistake in one is a usage error."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +12,7 @@ import episodic_analysis
 from episodic_analysis.commands.terminal import safe
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.paths import local_path
+from episodic_analysis.selection.times import moment, span_of, zone
 
 if TYPE_CHECKING:
     from episodic_analysis.study import Study
@@ -29,11 +31,14 @@ class LocalPath(click.Path):
         return super().convert(value, param, ctx)
 
 
-_FILE = LocalPath(exists=True, dir_okay=False, path_type=Path)
+FILE = LocalPath(exists=True, dir_okay=False, path_type=Path)
+PAGE = LocalPath(dir_okay=False, readable=False, path_type=Path)
+_PATHS_SHOWN = 3
 
 
 def _checked(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    def callback(_context: click.Context, _option: click.Parameter, value: Any) -> Any:
+    def callback(context: click.Context, option: click.Parameter, value: Any) -> Any:
+        context.meta[option.opts[0]] = value  # as it was given, for `show_arguments`
         try:
             return None if value is None else read(value)
         except EpisodicError as error:
@@ -70,24 +75,12 @@ def _prices(path: Path) -> dict[str, dict[str, float]]:
         ) from None
 
 
-def _zone(name: str) -> str:
-    from zoneinfo import available_timezones
-
-    if name not in available_timezones():
-        raise click.BadParameter(f"{name!r} is not a time zone. Give a name such as Europe/Berlin.")
-    return name
-
-
 def _moment(text: str) -> str:
-    from episodic_analysis.selection.times import moment
-
     moment(text, "UTC")
     return text
 
 
 def _span(text: str) -> str:
-    from episodic_analysis.selection.times import span_of
-
     span_of(text)
     return text
 
@@ -95,7 +88,7 @@ def _span(text: str) -> str:
 def _option(
     names: str, read: Callable[[Any], Any], metavar: str, help: str
 ) -> Callable[[_Command], _Command]:
-    kind = _FILE if metavar.startswith("FILE") else str
+    kind = FILE if metavar.startswith("FILE") else str
     return click.option(
         *names.split(), type=kind, callback=_checked(read), metavar=metavar, help=help
     )
@@ -109,7 +102,7 @@ _READING: Sequence[Any] = (
     outcomes("--outcomes", "Which runs solved their task."),
     _option("--format", _format, "FILE.toml", "How to read a home-grown log."),
     _option("--prices", _prices, "FILE.toml", "Your own prices for models."),
-    _option("--tz", _zone, "ZONE", "The time zone of days.  [default: UTC]"),
+    _option("--tz", zone, "ZONE", "The time zone of days.  [default: UTC]"),
     _option("--as-of", _moment, "DATE", "The time to take as now."),
     _option("--key-file key", _absolute, "FILE", "An archive's key."),
     click.option("--no-cache", is_flag=True, help="Keep nothing of the logs on disk."),
@@ -159,3 +152,22 @@ def study(paths: Sequence[str], **given: Any) -> "Study":
     # Load before anything imports pandas and Ibis, so that files are parsed in the meantime.
     log = episodic_analysis.load(found, **reading)
     return episodic_analysis.Study(log, **choices)
+
+
+def show_arguments(paths: Sequence[str]) -> list[str]:
+    """What `episodic show` needs to read the logs as this command did, quoted for a shell."""
+    given = click.get_current_context().meta
+    arguments = list(map(_as_typed, paths)) if len(paths) <= _PATHS_SHOWN else ["PATHS"]
+    for name in ("--tz", "--as-of", "--format", "--outcomes", "--prices", "--key-file"):
+        if value := given[name]:
+            arguments += [name, _as_typed(value) if isinstance(value, Path) else shlex.quote(value)]
+    return arguments
+
+
+def _as_typed(path: str | Path) -> str:
+    """From the working folder or from home where it can be, since a page is passed around."""
+    whole = Path(_absolute(path))
+    for start, prefix in ((Path.cwd(), ""), (Path.home(), "~/")):
+        if whole.is_relative_to(start):
+            return prefix + shlex.quote(str(whole.relative_to(start)))
+    return shlex.quote(str(whole))

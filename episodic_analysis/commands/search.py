@@ -73,6 +73,6 @@ def _by_run(report: "Report", paths: tuple[str, ...]) -> str:
         lines.append("")
     lines += [report.headline, *(note for note in report.notes if "log.run(" not in note)]
     if len(table):
-        words = ["episodic", "show", table.run_id[0], *paths, "--around", str(table.step[0])]
-        lines.append(f"Read one with: {shlex.join(words)}")
+        arguments = " ".join([shlex.quote(table.run_id[0]), *options.show_arguments(paths)])
+        lines.append(f"Read one with: episodic show {arguments} --around {table.step[0]}")
     return "\n".join(lines)

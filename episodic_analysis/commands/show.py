@@ -17,7 +17,7 @@ from episodic_analysis.commands.terminal import say
 @click.option("--full", is_flag=True, help="Print long arguments and results whole.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with nothing shortened.")
 @click.option("-o", "--output", metavar="FILE", help="Write one HTML page that only you can read.",
-              type=options.LocalPath(dir_okay=False, readable=False, path_type=Path))  # fmt: skip
+              type=options.PAGE)  # fmt: skip
 @options.reading
 def show(
     run: str,

@@ -27,6 +27,7 @@ from episodic_analysis.display.chart_rows import (
 )
 from episodic_analysis.display.palette import BLUE, GREY, OTHER, RED
 from episodic_analysis.display.specs import (
+    DAY_MS,
     INK,
     TEXT,
     WIDTH,
@@ -40,7 +41,6 @@ from episodic_analysis.display.specs import (
 )
 
 _ROW_HEIGHT = 24
-_DAY_MS = 86_400_000
 
 
 def bars(
@@ -163,7 +163,7 @@ def over_time(
     rows = [{time: row[time]} | row for row in rows]  # the time leads the tooltip
     places = sorted({position(row[time]) for row in rows})
     is_time = isinstance(rows[0][time], date)
-    step = min((b - a for a, b in pairwise(places)), default=_DAY_MS if is_time else 1)
+    step = min((b - a for a, b in pairwise(places)), default=DAY_MS if is_time else 1)
     x = measure(time, time_axis, places)
     if is_time:
         x |= {"type": "temporal", "scale": {"type": "utc"}, "axis": _time_axis(places, step)}
@@ -205,8 +205,8 @@ def over_time(
 
 def _time_axis(places: list[float], step: float) -> Spec:
     axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 8, "tickCount": 8}
-    if step >= _DAY_MS:
-        axis["format"] = "%b %-d" if places[-1] - places[0] < 350 * _DAY_MS else "%b %-d, %Y"
+    if step >= DAY_MS:
+        axis["format"] = "%b %-d" if places[-1] - places[0] < 350 * DAY_MS else "%b %-d, %Y"
         if len(places) <= 10:
             axis["values"] = places
     return axis

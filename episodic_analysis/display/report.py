@@ -14,7 +14,7 @@ from episodic_analysis.display.shown_rows import ShownRows, shown_rows
 from episodic_analysis.display.specs import figure, layer, renamed, titled
 from episodic_analysis.display.words import plain
 
-_DISTINCT_ID = 8  # characters
+DISTINCT_ID = 8  # characters. A shorter run id could be any word or number.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,8 +140,8 @@ class Report:
         return self.titles(ids) if self.titles and ids else {}
 
     def _titled_headline(self) -> str:
-        """The headline, with a title after each run id. A short id could be any word or number."""
-        ids = [re.escape(run_id) for run_id in self._titles if len(run_id) >= _DISTINCT_ID]
+        """The headline, with a title after each run id."""
+        ids = [re.escape(run_id) for run_id in self._titles if len(run_id) >= DISTINCT_ID]
         if not ids:
             return self.headline
         named = re.compile(rf"(?<![\w-])({'|'.join(ids)})(?![\w-])")

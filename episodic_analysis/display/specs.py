@@ -17,6 +17,7 @@ from episodic_analysis.display.words import plain
 Spec = dict[str, Any]
 
 WIDTH = 680
+DAY_MS = 86_400_000
 # Text takes the page's colour, so it can be read in any theme.
 INK = "currentColor"
 TEXT: Spec = {"type": "text", "color": INK, "fontSize": 11}
@@ -37,7 +38,7 @@ _CONFIG = {
     "legend": {"orient": "bottom", "labelFontSize": 11, "labelLimit": 200, "symbolOpacity": 1},
 }
 _TITLE_WIDTH = 100
-_TIME_UNITS = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms"))
+_TIME_UNITS = ((DAY_MS, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms"))
 
 
 def layer(rows: list[Spec], mark: Spec, encoding: Spec) -> Spec:

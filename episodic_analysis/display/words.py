@@ -35,6 +35,14 @@ def usd(value: Any) -> str:
     return f"{'-' if value < 0 else ''}${digits.removesuffix('0') if places == 3 else digits}"
 
 
+def known_usd(value: Any, is_complete: bool) -> str:
+    """
+    >>> known_usd(2, is_complete=False)
+    'at least $2.00'
+    """
+    return usd(value) if is_complete else f"at least {usd(value)}"
+
+
 def percent(share: Any) -> str:
     """
     >>> [percent(x) for x in (0.526, 0.034, 0.00001, 0.9999, 0, 1)]

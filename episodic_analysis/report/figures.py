@@ -76,17 +76,16 @@ def _misread(log: Log) -> str:
 
 def _run_tiles(total: Totals) -> list[Figure]:
     tickets = f"on {plural(total.tickets, 'ticket')}" if total.tickets else ""
-    # Some logs record only failures, so a rate over a few known outcomes would mislead.
-    if total.runs > 2 * total.judged:
+    if total.success_rate is None:
         unknown = f"{count(total.runs - total.judged)} of unknown outcome"
         return [Figure("Runs", count(total.runs), unknown if total.judged else tickets)]
-    tiles = [Figure("Runs", count(total.runs), tickets)]
-    if total.judged:
-        detail = f"{count(total.succeeded)} of {plural(total.judged, 'run')}"
-        if total.judged < total.runs:
-            detail += " with a known outcome"
-        tiles.append(Figure("Succeeded", percent(total.succeeded / total.judged), detail))
-    return tiles
+    detail = f"{count(total.succeeded)} of {plural(total.judged, 'run')}"
+    if total.judged < total.runs:
+        detail += " with a known outcome"
+    return [
+        Figure("Runs", count(total.runs), tickets),
+        Figure("Succeeded", percent(total.success_rate), detail),
+    ]
 
 
 def _cost_tiles(log: Log, total: Totals) -> list[Figure]:
@@ -108,8 +107,8 @@ def _cost_tiles(log: Log, total: Totals) -> list[Figure]:
 
 def _tool_tiles(log: Log) -> list[Figure]:
     calls = in_span(log, log.tool_calls.select("run_id", "outcome", ts="started_at"))
-    rows = calls.group_by("outcome").count().to_pyarrow().to_pydict()
-    outcomes = Counter(dict(zip(*rows.values(), strict=True)))
+    rows = calls.outcome.value_counts().to_pyarrow().to_pylist()
+    outcomes = Counter({row["outcome"]: row["outcome_count"] for row in rows})
     if not outcomes:
         return []
     if outcomes[None] == outcomes.total():

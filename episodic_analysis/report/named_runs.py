@@ -9,16 +9,16 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from episodic_analysis.display.grid import run_ids, short_id
+from episodic_analysis.display.report import DISTINCT_ID
 from episodic_analysis.display.shown_rows import ShownRows
-from episodic_analysis.display.words import plain, usd, when
+from episodic_analysis.display.words import known_usd, plain, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
 from episodic_analysis.report.chart import chart_html
 from episodic_analysis.run.run import Run
 from episodic_analysis.run.timeline import timeline
-from episodic_analysis.selection.titles import first_line, titles_of
+from episodic_analysis.selection.titles import IS_TYPED, first_line, titles_of
 
-_DISTINCT_ID = 8  # characters. A shorter id could be any word or number, unless it follows "run".
 _WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")
 _SHORT_ID = 16
 _MESSAGES_SHOWN = 6
@@ -81,7 +81,7 @@ class NamedRuns:
         if about["status"] != "unknown":
             facts.append(about["status"])
         if about["cost_usd"] is not None:
-            facts.append(f"{'' if about['cost_complete'] else 'at least '}{usd(about['cost_usd'])}")
+            facts.append(known_usd(about["cost_usd"], about["cost_complete"]))
         quoted = shlex.quote(short_id(name))
         card = RunCard(
             self.links[run.id].removeprefix("#"),
@@ -98,9 +98,9 @@ class NamedRuns:
 
 
 def _run_id(found: re.Match[str]) -> str:
-    """The word, if it could be a run's id."""
+    """The word, if it could be a run's id. A short one must follow "run"."""
     word = found["word"]
-    is_distinct = len(word) >= _DISTINCT_ID and not word.isalpha()
+    is_distinct = len(word) >= DISTINCT_ID and not word.isalpha()
     return word if found["lead"] or is_distinct else ""
 
 
@@ -116,10 +116,7 @@ def _runs_among(log: Log, ids: list[str]) -> dict[str, Run]:
 
 def _messages(run: Run) -> tuple[list[tuple[int, str]], int]:
     """A few of the person's messages from start to end, since a long session changes subject."""
-    events = run.rows("events")
-    kinds = events.select(["event", "agent", "automatic"]).to_pandas()
-    is_typed = (kinds.event == "user_message") & kinds.agent.isna() & kinds.automatic.ne(True)
-    typed = events.filter(is_typed.to_numpy(bool))
+    typed = run.rows("events").filter(IS_TYPED)
     if len(typed) < 2:  # the title has it
         return [], len(typed)
     shown = min(len(typed), _MESSAGES_SHOWN)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from episodic_analysis.display.specs import Spec
+from episodic_analysis.display.specs import DAY_MS, Spec
 from episodic_analysis.display.words import compact, duration, percent
 
-_HOUR_MS = 3_600_000
-_DAY_MS = 24 * _HOUR_MS
-_TIME_STEPS = [m * 60_000 for m in (1, 5, 15, 60, 180, 360, 720)]
-_TIME_STEPS += [d * _DAY_MS for d in (1, 2, 7, 14, 28, 56, 91, 182, 364)]
+_TIME_STEPS = [
+    *(minutes * 60_000 for minutes in (1, 5, 15, 60, 180, 360, 720)),
+    *(days * DAY_MS for days in (1, 2, 7, 14, 28, 56, 91, 182, 364)),
+]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Scale:
         steps: list[float] = [power * m for m in (1, 2, 5, 10)]
         if self.channel["type"] == "temporal":
             is_daily = "format" in self.channel["axis"]
-            steps = [*(s for s in _TIME_STEPS if s >= _DAY_MS or not is_daily), smallest]
+            steps = [*(s for s in _TIME_STEPS if s >= DAY_MS or not is_daily), smallest]
         step = next(step for step in steps if step >= smallest)
         return [n * step for n in range(math.ceil(self.low / step), int(self.high // step) + 2)]
 
@@ -55,8 +55,8 @@ class Scale:
         style = axis.get("format", "")
         if self.channel["type"] == "temporal":
             at = datetime.fromtimestamp(value / 1000, UTC)
-            year = f", {at.year}" if self.high - self.low > 350 * _DAY_MS else ""
-            return f"{at:%H:%M}" if value % _DAY_MS and not style else f"{at:%b} {at.day}{year}"
+            year = f", {at.year}" if self.high - self.low > 350 * DAY_MS else ""
+            return f"{at:%H:%M}" if value % DAY_MS and not style else f"{at:%b} {at.day}{year}"
         if "labelExpr" in axis:
             text = duration(value).replace(".0s", "s") if value else "0"
             return " ".join(part for part in text.split() if not part.startswith("00"))

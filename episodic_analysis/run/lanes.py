@@ -19,7 +19,7 @@ from episodic_analysis.display.words import UNKNOWN, count, duration, plain, plu
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.clock import Clock
 from episodic_analysis.run.divergence import called
-from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.run_rows import RunRows, as_tuples
 
 SLOTS = 170  # four pixels each
 _TOOL_LANES, _COMMAND_LANES = 9, 5
@@ -138,9 +138,9 @@ def spans_of(calls: Calls, slot: float) -> list[Spec]:
 def marks_of(run: RunRows, calls: Calls, clock: Clock, slot: float) -> list[Spec]:
     """Failed calls go in their tool's lane, and everything else in the lane of events."""
     events = run.rows("events").select(["step", "event", "agent"])
-    others = _rows(events.filter(is_event(events, *_EVENT_KINDS)), "step", "event", "agent")
-    flags = _rows(run.rows("flags"), "step", "flag", "action")
-    errors = _rows(run.rows("errors"), "step", "recovered", "message")
+    others = as_tuples(events.filter(is_event(events, *_EVENT_KINDS)), ["step", "event", "agent"])
+    flags = as_tuples(run.rows("flags"), ["step", "flag", "action"])
+    errors = as_tuples(run.rows("errors"), ["step", "recovered", "message"])
     found: list[tuple[int, str, str | None]]
     found = [(step, _EVENT_KINDS[event], None) for step, event, agent in others if agent is None]
     found += [(step, "flag", f"{flag} {action}") for step, flag, action in flags]
@@ -194,10 +194,6 @@ def phases_of(run: RunRows, clock: Clock, slot: float) -> list[Spec]:
             }
         )
     return phases
-
-
-def _rows(table: pa.Table, *columns: str) -> list[tuple[Any, ...]]:
-    return list(zip(*table.select(columns).to_pydict().values(), strict=True))
 
 
 def _numbers(column: pa.ChunkedArray) -> np.ndarray:

@@ -17,8 +17,10 @@ from episodic_analysis.text.masking import mask_value
 _NEIGHBOURS = 5
 _MAX_DEPTH = 100
 _ROWS_AT_ONCE = 50_000  # as Python objects, rows take much more memory
-_COLUMNS = ["step", "event", "tool", "outcome", "duration_ms", "cost_usd", "ts", "phase", "turn"]
-_COLUMNS += ["agent", "command", "model", "cost_gap", "is_error", "message", "flag", "reason"]
+_COLUMNS = [
+    "step", "event", "tool", "outcome", "duration_ms", "cost_usd", "ts", "phase", "turn", "agent",
+    "command", "model", "cost_gap", "is_error", "message", "flag", "reason",
+]  # fmt: skip
 _ALWAYS = {"step", "event", "tool", "summary", "ts", "phase", "turn", "args", "result", "reasoning"}
 
 
@@ -75,8 +77,9 @@ def _without_text(run: RunRows, events: pa.Table) -> pd.DataFrame:
     step = table["step"]
 
     table["cost_usd"] = step.map(costs_by_step(run.rows("spend"))).astype(float)
-    gaps = run.rows("spend").select(["step", "cost_gap"]).drop_null().to_pydict().values()
-    table["cost_gap"] = step.map(dict(zip(*gaps, strict=True))).combine_first(table["cost_gap"])
+    gaps = run.rows("spend").select(["step", "cost_gap"]).drop_null().to_pylist()
+    gap_by_step = {row["step"]: row["cost_gap"] for row in gaps}
+    table["cost_gap"] = step.map(gap_by_step).combine_first(table["cost_gap"])
 
     calls = run.rows("tool_calls").select(["step", "response_step", "tool", "outcome"]).to_pandas()
     answered = calls.assign(step=calls["response_step"]).dropna(subset="step")

@@ -16,6 +16,7 @@ from episodic_analysis.display.words import (
     count,
     duration,
     file_name,
+    known_usd,
     plain,
     plural,
     usd,
@@ -177,8 +178,7 @@ class Story:
         about = self._about
         totals = [] if about["active_ms"] is None else [duration(about["active_ms"])]
         if about["cost_usd"] is not None:
-            cost = usd(about["cost_usd"])
-            totals.append(cost if about["cost_complete"] else f"at least {cost}")
+            totals.append(known_usd(about["cost_usd"], about["cost_complete"]))
         if about["unpriced_calls"]:
             totals.append(f"{plural(about['unpriced_calls'], 'call')} with no price")
         if not about["counted"]:
@@ -217,6 +217,10 @@ class Story:
         kept = sorted(-rank[-1] for rank in sorted(ranks)[:_SHOWN])
         return [self.findings[i] for i in kept]
 
+    def cost_notes(self) -> list[str]:
+        gap = self._about["cost_gap"]
+        return [f"The cost is incomplete: {plain(gap, 200)}."] if gap else []
+
     def _notes(self, shown: list[Finding], pointer: bool) -> list[str]:
         notes = []
         if left := len(self.findings) - len(shown):
@@ -224,8 +228,7 @@ class Story:
         if not shown:
             notes.append("The log shows no errors, flags or other trouble.")
         notes += _expensive_results(self._run)
-        if gap := self._about["cost_gap"]:
-            notes.append(f"The cost is incomplete: {plain(gap, 200)}.")
+        notes += self.cost_notes()
         file = plain(self._about["file"])
         if not any(_source(finding).startswith(f"{file}:") for finding in shown):
             notes.append(f"The run starts at {file}:{self._about['line']}")

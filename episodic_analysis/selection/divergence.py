@@ -23,8 +23,10 @@ _LEVELS = {
 _MAX_DISAGREEMENT = 0.15  # calls that another passing run lacks, for each run that uses the tool
 _MIN_UNANIMOUS = 8  # passing runs of one ticket, to overrule how the tool is used elsewhere
 _MAX_BY_CHANCE = 0.03  # the share of passing runs that may diverge from each other
-_COLUMNS = ["run_id", "ticket", "passed", "passing_runs", "missing", "level", "tool", "command"]
-_COLUMNS += ["step", "other_run_id", "other_step", "tool_failed", "all_agree"]
+_COLUMNS = [
+    "run_id", "ticket", "passed", "passing_runs", "missing", "level", "tool", "command", "step",
+    "other_run_id", "other_step", "tool_failed", "all_agree",
+]  # fmt: skip
 _FOUND: WeakKeyDictionary[LogTables, pd.DataFrame] = WeakKeyDictionary()
 
 

@@ -9,6 +9,7 @@ from episodic_analysis.display.palette import FIXED
 from episodic_analysis.display.words import (
     commonest,
     count,
+    known_usd,
     listing,
     percent,
     plain,
@@ -78,14 +79,13 @@ def _overview(log: LogTables) -> _Overview:
 
 def _headline(total: Totals) -> str:
     facts = [plural(total.runs, "run")]
-    if total.judged * 2 > total.runs:  # a rate over only a few of the runs would mislead
-        rate = f"{percent(total.succeeded / total.judged)} succeeded"
+    if total.success_rate is not None:
+        rate = f"{percent(total.success_rate)} succeeded"
         if total.judged < total.runs:
             rate += f" (of {count(total.judged)} with an outcome)"
         facts.append(rate)
     if total.cost_usd is not None:
-        cost = usd(total.cost_usd)
-        facts.append(cost if total.cost_complete else f"at least {cost}")
+        facts.append(known_usd(total.cost_usd, total.cost_complete))
     return " · ".join(facts)
 
 
@@ -135,8 +135,8 @@ def _incomplete(total: Totals) -> str:
 
 def _cost_gaps(log: LogTables) -> str:
     """The most common reasons why a run's cost is incomplete, each with its number of runs."""
-    gaps = log.runs.cost_gap.value_counts().drop_null().to_pyarrow().to_pydict()
-    return commonest(dict(zip(*gaps.values(), strict=True)), 3)
+    gaps = log.runs.cost_gap.value_counts().drop_null().to_pyarrow().to_pylist()
+    return commonest({row["cost_gap"]: row["cost_gap_count"] for row in gaps}, 3)
 
 
 def _labels(log: LogTables) -> str:

@@ -1,5 +1,6 @@
 """One run's rows of each table."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -41,3 +42,10 @@ class RunRows:
         found = found.set_column(found.column_names.index("ticket"), "ticket", ticket)
         in_order = found["step"].to_pandas().is_monotonic_increasing
         return found if in_order else found.sort_by("step")
+
+
+def as_tuples(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """The rows of these columns. Times are in microseconds, as `datetime`s are slow to make."""
+    columns = table.select(names).columns
+    plain = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in columns)
+    return zip(*(column.to_pylist() for column in plain), strict=True)

@@ -13,7 +13,7 @@ from episodic_analysis.formats.openai_shapes import text_of
 from episodic_analysis.selection.log_tables import LogTables, is_in
 from episodic_analysis.selection.origin import TEXT_PLACE
 from episodic_analysis.selection.run_rows import RunRows
-from episodic_analysis.selection.titles import typed_text
+from episodic_analysis.selection.titles import IS_TYPED, typed_text
 
 _SAID_CHARS = 400
 _OF_STOP = ["run_id", "step", "tool", "command", "file", "line"]
@@ -103,9 +103,8 @@ def _in_context(
         return rows.select(columns).append_column("position", position).sort_by("position")
 
     events = positioned(events, *TEXT_PLACE, "automatic")
-    is_own, event = pc.field("agent").is_null(), pc.field("event")
-    is_typed = (event == "user_message") & ~pc.coalesce(pc.field("automatic"), pa.scalar(False))
-    acted = np.sort(np.r_[0, at, events.filter(is_own & is_typed)["position"].to_numpy()])
+    is_own = pc.field("agent").is_null()
+    acted = np.sort(np.r_[0, at, events.filter(IS_TYPED)["position"].to_numpy()])
     since = np.maximum(acted[np.searchsorted(acted, at) - 1], run_start)
 
     calls = positioned(calls, "agent", "tool", "command").filter(is_own)
@@ -120,7 +119,7 @@ def _in_context(
     cost_usd = np.where(first < end, costs, np.nan)
 
     marks = events.take(np.searchsorted(events["position"].to_numpy(), at))
-    turns = events.filter(is_own & (is_typed | (event == "llm_call")))
+    turns = events.filter(IS_TYPED | (is_own & (pc.field("event") == "llm_call")))
     first, end = _between(turns, at, run_end)
     following = turns.take(pa.array(first, mask=first == end))
     return found.assign(

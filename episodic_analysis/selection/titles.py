@@ -22,6 +22,10 @@ from episodic_analysis.text.masking import mask
 Row = dict[str, Any]
 P = ParamSpec("P")
 
+_IS_AUTOMATIC = pc.coalesce(pc.field("automatic"), pa.scalar(False))
+# The events in which a person typed a message to the main agent.
+IS_TYPED = (pc.field("event") == "user_message") & pc.field("agent").is_null() & ~_IS_AUTOMATIC
+
 _TITLE_CHARS = 80
 _SEARCHED_CHARS = 100_000  # of a message, for its first line
 _MESSAGES_TRIED = 3  # the first may be only an image
@@ -125,12 +129,11 @@ def _messages(runs: list[Row], events: pa.Table) -> pa.Table:
     # In other formats, the prompt of a run's start is the system prompt.
     formats = formats_where(lambda traits: traits.logs_run_events)
     with_task = pa.array([run["run_id"] for run in runs if run["source"] in formats], pa.string())
-    event, agent = pc.field("event"), pc.field("agent")
-    is_automatic = pc.coalesce(pc.field("automatic"), pa.scalar(False))
+    event = pc.field("event")
     is_task = (event == "run_start") & pc.field("run_id").isin(with_task)
-    is_message = (event == "user_message") & (~is_automatic | agent.is_valid())
+    is_subagent_prompt = (event == "user_message") & pc.field("agent").is_valid()
     events = events.select([*TEXT_PLACE, "automatic"])
-    found = events.filter(is_task | is_message)
+    found = events.filter(IS_TYPED | is_task | is_subagent_prompt)
     working = events.filter(event == "tool_call")["agent"].unique()
     of_subagent = found["agent"].is_valid().to_numpy()
     is_idle = of_subagent & ~pc.is_in(found["agent"], working).to_numpy()

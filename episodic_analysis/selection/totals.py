@@ -45,6 +45,13 @@ class Totals(NamedTuple):
         return self.succeeded + self.failed + self.abandoned
 
     @property
+    def success_rate(self) -> float | None:
+        """Unknown if most runs have no outcome, since some logs record only their failures."""
+        if not self.judged or 2 * self.judged < self.runs:
+            return None
+        return self.succeeded / self.judged
+
+    @property
     def cost_complete(self) -> bool:
         return not self.missing_cost and not self.uncounted_missing_cost
 

@@ -121,7 +121,7 @@ def test_alarms_have_a_status_of_their_own():
         (["check", "logs", "--format", "theirs.jsonl"], 2, "theirs.jsonl"),
         (["check", "logs", "--prices", "theirs.jsonl"], 2, "dollars a million tokens"),
         (["check", "logs", "--outcomes", "theirs.jsonl"], 1, "theirs.jsonl"),
-        (["check", "logs", "--tz", "Mars"], 2, "'Mars' is not a time zone"),
+        (["check", "logs", "--tz", "Mars"], 2, "'Mars' is no time zone"),
         (["check", "logs", "--as-of", "soon"], 2, "'soon' is no date"),
         (["report", "theirs.jsonl"], 1, "No events in"),
         (["report", "logs", "--last", "a while"], 2, "no span of time"),

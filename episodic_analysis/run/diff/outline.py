@@ -1,15 +1,12 @@
 """A run as the steps that a diff compares, each with the time and money that led to it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.run.steps import costs_by_step
-from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.selection.run_rows import RunRows, as_tuples
 
 # Events that may differ between two runs that did the same, or that belong to a call.
 _SKIPPED = ("run_start", "phase_start", "tool_response", "usage_total", "policy_flags_reset")
@@ -57,8 +54,8 @@ class _Event(NamedTuple):
 
 def outline(run: RunRows) -> list[Step]:
     """The main agent's steps, then each subagent's. A request counts with the call it led to."""
-    calls = {row[0]: _Call(*row) for row in _rows(run, "tool_calls", _Call._fields)}
-    events = [_Event(*row) for row in _rows(run, "events", _Event._fields)]
+    calls = {row[0]: _Call(*row) for row in as_tuples(run.rows("tool_calls"), _Call._fields)}
+    events = [_Event(*row) for row in as_tuples(run.rows("events"), _Event._fields)]
     costs = costs_by_step(run.rows("spend"))
     times = _elapsed(run, events, calls)
     by_agent: dict[str | None, list[_Event]] = defaultdict(list, {None: []})
@@ -140,9 +137,3 @@ def _plus(a: float | None, b: float | None) -> float | None:
 
 def _charge(step: Step, ms: float | None, usd: float | None) -> None:
     step.duration_ms, step.cost_usd = _plus(step.duration_ms, ms), _plus(step.cost_usd, usd)
-
-
-def _rows(run: RunRows, table: str, names: tuple[str, ...]) -> Iterator[Any]:
-    columns = (run.rows(table)[name] for name in names)
-    plain = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in columns)
-    return zip(*(column.to_pylist() for column in plain), strict=True)

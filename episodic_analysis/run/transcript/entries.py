@@ -17,13 +17,17 @@ from episodic_analysis.selection.run_rows import RunRows
 Row = dict[str, Any]
 Kind = Literal["user", "request", "call", "event"]
 
-_COLUMNS = [*TEXT_PLACE, "ts", "agent_type", "started_agent", "phase", "automatic", "interrupted"]
-_COLUMNS += ["success", "message", "error_type", "flag", "action", "reason", "tokens_saved"]
-_COLUMNS += ["abnormal_stop", "duration_ms"]
+_COLUMNS = [
+    *TEXT_PLACE, "ts", "agent_type", "started_agent", "phase", "automatic", "interrupted",
+    "success", "message", "error_type", "flag", "action", "reason", "tokens_saved", "abnormal_stop",
+    "duration_ms",
+]  # fmt: skip
 _OF_CALL = ["tool", "command", "target", "outcome", "exit_code", "duration_ms", "response_step"]
 _OF_REQUEST = ["model", "context_tokens", "duration_ms"]
-_MASKED = ["agent_type", "phase", "message", "error_type", "flag", "action", "reason", "tool"]
-_MASKED += ["command", "target", "outcome", "model", "abnormal_stop", "file"]
+_MASKED = [
+    "agent_type", "phase", "message", "error_type", "flag", "action", "reason", "tool", "command",
+    "target", "outcome", "model", "abnormal_stop", "file",
+]  # fmt: skip
 _BOOKKEEPING = ("run_start", "usage_total", "policy_flags_reset", "policy_flags_snapshot")
 
 

@@ -68,6 +68,4 @@ class Excerpt:
             notes.append(gone[0].removesuffix(".") + "." + (others if gone[1:] else ""))
         elif not any(entry.texts for entry in self.entries):
             notes.append(self._run.log.origin.why_no_text)
-        if gap := about["cost_gap"]:
-            notes.append(f"The cost is incomplete: {plain(gap, 200)}.")
-        return notes
+        return notes + self.story.cost_notes()

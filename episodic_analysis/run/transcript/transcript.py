@@ -18,8 +18,10 @@ from episodic_analysis.selection.run_rows import RunRows
 
 _STEPS_AROUND = 20
 _DISPLAYED_STEPS = 10_000  # a notebook that holds many more is slow to open
-_FACTS = ["event", "agent_type", "phase", "automatic", "model", "context_tokens", "tool"]
-_FACTS += ["outcome", "exit_code", "response_step", "duration_ms", "message"]
+_FACTS = [
+    "event", "agent_type", "phase", "automatic", "model", "context_tokens", "tool", "outcome",
+    "exit_code", "response_step", "duration_ms", "message",
+]  # fmt: skip
 
 
 class Transcript:

@@ -71,10 +71,16 @@ def sentence(found: Row, ours: Any = None, theirs: Any = None) -> str:
     none_did = _NONE_DID.get(passing, f"none of the {count(passing)} passing runs did")
     if found["missing"]:
         all_did = _ALL_DID.get(passing, f"all {count(passing)} passing runs did")
+        if found["other_use"] == "looked":
+            return f"called {name} only to look things up; {all_did} more with it"
         what = {"arguments": _with(theirs) or " with certain arguments", "repeat": " again"}
         how = what.get(found["level"], "")
-        verb = "never succeeded in calling" if found["tool_failed"] else "never called"
+        verb = "never succeeded in calling" if found["other_use"] == "failed" else "never called"
         return f"{verb} {name}{how}; {all_did}"
+    if found["other_use"] == "looked":
+        none_did = "no passing run did more than look things up with it"
+    elif found["other_use"] == "failed":
+        none_did = "no passing run succeeded in that"
     if found["level"] == "repeat":
         return f"called {name} again{_with(ours)}; {none_did}"
     if found["level"] != "arguments":

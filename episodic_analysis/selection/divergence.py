@@ -25,7 +25,7 @@ _MIN_UNANIMOUS = 8  # passing runs of one ticket, to overrule how the tool is us
 _MAX_BY_CHANCE = 0.03  # the share of passing runs that may diverge from each other
 _COLUMNS = [
     "run_id", "ticket", "passed", "passing_runs", "missing", "level", "tool", "command", "step",
-    "other_run_id", "other_step", "tool_failed", "all_agree",
+    "other_run_id", "other_step", "other_use", "all_agree",
 ]  # fmt: skip
 _FOUND: WeakKeyDictionary[LogTables, pd.DataFrame] = WeakKeyDictionary()
 
@@ -37,6 +37,7 @@ def divergences(log: LogTables) -> pd.DataFrame:
     them made, and `step` is where that was due. It is null if the run did neither. `other_run_id`
     is the passing run to compare with, and `other_step` is the call that it made instead. Runs that
     `passed` are held against the other passing runs, which shows how often this happens by chance.
+    `other_use` is "looked" or "failed" if the side without the action called its tool in that way.
     `all_agree` says that no two passing runs of any ticket differ in their actions.
     """
     if log not in _FOUND:
@@ -66,8 +67,7 @@ def find_divergences(runs: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
     latest_pass = runs[runs["passed"]].groupby("group")["run"].max()
     other = rows["other"].fillna(rows["group"].map(latest_pass))
     rows["other_run_id"] = other.map(runs["run_id"])
-    failures = calls.loc[~calls["worked"], ["run", "tool"]].drop_duplicates()
-    rows["tool_failed"] = rows["run"].isin(missing[["run", "tool"]].merge(failures)["run"])
+    rows["other_use"] = rows["run"].map(_other_uses(extra, missing, calls))
     rows["all_agree"] = _all_agree(actions)
     rows["command"] = rows["command"].where(rows["level"] != "tool")
     rows = rows.astype({"step": "Int64", "other_step": "Int64", "tool": object, "command": object})
@@ -193,6 +193,17 @@ def _is_agreed(made: pd.DataFrame, level: str) -> "pd.Series[bool]":
 def _is_unanimous(made: pd.DataFrame, is_usual: "pd.Series[bool]", level: str) -> "pd.Series[bool]":
     """Whether so many passing runs used a tool or command that it must be needed."""
     return is_usual & (made["shared"] >= _MIN_UNANIMOUS) & (level in ("tool", "command"))
+
+
+def _other_uses(extra: pd.DataFrame, missing: pd.DataFrame, calls: pd.DataFrame) -> dict[int, str]:
+    """By run. The side without the action is the run if it is `missing`, else the passing runs."""
+    others = calls.loc[~calls["is_action"], ["run", "group", "tool", "passed", "worked"]]
+    own = others[["run", "tool", "worked"]].drop_duplicates()
+    passing = others.loc[others["passed"], ["group", "tool", "worked"]].drop_duplicates()
+    uses = pd.concat([missing.merge(own), extra.merge(passing)])
+    failed = uses.loc[~uses["worked"], "run"]
+    looked = uses.loc[uses["worked"] & (uses["level"] == "tool"), "run"]
+    return dict.fromkeys(failed, "failed") | dict.fromkeys(looked, "looked")
 
 
 def _all_agree(actions: pd.DataFrame) -> bool:

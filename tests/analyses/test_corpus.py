@@ -86,7 +86,9 @@ def test_the_katas_have_one_error_about_ignored_builds(katas):
 def test_what_sets_the_katas_failures_apart(katas):
     report = ea.failure_causes(katas)
     causes = dict(values(report, "cause", "evidence"))
-    assert causes.pop("missing call to Bash").startswith("never called Bash; all ")
+    assert causes.pop("missing call to Bash").startswith(
+        ("never called Bash; all ", "called Bash only to look things up; all ")
+    )
     assert causes.pop("missing call to Write") == "never called Write; all 5 passing runs did"
     assert list(report.table.kind).count("api_error") == 2
     assert {cause: text for cause, text in causes.items() if "api_error" not in cause} == {

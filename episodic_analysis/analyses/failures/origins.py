@@ -73,7 +73,7 @@ def _divergent_causes(log: Log, ends: pd.DataFrame) -> tuple[pd.DataFrame, list[
             notes[0] += " That may be chance, so it is named only in each run's own story."
             found = found.head(0)
     # Runs with equal rows get the same words, which are then made once.
-    keys = ["missing", "level", "tool", "command", "passing_runs", "tool_failed"]
+    keys = ["missing", "level", "tool", "command", "passing_runs", "other_use"]
     distinct = found[keys].drop_duplicates()
     distinct["cause"] = [_cause(row) for row in rows_of(distinct)]
     distinct["evidence"] = [sentence(row) for row in rows_of(distinct)]

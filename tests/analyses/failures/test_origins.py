@@ -68,6 +68,36 @@ def test_a_skipped_call_is_placed_where_it_was_due(tmp_path):
     assert divergence(log) == [(3, "never called refund; both passing runs did")]
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "finding"),
+    [
+        (
+            [refund(acts=False)],
+            [refund()],
+            "called refund only to look things up; all 3 passing runs did more with it",
+        ),
+        (
+            [refund(error="declined")],
+            [refund()],
+            "never succeeded in calling refund; all 3 passing runs did",
+        ),
+        (
+            [call("cancel")],
+            [call("cancel", acts=False)],
+            "called cancel; no passing run did more than look things up with it",
+        ),
+        (
+            [call("cancel")],
+            [call("cancel", error="too late")],
+            "called cancel; no passing run succeeded in that",
+        ),
+    ],
+)
+def test_a_divergence_does_not_deny_a_call_that_was_made(tmp_path, ours, theirs, finding):
+    log = against_passing(tmp_path, *ours, passing=[theirs] * 3)
+    assert [text for _, text in divergence(log)] == [finding]
+
+
 def test_calls_that_changed_nothing_are_no_divergence(tmp_path):
     steps = [call("search"), call("quote", acts=False), refund(99, error="declined"), refund()]
     assert divergence(against_passing(tmp_path, *steps)) == []

@@ -69,7 +69,9 @@ def _by_run(report: "Report", paths: tuple[str, ...]) -> str:
     titles = report.titles(list(table.run_id.unique())) if report.titles and len(table) else {}
     for run_id, own in table.groupby("run_id", sort=False):
         lines.append(f"{run_id}  {titles.get(str(run_id), '')}".rstrip())
-        lines += [f"{row.step:>7}  {row.field:<9}  {row.snippet}" for row in own.itertuples()]
+        for row in own.itertuples():
+            place = f"{row.tool} {row.field}" if isinstance(row.tool, str) else row.field
+            lines.append(f"{row.step:>7}  {place:<12}  {row.snippet}")
         lines.append("")
     lines += [report.headline, *(note for note in report.notes if "log.run(" not in note)]
     if len(table):

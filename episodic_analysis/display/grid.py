@@ -49,11 +49,12 @@ def short_id(run_id: str) -> str:
 def table_text(rows: ShownRows, titles: Mapping[str, str]) -> str:
     columns = _columns(rows.top, limit=60)
     if titles:
-        cells = [titles.get(run_id, "") for run_id in run_ids(rows.top)]
-        columns.append(_Column("title", "title", cells, is_number=False))
+        named = [titles.get(run_id, "") for run_id in run_ids(rows.top)]
+        columns.append(_Column("title", "title", named, is_number=False))
     padded = []
     for column in columns:
-        texts = [column.heading, *column.cells]
+        cells = map(short_id, column.cells) if column.name in ("run_id", EXAMPLE) else column.cells
+        texts = [column.heading, *cells]
         width = max(map(len, texts))
         padded.append([t.rjust(width) if column.is_number else t.ljust(width) for t in texts])
     lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

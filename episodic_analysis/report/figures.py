@@ -58,7 +58,7 @@ def _before(tile: Figure | None, absent: str) -> str:
 def _dates(start: datetime, end: datetime, tz: str) -> str:
     """A short span needs the time of day too."""
     style = slice(5, None) if end - start < timedelta(days=3) else slice(10)
-    second = timedelta(seconds=1)  # a span's end is a moment after its last instant
+    second = timedelta(seconds=1)  # a span that includes its end is a microsecond too long
     return f"{when(start + second, tz)[style]} to {when(end, tz)[style]}"
 
 

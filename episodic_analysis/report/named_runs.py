@@ -22,6 +22,7 @@ from episodic_analysis.selection.titles import IS_TYPED, first_line, titles_of
 _WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")
 _SHORT_ID = 16
 _MESSAGES_SHOWN = 6
+_MESSAGE_CHARS = 200
 # A long run's story takes up to 0.1 s and 150 KB. Past this many, a run that only a folded row
 # names has its title and its command alone.
 _STORIES = 20
@@ -125,5 +126,5 @@ def _messages(run: Run) -> tuple[list[tuple[int, str]], int]:
         texts = run.log.origin.texts(rows)
     except EpisodicError:  # the story says that the text has gone
         return [], len(typed)
-    lines = [first_line(text["prompt"]) if text.get("prompt") else "" for text in texts]
+    lines = [first_line(text.get("prompt") or "", _MESSAGE_CHARS) for text in texts]
     return [(row["step"], line) for row, line in zip(rows, lines, strict=True) if line], len(typed)

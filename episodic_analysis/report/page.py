@@ -130,12 +130,10 @@ def _outcomes_line(unjudged: list[Finding]) -> str:
     """Ask for outcomes once, for all the questions that need them."""
     if not unjudged:
         return ""
-    is_partly_known = not any(NO_OUTCOMES in finding.report.headline for finding in unjudged)
-    which = "most runs" if is_partly_known else "the runs"
-    return (
-        f"Whether {which} solved their task. To see why runs fail and which set-up to keep, "
-        f"{GIVE_OUTCOMES}."
-    )
+    if any(NO_OUTCOMES in finding.report.headline for finding in unjudged):
+        why = "To see why runs fail and which set-up to keep"
+        return f"Whether the runs solved their task. {why}, {GIVE_OUTCOMES}."
+    return f"Whether most runs solved their task. To count them too, {GIVE_OUTCOMES}."
 
 
 def _notes(finding: Finding, skip_outcomes: bool) -> list[str]:

@@ -27,6 +27,8 @@ def gist(args: Any) -> str:
 
     >>> gist({"timeout": 5, "cmd": ["ls", "-l"]}), gist({"order": 7, "refund": True})
     ('ls -l', 'order=7, refund=true')
+    >>> gist({"command": "view", "path": "a.py"})
+    'view a.py'
     """
     if not isinstance(args, dict):
         return "" if args is None else _compact(args)
@@ -35,8 +37,9 @@ def gist(args: Any) -> str:
         if value and isinstance(value, list) and all(isinstance(word, str) for word in value):
             value = " ".join(value)
         if value and isinstance(value, str):
-            is_search = name == "pattern" and isinstance(args.get("path"), str)
-            return f"{value} in {args['path']}" if is_search else value
+            has_place = name in ("command", "pattern") and isinstance(args.get("path"), str)
+            separator = " in " if name == "pattern" else " "
+            return value + separator + args["path"] if has_place else value
     return ", ".join(f"{name}={_compact(value)}" for name, value in args.items())
 
 

@@ -194,7 +194,8 @@ class Story:
         if about["main_model"]:
             sizes.append(plain(about["main_model"], 60))
         if about["started_at"]:
-            sizes.append(f"{when(about['started_at'], tz)} {tz}")
+            start, end = when(about["started_at"], tz), when(about["ended_at"], tz)
+            sizes.append(f"{start} {tz}" if start[:10] == end[:10] else f"{start} to {end} {tz}")
         return sizes
 
     def _phases(self) -> list[_Phase]:
@@ -224,7 +225,8 @@ class Story:
     def _notes(self, shown: list[Finding], pointer: bool) -> list[str]:
         notes = []
         if left := len(self.findings) - len(shown):
-            notes.append(f"{count(left)} more in .findings")
+            where = "in .findings" if pointer else "marked at their steps in the transcript"
+            notes.append(f"{count(left)} more {where}")
         if not shown:
             notes.append("The log shows no errors, flags or other trouble.")
         notes += _expensive_results(self._run)

@@ -48,7 +48,8 @@ def search_report(
         )
         notes.append("For all of them, give limit=None, or --limit 0 to the command.")
     else:
-        headline = f"{what} is in {plural(len(matches), 'step')} of {plural(len(per_run), 'run')}"
+        size = f"{plural(len(matches), 'step')} of {plural(len(per_run), 'run')}"
+        headline = f"{what} is in at least {size}" if search.gaps else f"{what} is in {size}"
         (most, steps), *others = per_run.most_common(2)
         if others and steps > others[0][1]:
             headline += f", most often ({count(steps)}) in {most}"

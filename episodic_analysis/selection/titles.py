@@ -36,7 +36,9 @@ _INJECTED = re.compile(
     r"\A(?:\s*+<(system-reminder|ide_\w+|environment_context|command-message)>.*?</\1>)+", re.DOTALL
 )
 # A tag within a sentence stays, since the sentence may be about it.
-_MARKUP = re.compile(r"^\s*</?[\w-]+>\s*$|</?command-args>|\[Image #\d+\]|^\s*#+ |^\s*```.*")
+_MARKUP = re.compile(
+    r"^\s*(?:</?[\w-]+>|\[\[ ## \w+ ## \]\])\s*$|</?command-args>|\[Image #\d+\]|^\s*#+ |^\s*```.*"
+)
 
 
 def titles_of(log: LogTables, run_ids: Collection[str]) -> dict[str, str]:
@@ -77,11 +79,13 @@ def typed_text(message: str) -> str:
     return _INJECTED.sub("", message)
 
 
-def first_line(message: Any) -> str:
-    r"""The first line of a message that says something, masked and cut to a title's length.
+def first_line(message: Any, limit: int = _TITLE_CHARS) -> str:
+    r"""The first line of a message that says something, masked and cut to `limit`.
 
     >>> first_line("<ide_selection>x = 1</ide_selection>\n\n# Fix the login\nIt fails.")
     'Fix the login'
+    >>> first_line("[[ ## user_query ## ]]\nWrite FizzBuzz.")
+    'Write FizzBuzz.'
     """
     from episodic_analysis.formats.openai_shapes import text_of
 
@@ -94,7 +98,7 @@ def first_line(message: Any) -> str:
     first = next(worded, "")
     if first.endswith(":"):  # as in "Implement the following plan:"
         first += f" {next(worded, '')}"
-    return plain(first, _TITLE_CHARS)
+    return plain(first, limit)
 
 
 def _logged_titles(origin: Origin, runs: list[Row]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The totals of the selected runs. The log's display, the page and the analyses share them."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import ibis
@@ -46,10 +46,7 @@ class Totals(NamedTuple):
 
     @property
     def success_rate(self) -> float | None:
-        """Unknown if most runs have no outcome, since some logs record only their failures."""
-        if not self.judged or 2 * self.judged < self.runs:
-            return None
-        return self.succeeded / self.judged
+        return self.succeeded / self.judged if is_mostly_judged(self.judged, self.runs) else None
 
     @property
     def cost_complete(self) -> bool:
@@ -65,6 +62,17 @@ def totals(log: LogTables) -> Totals:
         both = _run_totals(log.runs).cross_join(_cost_totals(charges(log)))
         _cache[log] = Totals(**both.to_pyarrow().to_pylist()[0])
     return _cache[log]
+
+
+def is_mostly_judged(judged: Any, runs: Any) -> Any:
+    """Whether enough outcomes are known for a rate, since some logs record only their failures.
+
+    It takes counts, or columns of them.
+
+    >>> is_mostly_judged(2, 4), is_mostly_judged(1, 4), is_mostly_judged(0, 0)
+    (True, False, False)
+    """
+    return (judged > 0) & (2 * judged >= runs)
 
 
 def nothing_selected(log: LogTables) -> str:

@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import shlex
+from html import unescape
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -52,6 +55,22 @@ def test_search_exits_as_grep_does(arguments, status):
 
 def test_search_says_how_to_read_a_match():
     assert "Read one with: episodic show r1 logs --around " in run("search", "flaky", "logs").stdout
+
+
+def test_the_suggested_command_reads_the_logs_in_the_same_way(tmp_path):
+    """Without the prices, the run's cost would be unknown."""
+    request = {"event": "llm_call", "run_id": "r3", "model": "acme", "input_tokens": 10**6}
+    write(tmp_path / "logs/b.jsonl", request | {"output_tokens": 0, "reply": "Found it."})
+    (tmp_path / "my prices.toml").write_text("[acme]\ninput = 7\noutput = 1")
+    arguments = ("logs", "--prices", "my prices.toml")
+    command = run("search", "found it", *arguments).stdout.split("Read one with: episodic ")[1]
+    assert "$7.00" in run(*shlex.split(command)).stdout
+    run("report", *arguments)
+    assert "show r3 logs --prices 'my prices.toml'" in unescape(Path("report.html").read_text())
+
+
+def test_search_names_the_tool_of_a_match():
+    assert "  +a args       +a flaky\n" in run("search", "flaky", "logs").stdout
 
 
 @pytest.mark.parametrize("command", [["search", "flaky"], ["analyze", "tool_performance"]])

@@ -250,3 +250,9 @@ def test_a_picture_is_compressed_without_changing_a_pixel(monkeypatch):
     loose = vl_convert.vegalite_to_png(chart.to_dict())
     assert chunks(packed) == chunks(loose)
     assert len(packed) < len(loose) / 2
+
+
+def test_a_text_table_shortens_random_ids_so_that_titles_fit():
+    run_id = "c6533991-5707-4094-a756-614132c9eb65"
+    text = table_text(shown_rows(pd.DataFrame({"run_id": [run_id]})), {run_id: "Fix it"})
+    assert text.splitlines()[1] == "c6533991-5707  Fix it"

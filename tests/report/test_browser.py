@@ -75,6 +75,29 @@ def test_on_a_phone_nothing_is_off_screen_or_too_small(page):
     assert page.locator(":target .chart .tick").first.bounding_box()["height"] >= 11
 
 
+def test_on_a_phone_each_label_is_beside_its_bar(page):
+    """A label that wraps must not push the others down."""
+    page.set_viewport_size({"width": 390, "height": 800})
+    labels = card(page, "Tool performance").locator(".names div")
+    labels.first.evaluate("label => label.append(' with a name that takes two lines')")
+    boxes = [label.bounding_box() for label in labels.all()]
+    middles = [box["y"] + box["height"] / 2 for box in boxes]
+    assert len(middles) > 2
+    assert middles == pytest.approx([middles[0] + 24 * n for n in range(len(boxes))], abs=0.5)
+
+
+def test_on_a_phone_a_group_without_a_name_keeps_its_heading(page, sample_page, tmp_path):
+    projects = [{"project": "a"}, {"project": "b"}, {}]
+    runs = [{"event": "run_start", "run_id": f"r{n}"} | own for n, own in enumerate(projects)]
+    charges = [{"event": "llm_call", "run_id": f"r{n}", "cost_usd": 3 - n} for n in range(3)]
+    html = report(tmp_path, write(tmp_path / "log.jsonl", *runs, *charges))
+    sample_page.with_name("unnamed.html").write_text(html)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(urljoin(page.url, "unnamed.html"))
+    names = card(page, "Cost by project").locator("td:first-child:visible")
+    assert names.all_inner_texts() == ["a", "b", "\N{EN DASH}"]
+
+
 def test_on_a4_no_table_loses_a_column(page):
     page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
     page.emulate_media(media="print")

@@ -177,7 +177,17 @@ def test_what_the_logs_lack_takes_one_line(tmp_path):
 def test_a_few_known_failures_give_no_success_rate(tmp_path):
     records = [{"event": "tool_call", "tool": "grep", "run_id": f"r{i}"} for i in range(5)]
     write(tmp_path / "log.jsonl", *records, {"event": "completion", "run_id": "r0", "ok": False})
-    assert "Succeeded" not in tiles(report(tmp_path, tmp_path / "log.jsonl"))
+    page = report(tmp_path, tmp_path / "log.jsonl")
+    assert "Succeeded" not in tiles(page)
+    assert "Whether most runs solved their task. To count them too, add" in page
+
+
+def test_with_half_of_the_outcomes_the_tiles_and_the_overview_give_one_rate(tmp_path):
+    records = [{"event": "tool_call", "tool": "grep", "run_id": name} for name in "ab"]
+    write(tmp_path / "log.jsonl", *records, {"event": "completion", "run_id": "a", "ok": True})
+    page = report(tmp_path, tmp_path / "log.jsonl")
+    assert tiles(page)["Succeeded"] == "100%"
+    assert "100% succeeded (of 1 with an outcome)" in page
 
 
 def test_a_notebook_of_ones_own(tmp_path):

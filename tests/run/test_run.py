@@ -246,6 +246,12 @@ def test_a_long_story_keeps_its_end_and_says_what_it_left_out(tmp_path):
     assert len(run.findings) == 21
     assert repr(run).splitlines()[1].startswith("step 20  ")
     assert '"Sorry."\n9 more in .findings' in repr(run)
+    assert "9 more marked at their steps in the transcript" in str(run.transcript())
+
+
+def test_a_run_of_several_days_says_when_it_ended(tmp_path):
+    days = [event("llm_call", ts=f"2026-05-{day}T09:00:00Z") for day in (18, 22)]
+    assert "2026-05-18 09:00 to 2026-05-22 09:00 UTC" in run_of(tmp_path, *days)._repr_html_()
 
 
 def test_many_findings_of_one_kind_do_not_hide_another_kind(tmp_path):

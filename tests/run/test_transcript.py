@@ -243,6 +243,15 @@ def test_in_a_browser_things_fold_links_lead_and_text_stays_text(tmp_path):
 
 
 @needs_chromium
+def test_on_a_phone_a_cost_without_a_context_size_stays_under_its_heading(tmp_path):
+    log = log_of(tmp_path, {"event": "llm_call", "run_id": "r", "reply": "Done.", "cost_usd": 1})
+    path = log.run("r").transcript().save(tmp_path / "run.html")
+    with visit_file(path, viewport={"width": 390, "height": 400}) as tab:
+        heading = tab.page.get_by_text("cost", exact=True).bounding_box()
+        assert tab.page.locator(".ea-cost").bounding_box()["x"] == heading["x"]
+
+
+@needs_chromium
 def test_an_untrusted_notebook_folds_links_and_keeps_dollars(tmp_path):
     html = session(tmp_path, HOSTILE).run("s1").transcript()._repr_html_()
     output = nbformat.v4.new_output("display_data", {"text/html": html})

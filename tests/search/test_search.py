@@ -246,3 +246,11 @@ def test_a_bad_search_gets_a_clear_line(tmp_path, monkeypatch, text, options, me
     log = log_of(tmp_path, claude.user("a" * 60 + "!"))
     with pytest.raises(ea.EpisodicError, match=message):
         log.search(text, **options)
+
+
+def test_a_count_is_a_lower_bound_when_a_file_has_gone(tmp_path):
+    for name in "ab":
+        write(tmp_path / f"{name}.jsonl", {"event": "llm_call", "run_id": name, "reply": "flaky"})
+    log = ea.load(tmp_path)
+    (tmp_path / "a.jsonl").unlink()
+    assert log.search("flaky").headline == '"flaky" is in at least 1 step of 1 run.'

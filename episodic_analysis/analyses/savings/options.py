@@ -1,10 +1,11 @@
 """The changes that apply to some logs, each with the settings to try, mildest first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from episodic_analysis.analyses.run_counts import UNSUCCESSFUL
 from episodic_analysis.analyses.savings.charges import Charges
@@ -30,6 +31,7 @@ class Option(NamedTuple):
     advice: str  # the field of `Advice` that says how
     values: dict[str, Any]  # for its template
     risk: str
+    values_by_source: Mapping[str, dict[str, Any]] = {}  # where programs need their own
 
 
 def options(requests: Requests) -> dict[str, list[Option]]:
@@ -154,19 +156,27 @@ def _caps(charges: Charges) -> Iterator[Option]:
 
 
 def _models(requests: Requests) -> Iterator[Option]:
+    """Each program is told to replace the model on which it spent most."""
     moves, charges = requests.cheaper_models, requests.charges
+    if not moves:
+        return
     cost = (charges.cost * charges.inside)[requests.places]
-    if model := max(moves, key=lambda name: cost[moves[name][0]].sum(), default=None):
-        cheaper = moves[model][1].model
-        pair = f"{cheaper} for {model}"
-        yield Option(
-            {"cheaper_model": True},
-            f"Use {pair}" if len(moves) == 1 else f"Use cheaper models, such as {pair}",
-            "model",
-            {"model": cheaper},
-            "This is the same tokens at lower prices. A weaker model may fail more often or take"
-            " more turns: try it on some tickets, and use compare.",
-        )
+    source = np.array(charges.runs["source"].to_pylist())[requests.run]
+    spent = pd.DataFrame(
+        {model: pd.Series(cost[at]).groupby(source[at]).sum() for model, (at, _) in moves.items()}
+    )
+    cheaper = {model: prices.model for model, (_, prices) in moves.items()}
+    model = str(spent.sum().idxmax())
+    pair = f"{cheaper[model]} for {model}"
+    yield Option(
+        {"cheaper_model": True},
+        f"Use {pair}" if len(moves) == 1 else f"Use cheaper models, such as {pair}",
+        "model",
+        {},
+        "This is the same tokens at lower prices. A weaker model may fail more often or take"
+        " more turns: try it on some tickets, and use compare.",
+        {str(name): {"model": cheaper[own]} for name, own in spent.idxmax(axis=1).items()},
+    )
 
 
 def _round_numbers(near: float) -> list[float]:

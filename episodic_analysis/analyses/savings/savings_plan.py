@@ -107,13 +107,13 @@ def _how(charges: Charges, option: Option, saved: np.ndarray) -> str:
     """The setting for each program that has a fair part of the saving."""
     by_source = pd.Series(saved).groupby(charges.runs["source"].to_pylist()).sum()
     by_source = by_source[by_source >= _MIN_PROGRAM_SHARE * by_source.max()]
-    texts = {}
+    texts: dict[str, str] = {}
     for source in by_source.sort_values(ascending=False).index:
         advice = traits_of(source).advice
-        window = option.values.get("tokens", 0) + advice.compaction_margin
-        texts[advice.program] = getattr(advice, option.advice).format(
-            **option.values, window=window
-        )
+        values = option.values_by_source.get(source, option.values)
+        window = values.get("tokens", 0) + advice.compaction_margin
+        text = getattr(advice, option.advice).format(**values, window=window)
+        texts.setdefault(advice.program, text)
     if len(charges.runs["source"].unique()) == 1:
         return str(*texts.values())
     return " | ".join(f"For {program}: {text}" for program, text in texts.items())

@@ -13,7 +13,8 @@ from episodic_analysis.analyses.savings.rates import next_cheaper
 from episodic_analysis.analyses.savings.replay import HIGH, LIKELY, LOW, Changes, replay
 from episodic_analysis.analyses.savings.requests import LONG_LIFE_MS, SHORT_LIFE_MS, Requests
 from episodic_analysis.simulation.settings import Fleet, Tuning
-from tests.logs import log_of
+from tests.builders.examples import RECORDS
+from tests.logs import log_of, write
 
 START = 1_780_000_000
 
@@ -120,6 +121,17 @@ def test_a_cheaper_model_stays_out_of_the_headline_and_of_contexts_too_long_for_
     )
     assert saved(log_of(tmp_path, *growing(20_000, 250_000)), cheaper_model=True) == pytest.approx(
         0
+    )
+
+
+def test_each_program_is_told_a_cheaper_model_for_the_one_that_it_used(tmp_path):
+    write(tmp_path / "own.jsonl", *growing(200))
+    write(tmp_path / "codex.jsonl", *RECORDS["codex"])
+    row = ea.savings_plan(ea.load(tmp_path)).table.set_index("kind").loc["model"]
+    assert row.change == "Use cheaper models, such as claude-haiku-4-5 for claude-sonnet-4-5"
+    assert row.how == (
+        'For your agent: Send "model": "claude-haiku-4-5".'
+        ' | For Codex: In config.toml: model = "gpt-5-mini"'
     )
 
 

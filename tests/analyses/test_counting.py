@@ -290,3 +290,14 @@ def test_work_is_never_longer_than_the_gaps_that_held_it(tmp_path):
         lines += [answer(f"t{n}", second=(now := now + seconds))]
     report = ea.tool_performance(log_of(tmp_path, *lines))
     assert values(report, "work_ms", "total_ms") == [(201_000, 201_000)]
+
+
+def test_a_subagents_time_counts_in_full(tmp_path):
+    lines = []
+    for n, (start, end) in enumerate([(0, 10), (20, 30), (40, 640)]):
+        lines += [
+            assistant(f"m{n}", f"r{n}", use(f"t{n}", "Agent"), stop="tool_use", second=start),
+            answer(f"t{n}", second=end, toolUseResult={"agentId": f"a{n}"}),
+        ]
+    report = ea.tool_performance(log_of(tmp_path, *lines))
+    assert values(report, "gaps", "work_ms") == [(3, 620_000)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import ibis
 import pandas as pd
+from ibis import _
 
 from episodic_analysis.analyses.cost.context_in_span import context_in_span
 from episodic_analysis.analyses.frames import fetch, largest_first
@@ -47,9 +48,12 @@ def _work_times(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.Dat
 
     The median is of the same tool, command and outcome, so that every grouping has the same total.
     Where it is above the mean, the mean counts, since work can't take longer than the gaps did.
+    A call that ran a subagent counts in full, because one task can be a hundred times another.
     """
-    calls, alike = log.tool_calls, ["tool", "command", "outcome"]
-    gap = calls.duration_is_gap.ifelse(calls.duration_ms, None)
+    starts = log.events.filter(_.started_agent.notnull()).select("run_id", "call_id").distinct()
+    calls = log.tool_calls.left_join(starts.mutate(ran_subagent=True), ["run_id", "call_id"])
+    gap = (calls.duration_is_gap & calls.ran_subagent.isnull()).ifelse(calls.duration_ms, None)
+    alike = ["tool", "command", "outcome"]
     usual = ibis.least(gap.quantile(0.5).over(group_by=alike), gap.mean().over(group_by=alike))
     calls = calls.mutate(work_ms=gap.notnull().ifelse(usual, calls.duration_ms))
     rows = _keyed(log, calls, keys, of_runs, "work_ms", "outcome")

@@ -133,7 +133,8 @@ def _notes(table: pd.DataFrame, keys: list[str]) -> list[str]:
     if gaps := table["gaps"].sum():
         notes.append(
             f"For {plural(gaps, 'call')} the log gives only the gap between two lines, which can "
-            "hide a wait. Work and lost time count each as at most the median of calls like it."
+            "hide a wait. The percentiles include such waits. Work and lost time count each gap as "
+            "at most the median of calls like it, unless the call ran a subagent."
         )
     if most := top(table, "cost_usd"):
         notes.append(

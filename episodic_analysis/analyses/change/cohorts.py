@@ -66,10 +66,12 @@ def ticket_mix(runs: pd.DataFrame) -> tuple[bool, list[str]]:
     covered = (shared.sum() / counts.sum()).min()
     # Few tickets are too few to be the unit, so it is worth giving up more runs to pair them.
     if covered < (0.5 if len(counts) < _FEW_TICKETS else 0.9):
+        both = f"{len(shared):,} of {plural(runs['ticket'].nunique(), 'ticket')} ran on both sides"
+        if without := runs["ticket"].isna().sum():
+            both += f", besides {plural(without, 'run')} with no ticket"
         return False, [
-            f"The mix of tickets differs: {len(shared):,} of {plural(len(counts), 'ticket')} ran "
-            "on both sides. Each ticket's runs are weighed as one piece of evidence, and a "
-            "change in the kind of ticket would show as a change."
+            f"The mix of tickets differs: {both}. Each ticket's runs are weighed as one piece of "
+            "evidence, and a change in the kind of ticket would show as a change."
         ]
     notes = [
         f"Both sides ran the same {plural(len(shared), 'ticket')}, so runs are compared ticket "

@@ -161,3 +161,9 @@ def test_what_never_varies_has_an_interval_of_zero(tmp_path, ticket):
     _, table, _ = compared(tmp_path, runs, runs)
     assert not table.loc[["cost", "turns", "duration"], ["change", "low", "high"]].any(axis=None)
     assert table.low["turns"] == 0
+
+
+def test_a_run_without_a_ticket_is_not_counted_as_a_ticket(tmp_path):
+    before, after = [run(ticket="a"), run(ticket="b"), run(), run()], [run(ticket="b"), run()]
+    notes = compared(tmp_path, before, after)[2]
+    assert "1 of 2 tickets ran on both sides, besides 3 runs with no ticket." in notes

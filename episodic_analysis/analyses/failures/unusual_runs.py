@@ -45,7 +45,7 @@ def unusual_runs(log: Log) -> Report:
     require_logs(log)
     runs, labels = _runs(log)
     measures = _with_large_shares(measured(runs, labels), runs)
-    table = _one_row_a_run(measures[measures.apart].join(runs))
+    table = _one_row_a_run(measures[measures.apart].join(runs), labels)
     if runs.empty:
         headline = why_empty(log, "These runs are warm-ups or interleave, so none can be judged.")
         return Report(_TITLE, table, headline)
@@ -125,13 +125,13 @@ def _longest_repeats(log: Log) -> ibis.Table:
     )
 
 
-def _one_row_a_run(findings: pd.DataFrame) -> pd.DataFrame:
+def _one_row_a_run(findings: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     """Lead with what explains the rest: a loop, or steps, whose square the cost can grow with."""
     rows = findings.reset_index(drop=True).assign(loop=lambda rows: rows.reason == "loop")
     rows["explains"] = rows.times_usual.mask(rows.reason == "steps", rows.times_usual**2).round(7)
     rows = rows.sort_values(["loop", "explains", "reason"], ascending=False)
     rows["finding"] = pd.Series(map(_finding, rows.itertuples()), rows.index, dtype=str)
-    peers = rows.peers.map(count).astype(str) + " runs " + rows.by
+    peers = pd.Series([_peers(row, labels) for row in rows.itertuples()], rows.index, dtype=str)
     rows = rows.assign(
         finding=rows.groupby("run_id").finding.transform(" and ".join),
         compared_with=peers.where(rows.peers > 0),
@@ -139,6 +139,17 @@ def _one_row_a_run(findings: pd.DataFrame) -> pd.DataFrame:
         line=rows.loop_line.where(rows.loop, rows.line).astype("Int64"),
     ).drop_duplicates("run_id")
     return largest_first(rows[_COLUMNS], ["times_usual", "value"], ["run_id"])
+
+
+def _peers(row: Any, labels: Mapping[str, str]) -> str:
+    """A run is grouped with those that lack the same labels, but doesn't share those labels."""
+    names = {"source": "format", "ticket": "ticket", "model": "model", **labels}
+    keys, runs = row.by.split(), plural(row.peers, "run")
+    if shared := [names[key] for key in keys if pd.notna(getattr(row, key))]:
+        return f"{runs} with the same {listing(shared, 8)}"
+    if keys:
+        return f"{runs} with no {' or '.join(names[key] for key in keys)}"
+    return f"{runs} in the log"
 
 
 def _finding(row: Any) -> str:

@@ -203,3 +203,20 @@ def test_real_logs_get_a_chart_exactly_when_there_are_rows(corpus, folder):
     for report in (analysis(log) for analysis in SAVINGS):
         assert report.table.empty == (report.draw is None or report.draw() is None)
         assert " nan" not in repr(report).lower()
+
+
+@pytest.mark.parametrize(
+    ("labels", "peers"), [({"team": "a"}, "with the same team"), ({}, "with no region or team")]
+)
+def test_a_label_that_a_run_lacks_is_not_shared_with_its_peers(tmp_path, labels, peers):
+    def labelled(ends, **labels):
+        starts = [{"event": "run_start", "run_id": end["run_id"], **labels} for end in ends]
+        return starts + ends
+
+    log = log_of(
+        tmp_path,
+        *labelled([*ordinary(), run("odd", cost=9)], **labels),
+        *labelled(ordinary(name="s"), team="b", region="east"),
+        *labelled(ordinary(name="t"), team="c", region="west"),
+    )
+    assert ea.unusual_runs(log).table.compared_with.tolist() == [f"21 runs {peers}"]

@@ -24,6 +24,7 @@ class _Score(msgspec.Struct, gc=False, rename="camel"):
     value: float | None = None
     string_value: str | None = None
     observation_id: str | None = None
+    comment: str | None = None
 
 
 class _Trace(msgspec.Struct, gc=False, rename="camel"):
@@ -88,12 +89,13 @@ def _run(source: Source, download: _Download, observations: list[_Observation]) 
     roots = [o for o in observations if not o.parent_observation_id]
     first = (roots or observations)[0]
     trace, started = download.trace or first, observations[0].start_time
+    scores = trace.scores or download.scores
     labels = encode_labels(
         application=trace.name if download.trace else first.trace_name,
         conversation=trace.session_id,
         environment=trace.environment,
         version=trace.release,
-        **_score_labels(trace.scores or download.scores),
+        **_score_labels(scores),
     )
     yield Event("run_start", ts=started, labels=labels)
     inputs = [trace.input, *(o.input for o in observations if o.type == "GENERATION")]
@@ -111,7 +113,9 @@ def _run(source: Source, download: _Download, observations: list[_Observation]) 
         # One of several roots is only a step, whose failure the run can survive.
         if len(roots) == 1 and last.level == "ERROR":
             end.success, end.message = False, last.status_message
-        end.output = decode_json(trace.output) if source.text else None
+        if source.text:
+            comments = [f"{score.name}: {score.comment}" for score in scores if score.comment]
+            end.output, end.reasoning = decode_json(trace.output), "\n".join(comments) or None
         yield end
 
 

@@ -5,6 +5,8 @@ import pyarrow.compute as pc
 
 from episodic_analysis.run.divergence import called
 from episodic_analysis.run.findings import Finding, Row, ceiling, events_of, fault
+from episodic_analysis.run.step_text import readable
+from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.run_rows import RunRows
 
 _NOT_WORK = ("usage_total", "run_start")  # these may follow the last thing that the agent did
@@ -46,9 +48,18 @@ def ending_of(run: RunRows) -> Finding | None:
     ends = ends.filter(~pc.field("success") & pc.field("agent").is_null())
     end = _last(_in_phase(ends, phase)) or last
     text = f"the {'phase' if phase else 'run'} ended without success"
-    if not end["message"]:
+    why = end["message"] or _reasoning(run, end)
+    if not why:
         text += ", and no error explains it"
-    return Finding.at(end, "ending", text, end["message"])
+    return Finding.at(end, "ending", text, why)
+
+
+def _reasoning(run: RunRows, end: Row) -> str | None:
+    """The reasons logged with a verdict, such as a grader's."""
+    if end["event"] not in ("phase_end", "completion"):
+        return None
+    [texts] = texts_of(run, run.rows("events").slice(end["step"] - 1, 1))
+    return "; ".join(readable(texts["reasoning"]).splitlines()) if "reasoning" in texts else None
 
 
 def _in_phase(events: pa.Table, phase: str | None) -> pa.Table:

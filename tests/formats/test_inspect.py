@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 
 import pytest
 
@@ -222,3 +223,18 @@ def test_damage_spoils_only_its_own_file(tmp_path, seed):
 
 def test_a_real_pass_rate_is_the_accuracy_in_the_header(corpus):
     assert ea.pass_rates(ea.load(corpus / "inspect/current")).table.pass_any[0] == 0.5
+
+
+def test_a_wrong_answer_is_explained_from_the_log_and_not_from_the_cache(tmp_path):
+    scores = {"match": {"value": "I", "answer": "Quito", "explanation": "wrong country"}}
+    sample = inspect_sample(events=[model_event(0, "Hm", [USER])], scores=scores, target=" Lima")
+    log = load(tmp_path, sample)
+    run = log.run(rows(log.runs, "run_id")[0])
+    why = "Target: Lima; Score by match: I; Answer: Quito; Explanation: wrong country"
+    assert run.findings.loc[0, ["finding", "quote"]].tolist() == [
+        "the run ended without success",
+        why,
+    ]
+    assert log.search("wrong country").table.field.tolist() == ["reasoning"]
+    assert not re.search("Lima|Quito|country", str(log.events.to_pyarrow().to_pylist()))
+    assert "Lima" not in str(run.replay().messages())

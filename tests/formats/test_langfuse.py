@@ -64,3 +64,11 @@ def test_an_answer_of_the_api_is_named_and_not_read(tmp_path):
     answer = {"htmlPath": "/t", "observations": [observation("g", "GENERATION", 0)], "scores": []}
     with pytest.raises(ea.EpisodicError, match="Langfuse's API"):
         log_of(tmp_path, answer)
+
+
+def test_a_scores_comment_is_shown_and_searched(tmp_path):
+    download = langfuse_download()
+    download["trace"]["scores"][0]["comment"] = "It talks of the weather."
+    log = log_of(tmp_path, download)
+    assert log.search("weather").table.field.tolist() == ["reasoning"]
+    assert log.run("trace-1").steps().reasoning.iloc[-1] == "off topic: It talks of the weather."

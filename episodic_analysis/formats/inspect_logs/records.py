@@ -115,6 +115,8 @@ class Entry(Struct, gc=False):
 
 class Score(Struct, gc=False):
     value: Any = None
+    answer: str | None = None
+    explanation: str | None = None
 
 
 class Limit(Struct, gc=False):
@@ -132,6 +134,7 @@ class Sample(Struct, gc=False):
     epoch: int = 1
     uuid: str | None = None
     input: str | list[Message] = ""
+    target: str | list[str] = ""
     scores: dict[str, Score] | None = None
     events: list[Raw] = []
     events_data: Pool | None = None

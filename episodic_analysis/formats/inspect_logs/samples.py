@@ -70,6 +70,7 @@ def _run(source: Source, header: Record, sample: Sample) -> list[Event]:
     # Nothing says which part of another scale is a pass.
     success = score == 1 if score is not None and 0 <= score <= 1 else None
     completion = Event("completion", success=success, ending=_add_stop(session, sample))
+    completion.reasoning = _grading(sample) if source.text else None
     session.ts = sample.completed_at or session.ts
     session.add(completion, f"{run_id}:end")
     session.start.ticket = f"{task.task}/{sample.id}"
@@ -96,6 +97,19 @@ def _score(sample: Sample, header: Record) -> float | None:
         number = float(value)
         return None if math.isnan(number) else number
     return None
+
+
+def _grading(sample: Sample) -> str | None:
+    """Say what answer was wanted, and what each scorer found."""
+    target = sample.target if isinstance(sample.target, str) else " or ".join(sample.target)
+    lines = [f"Target: {target.strip()}"] if target else []
+    for scorer, score in (sample.scores or {}).items():
+        lines.append(f"Score by {scorer}: {score.value}")
+        if score.answer:
+            lines.append(f"Answer: {score.answer}")
+        if score.explanation and score.explanation != score.answer:
+            lines.append(f"Explanation: {score.explanation}")
+    return "\n".join(lines) or None
 
 
 def _add_stop(session: Session, sample: Sample) -> str:

@@ -22,7 +22,7 @@ from episodic_analysis.recording.file_names import (
     stored_forms,
     was_recorded,
 )
-from episodic_analysis.recording.files import codec_of, opened
+from episodic_analysis.recording.files import DAMAGED, codec_of, opened
 
 Line = dict[str, Any]
 _decode = msgspec.json.Decoder(Line).decode
@@ -105,7 +105,7 @@ def keep_only(path: Path, steps: Collection[int]) -> None:
 
 
 def detail_lines(path: Path) -> Iterator[Line]:
-    """The whole lines of a detail file; none if it is gone."""
+    """The whole lines of a detail file, up to any damage to its compression; none if it is gone."""
     try:
         file = opened(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -114,7 +114,7 @@ def detail_lines(path: Path) -> Iterator[Line]:
         raise EpisodicError(
             f"{path}: {error.strerror}. Only the user who recorded a run can read its detail."
         ) from None
-    with file, suppress(EOFError):  # a compressed file that was cut short
+    with file, suppress(*DAMAGED):
         for raw in file:
             try:
                 line = _decode(raw)

@@ -3,6 +3,7 @@
 import gzip
 import re
 import sys
+import zlib
 from contextlib import suppress
 from io import FileIO
 from itertools import count
@@ -16,6 +17,14 @@ from episodic_analysis.recording.file_names import (
     log_path,
     was_recorded,
 )
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# What reading a compressed file raises where it was cut short or damaged.
+DAMAGED = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
 
 
 class Appender:
@@ -76,13 +85,7 @@ def opened(path: Path) -> IO[bytes]:
 
 def codec_of(path: Path) -> Any:
     """The module that compresses files with this suffix, or None."""
-    if path.suffix != ".zst":
-        return gzip if path.suffix == ".gz" else None
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
+    return {".gz": gzip, ".zst": zstd}.get(path.suffix)
 
 
 def _last_turn(path: Path) -> int:

@@ -16,7 +16,7 @@ import msgspec
 from episodic_analysis.paths import replacing
 from episodic_analysis.recording.detail import keep_only
 from episodic_analysis.recording.file_names import DETAIL_SUFFIX, file_stem, stored_forms
-from episodic_analysis.recording.files import opened
+from episodic_analysis.recording.files import DAMAGED, opened
 
 _FOLDER = ".provisional"
 _HOUR = "%Y-%m-%dT%H"
@@ -110,6 +110,6 @@ def _read(path: Path, hour: datetime) -> Provisional | None:
     try:
         with opened(path) as file:
             marker = msgspec.json.decode(file.read(), type=_Marker)
-    except (FileNotFoundError, msgspec.DecodeError):  # another process has swept it
+    except (FileNotFoundError, msgspec.DecodeError, *DAMAGED):  # another process may have swept it
         return None
     return Provisional(marker.run_id, hour, marker.files, path)

@@ -89,3 +89,20 @@ def test_a_compressed_folder_replays_and_a_cut_off_file_gives_its_whole_lines(tm
     path = tmp_path / "detail" / "r.detail.jsonl.gz"
     path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()), 0)[:-20])
     assert kept(tmp_path, "r") == [2]
+
+
+@pytest.mark.parametrize(("suffix", "start"), [(".gz", 0), (".gz", 31), (".zst", 0)])
+def test_a_damaged_compressed_file_loses_only_its_own_text(tmp_path, suffix, start):
+    recorder = ea.Recorder(tmp_path / "logs", "DEBUG", clock=Clock(1e9))
+    for name in ("damaged", "whole"):
+        with recorder.run(name) as episode:
+            episode.user_message(f"Open the {name} box.")
+    compress(recorder.folder, suffix)
+    path = recorder.folder / "detail" / f"damaged.detail.jsonl{suffix}"
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + b"\xff" * 4 + data[start + 4 :])
+    archive = ea.Archive(tmp_path / "history", b"k" * 32, sample_successes=1)
+    archive.add(ea.load(recorder.folder))
+    assert archive.log().search("box").table.run_id.tolist() == ["whole"]
+    archive.prune(details=recorder.folder, apply=True)
+    assert not (recorder.folder / "detail" / f"whole.detail.jsonl{suffix}").exists()

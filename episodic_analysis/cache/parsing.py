@@ -66,7 +66,9 @@ def _in_processes(
     """Share the jobs between this process and a worker on each other core."""
     import loky  # unlike multiprocessing, it never runs the user's script again in its workers
 
-    workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker)
+    # As NumPy is imported, OpenBLAS starts threads that spin on every core for a while.
+    no_spinning = {"OPENBLAS_NUM_THREADS": "1"}
+    workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker, env=no_spinning)
     this_process = threading.Lock()
 
     def run(job: Job) -> JobResult:
@@ -82,9 +84,10 @@ def _in_processes(
     def run_or_import(job: Job | None) -> JobResult:
         if job is not None:
             return run(job)
-        # Every question needs Ibis. After the parsing, the other cores would wait for its import.
+        # These are needed next. After the parsing, the other cores would wait for their import.
         with this_process, collector_paused():
             import_module("ibis.backends.duckdb")
+            import_module("genai_prices.data")
         return [], []
 
     try:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -184,7 +183,6 @@ class LineReader:
         parts: list[bytes] = []
         buffered = total = 0
         try:
-            limit = max(MAX_UNPACKED_BYTES, os.stat(self.path).st_size * MAX_RATIO)  # noqa: PTH116
             if self.unpack:
                 stream = self._unpacked(self.unpack(Path(self.path)))
             else:
@@ -192,7 +190,7 @@ class LineReader:
             for part in stream:
                 parts.append(part)
                 buffered, total = buffered + len(part), total + len(part)
-                if total > limit:
+                if total > MAX_UNPACKED_BYTES and total > (limit := self._unpacked_limit()):
                     self._refuse(None, "too_large", f"{limit / 2**30:.0f} GB when unpacked")
                     break
                 if buffered >= self.block_bytes:
@@ -204,6 +202,9 @@ class LineReader:
             self.resumable = False
         if parts:
             yield b"".join(parts)
+
+    def _unpacked_limit(self) -> int:
+        return max(MAX_UNPACKED_BYTES, Path(self.path).stat().st_size * MAX_RATIO)
 
     def _unpacked(self, records: Iterator[bytes]) -> Iterator[bytes]:
         self.resumable = False

@@ -7,7 +7,7 @@ from typing import Any
 from episodic_analysis.formats.claude_code.lines import Line, Message
 from episodic_analysis.formats.openai_shapes import IMAGE_CHARS
 from episodic_analysis.readers.records import Source
-from episodic_analysis.schema import TOKENS, Event, Identity
+from episodic_analysis.schema import TOKENS, Event, Identity, narrow_event
 from episodic_analysis.text.json_text import encode_labels
 from episodic_analysis.text.places import project
 from episodic_analysis.usage import read_usage
@@ -18,6 +18,9 @@ INTERRUPTION = "[Request interrupted by user]"  # "... for tool use]" only repea
 # Messages that Claude Code writes in the user's place.
 AUTOMATIC = ("[Request interrupted by user", "<task-notification>", "<teammate-message")
 _HTTP_STATUS = re.compile(r"API Error\W{1,3}([45]\d\d)\b")
+_Attachment = narrow_event("agent uid identity attached_chars")
+_UserMessage = narrow_event("""agent uid identity text_chars automatic interrupted labels waited
+    prompt""")
 
 Totals = dict[str | None, dict[str, Any]]  # by model: token counts and cost, as `Event` fields
 
@@ -31,7 +34,8 @@ def user_message(
     source: Source, line: Line, message: Message, text: str, run_id: str, agent: str | None
 ) -> Event:
     """Return a message to the agent, from a person or from Claude Code."""
-    event = line_event("user_message", line, run_id, agent, text_chars=len(text))
+    event = _UserMessage("user_message", run_id, line.timestamp, agent=agent, text_chars=len(text))
+    event.uid, event.identity = line.uuid, LOG
     if isinstance(message.content, list):
         images = sum(block.type == "image" for block in message.content)
         event.text_chars = len(text) + images * IMAGE_CHARS
@@ -45,16 +49,14 @@ def user_message(
 
 def attachment(line: Line, run_id: str, agent: str | None, chars: int) -> Event:
     """Return text that entered the context. The tables add it to the agent's next request."""
-    event = Event("attachment", run_id, agent=agent, attached_chars=chars)
-    event.uid, event.identity = line.uuid, LOG
-    return event
+    return _Attachment(
+        "attachment", run_id, agent=agent, uid=line.uuid, identity=LOG, attached_chars=chars
+    )
 
 
 def summary(line: Line, run_id: str, agent: str | None, chars: int) -> Event:
     """Return a compaction's summary. The tables add it to the compaction before it."""
-    event = Event("attachment", run_id, agent=agent, text_chars=chars)
-    event.uid, event.identity = line.uuid, LOG
-    return event
+    return Event("attachment", run_id, agent=agent, uid=line.uuid, identity=LOG, text_chars=chars)
 
 
 def api_error(

@@ -38,10 +38,15 @@ def measure(word, folder):
 
 
 def main(megabytes=1000):
-    folder = workloads.real(int(megabytes), "claude-code/team", "claude-code/projects")
+    for sources in (("claude-code/team", "claude-code/projects"), workloads.TRANSCRIPTS):
+        race(workloads.real(int(megabytes), *sources))
+
+
+def race(folder):
     cache = workloads.WORK / "search-cache"
     command([sys.executable, "-c", f"import episodic_analysis as ea; ea.load('{folder}')"], cache)
-    heading("Text", "Steps", "grep -ric", "search", "CPU", "Ratio", "Memory")
+    files = sum(path.is_file() for path in folder.rglob("*"))
+    heading(f"Text, in {files:,} files", "Steps", "grep -ric", "search", "CPU", "Ratio", "Memory")
     for word in WORDS:
         figure = command([sys.executable, "-m", "benchmarks.search", word, folder], cache)
         grep, wall, cpu, steps = json.loads(figure.answer)

@@ -26,7 +26,7 @@ Text = dict[str, Any]
 _JOINED = ("reply", "reasoning")
 _REPLY_LINES = 500  # the lines of one reply, with its calls and their results, lie within these
 _FIRST_LINES = 20  # hold a file's header
-BLOCK_BYTES = 2**19  # small enough to stay in the processor's cache
+BLOCK_BYTES = 2**21  # small enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -200,15 +200,20 @@ def _records_with(path: str, format: Reader, marker: bytes) -> Iterator[dict[str
 
 def reader_of(state: FileState) -> Reader | None:
     """None for the episodic format, whose parser works on columns."""
+    return _reader_named(state.format)
+
+
+@cache
+def _reader_named(name: str | None) -> Reader | None:
     from episodic_analysis.formats.registry import traits_of  # a load from the cache needs none
 
-    format = traits_of(state.format)
+    format = traits_of(name)
     return format if isinstance(format, Reader) else None
 
 
 def has_changed(path: str, state: FileState) -> bool:
     try:
-        return not state.is_current(stamp_of(Path(path).stat()))
+        return not state.is_current(stamp_of(os.stat(path)))  # noqa: PTH116
     except OSError as error:
         raise EpisodicError(f"Can't read the text in {state.name}: {error.strerror}") from None
 

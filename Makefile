@@ -29,7 +29,7 @@ lint: $(VENV)/.dev
 notebooks: $(VENV)/.dev  ## Refresh the notebooks' committed outputs
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
 
-api: $(VENV)/.dev  ## Write docs/api.md from the docstrings
+api: $(VENV)/.dev  ## Write docs/api.md and the JSON Schema from the code
 	$(BIN)/python docs/make_api.py
 
 sample: $(VENV)/.run  ## Write data/sample again

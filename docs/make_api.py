@@ -1,6 +1,7 @@
-"""Write api.md from the docstrings, the event's fields and columns.toml."""
+"""Write api.md and the JSON Schema from the docstrings, the event's fields and columns.toml."""
 
 import inspect
+import json
 import re
 import tomllib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import episodic_analysis as ea
 from episodic_analysis.recording.episode import Episode
 from episodic_analysis.replay.player import Player
 from episodic_analysis.run.transcript.transcript import Transcript
-from episodic_analysis.schema import FIELDS
+from episodic_analysis.schema import FIELDS, json_schema
 from episodic_analysis.study import Split
 from episodic_analysis.tables.columns import COLUMNS
 
@@ -108,3 +109,5 @@ def type_name(kind: pa.DataType) -> str:
 
 if __name__ == "__main__":
     (DOCS / "api.md").write_text(page(), encoding="utf-8")
+    schema = json.dumps(json_schema(), indent=2, ensure_ascii=False)
+    (DOCS / "episodic.schema.json").write_text(f"{schema}\n", encoding="utf-8")

@@ -34,7 +34,7 @@ PathLike = str | os.PathLike[str]
 
 
 def load(
-    *paths: PathLike | list[PathLike],
+    *paths: PathLike | list[PathLike] | list[str],
     format: Format | PathLike | None = None,
     prices: Prices | None = None,
     tz: str | tzinfo | None = "UTC",

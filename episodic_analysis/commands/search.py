@@ -70,8 +70,8 @@ def _by_run(report: "Report", paths: tuple[str, ...]) -> str:
     for run_id, own in table.groupby("run_id", sort=False):
         lines.append(f"{run_id}  {titles.get(str(run_id), '')}".rstrip())
         for row in own.itertuples():
-            place = f"{row.tool} {row.field}" if isinstance(row.tool, str) else row.field
-            lines.append(f"{row.step:>7}  {place:<12}  {row.snippet}")
+            place = f"{row.tool} {row.field!s}" if isinstance(row.tool, str) else row.field
+            lines.append(f"{row.step!s:>7}  {place!s:<12}  {row.snippet!s}")
         lines.append("")
     lines += [report.headline, *(note for note in report.notes if "log.run(" not in note)]
     if len(table):

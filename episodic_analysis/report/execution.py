@@ -47,7 +47,9 @@ def execute(
             cells.append(Cell(prose, outputs, tags(cell)))
         study, log = variables.get("study"), variables.get("log")
         study = study if isinstance(study, Study) else None
-        return cells, log if isinstance(log, Log) else study and study.log, study
+        if not isinstance(log, Log):
+            log = study.log if study else None
+        return cells, log, study
 
 
 @contextmanager

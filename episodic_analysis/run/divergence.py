@@ -61,8 +61,9 @@ def leads(run: RunRows, found: Row) -> bool:
 def called(call: Row) -> str:
     """A call's tool, with what it ran."""
     tool = plain(call["tool"] or "an unnamed tool", 60)
-    has_command = pd.notna(call["command"]) and call["command"]
-    return f"{tool} ({plain(call['command'], 60)})" if has_command else tool
+    if pd.isna(call["command"]) or not call["command"]:
+        return tool
+    return f"{tool} ({plain(call['command'], 60)})"
 
 
 def sentence(found: Row, ours: Any = None, theirs: Any = None) -> str:

@@ -175,7 +175,7 @@ def _models(requests: Requests) -> Iterator[Option]:
         {},
         "This is the same tokens at lower prices. A weaker model may fail more often or take"
         " more turns: try it on some tickets, and use compare.",
-        {str(name): {"model": cheaper[own]} for name, own in spent.idxmax(axis=1).items()},
+        {str(name): {"model": cheaper[str(own)]} for name, own in spent.idxmax(axis=1).items()},
     )
 
 

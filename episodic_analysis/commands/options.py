@@ -144,13 +144,13 @@ def logs(paths: Sequence[str]) -> str | list[str] | None:
 
 def study(paths: Sequence[str], **given: Any) -> "Study":
     """Open the logs. A script could mistake the sample for its own logs, so say when it is used."""
-    found, reading = logs(paths), settings(**given)
-    if found is None:
+    reading = settings(**given)
+    if logs(paths) is None:
         click.echo("No path was given, so this is the simulated sample.", err=True)
         return episodic_analysis.Study(**reading)
     choices = {name: reading.pop(name, None) for name in ("last", "outcomes")}
     # Load before anything imports pandas and Ibis, so that files are parsed in the meantime.
-    log = episodic_analysis.load(found, **reading)
+    log = episodic_analysis.load(*map(_absolute, paths), **reading)
     return episodic_analysis.Study(log, **choices)
 
 

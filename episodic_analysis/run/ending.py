@@ -42,6 +42,8 @@ def ending_of(run: RunRows) -> Finding | None:
         return Finding.at(last, "ending", "an API call failed", last["message"])
     if about["end_fault"] == "cut_off":
         event = _LAST_EVENTS.get(last["event"], "").format(called(last)) or last["event"]
+        if last["event"] == "user_message" and last["automatic"]:
+            event = "a person interrupted" if last["interrupted"] else "an automatic message"
         return Finding.at(last, "ending", f"the log stops after {event}")
 
     ends = events_of(run, "phase_end" if phase else "completion")

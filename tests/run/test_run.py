@@ -170,6 +170,14 @@ ENDINGS = {
         phase("execute", failure("lint", "no"), call(), call("edit"), success=None),
         (4, "Abandoned in execute: the log stops after a call to edit."),
     ),
+    "cut off after a message that no person typed": (
+        phase("execute", event("user_message", automatic=True), success=None),
+        (2, "Abandoned in execute: the log stops after an automatic message."),
+    ),
+    "cut off after the marker of an interruption": (
+        phase("execute", event("user_message", automatic=True, interrupted=True), success=None),
+        (2, "Abandoned in execute: the log stops after a person interrupted."),
+    ),
     "cut off before a running total": (
         phase("execute", call("edit"), event("usage_total", cost_usd=1), success=None),
         (2, "Abandoned in execute: the log stops after a call to edit."),

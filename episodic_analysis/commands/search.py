@@ -69,9 +69,9 @@ def _by_run(report: "Report", paths: tuple[str, ...]) -> str:
     titles = report.titles(list(table.run_id.unique())) if report.titles and len(table) else {}
     for run_id, own in table.groupby("run_id", sort=False):
         lines.append(f"{run_id}  {titles.get(str(run_id), '')}".rstrip())
-        for row in own.itertuples():
-            place = f"{row.tool} {row.field!s}" if isinstance(row.tool, str) else row.field
-            lines.append(f"{row.step!s:>7}  {place!s:<12}  {row.snippet!s}")
+        for row in own.to_dict("records"):
+            place = f"{row['tool']} {row['field']}" if row["tool"] else row["field"]
+            lines.append(f"{row['step']:>7}  {place:<12}  {row['snippet']}")
         lines.append("")
     lines += [report.headline, *(note for note in report.notes if "log.run(" not in note)]
     if len(table):

@@ -23,6 +23,7 @@ from episodic_analysis.display.words import percent, plural, usd
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.origin import connect
+from episodic_analysis.selection.totals import is_mostly_judged
 from episodic_analysis.tables.status import SILENCE_MINUTES
 
 _KEYS = (*TIMES, "phase", "tool", "model")
@@ -98,7 +99,8 @@ def _totals(rows: ibis.Table, keys: list[str]) -> pd.DataFrame:
         table = table.dropna(how="all", subset=["phase", "tool_calls", "unpriced_calls"])
     # Next to a phase, tool or model, the runs' failure rate would be mistaken for its own.
     judged = table["judged"] if set(keys) <= set(TIMES) else np.nan
-    table["failure_rate"] = (judged - table["succeeded"]) / judged
+    failure_rate = (judged - table["succeeded"]) / judged
+    table["failure_rate"] = failure_rate.where(is_mostly_judged(judged, table["runs"]))
     table["tokens"] = table[list(TOKENS)].sum(axis=1, min_count=1)
     # Some logs mark only their failures, which would give a rate of 100%.
     rated = table["failed"] + table["worked"]

@@ -301,3 +301,11 @@ def test_a_subagents_time_counts_in_full(tmp_path):
         ]
     report = ea.tool_performance(log_of(tmp_path, *lines))
     assert values(report, "gaps", "work_ms") == [(3, 620_000)]
+
+
+def test_a_phase_that_logs_only_its_failures_has_no_rate(tmp_path):
+    ends = enumerate([False, None, None])
+    log = log_of_runs(tmp_path, *(run(f"r{n}", phase("plan", success=end)) for n, end in ends))
+    report = ea.phase_health(log)
+    assert values(report, "attempts", "failed", "failure_rate") == [(3, 1, None)]
+    assert report.headline == "1 attempt at a phase failed; most don't log how they went."

@@ -281,3 +281,15 @@ def test_a_later_format_and_a_damaged_file_are_named(archive, tmp_path):
     file.write_bytes(file.read_bytes().replace(b"execute", b"exacute"))
     with pytest.raises(ea.EpisodicError, match=f"{file.name}: it is not as it was written"):
         ea.cost_breakdown(archive.log())
+
+
+def test_a_day_on_which_few_runs_have_an_outcome_has_no_failure_rate(tmp_path):
+    def ended(name, day, success):
+        return [*run(name, day)[:-2], run(name, day)[-1] | {"success": success}]
+
+    outcomes = [(0, False), (0, None), (0, None), (1, False), (1, True), (1, None)]
+    records = [event for n, each in enumerate(outcomes) for event in ended(f"r{n}", *each)]
+    archive = ea.Archive(tmp_path / "archive", key=KEY)
+    archive.add(logged(tmp_path, "a.jsonl", records))
+    rates = archive.trends("day").table.failure_rate
+    assert (rates.isna().tolist(), rates[1]) == ([True, False], 0.5)

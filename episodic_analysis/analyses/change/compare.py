@@ -14,6 +14,7 @@ from episodic_analysis.display.cells import cell
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, plain, plural
 from episodic_analysis.log import Log, require_logs
+from episodic_analysis.selection.totals import is_mostly_judged
 
 FALSE_VERDICTS = 0.05
 _MAX_UNPRICED = 0.2  # past this share of a side's runs, the rest may not represent it
@@ -21,6 +22,9 @@ _ROUNDING = 1e-6  # of a value: the margin that the tests leave for rounding, wh
 _FIGURES = ("before", "after", "change", "adjusted_change", "low", "high")
 # Runs that stop early leave the easy successes, and never reach the tools that fail.
 _BIASED_BY_FAILURES = ("turns", "duration", "tool_error_rate")
+
+_NO_OUTCOMES = "the logs don't say which runs succeeded (see with_outcomes)"
+_FEW_OUTCOMES = "most runs of one side have no outcome (if the rest are a fair sample, select them)"
 
 
 class _Metric(NamedTuple):
@@ -90,7 +94,10 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
         return kept.astype({"total": float, "count": float}).dropna(subset=["total", "count"])
 
     succeeded, unknown = runs["status"] == "succeeded", runs["status"] == "unknown"
-    graded = bool(cohorts.is_graded(runs).all())
+    known = (~unknown).groupby(runs["after"])
+    has_outcomes = cohorts.is_graded(runs).all()
+    graded = bool(has_outcomes and is_mostly_judged(known.sum(), known.size()).all())
+    ungraded = _FEW_OUTCOMES if has_outcomes else _NO_OUTCOMES
     judged, good = ~(unknown & graded), succeeded | (unknown & (not graded))
     priced = is_priced(runs)
     unpriced = (~priced)[judged].groupby(runs["after"]).mean().max() > _MAX_UNPRICED
@@ -101,7 +108,7 @@ def _metrics(runs: pd.DataFrame) -> tuple[dict[str, _Metric], list[str]]:
             "failure rate",
             "share",
             ratio(judged & graded, ~succeeded),
-            "" if graded else "the logs don't say which runs succeeded (see with_outcomes)",
+            "" if graded else ungraded,
         ),
         "cost": _Metric(
             f"cost per {cost_unit}",

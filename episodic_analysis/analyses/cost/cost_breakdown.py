@@ -56,8 +56,9 @@ def cost_breakdown(
     without phases), ticket, run_id, model, agent, agent_type, git_branch, cwd, day, week, status
     or a label. `cost_usd`, the tokens and `unpriced_calls` add up to the same totals under every
     grouping; after `last`, they are what was spent inside the span. `success_rate` and
-    `cost_per_success` are over the `judged` runs, those with a known outcome. Groups of labels
-    have a `rank` by cost per success, and parts a `remedy`.
+    `cost_per_success` are over the `judged` runs, those with a known outcome, and are null where
+    those are under half of `runs`. Groups of labels have a `rank` by cost per success, and parts a
+    `remedy`.
 
     `by` also takes content, tool, command and target, which say what filled the context. Then
     `items` things with `tokens` in all entered it, and the most expensive is `example_step` of
@@ -177,6 +178,12 @@ def _cost_notes(log: Log, table: pd.DataFrame) -> list[str]:
 
 def _notes(log: Log, table: pd.DataFrame, keys: list[str]) -> list[str]:
     notes, runs = _cost_notes(log, table), totals(log)
+    withheld = table["successes"].notna() & table["success_rate"].isna()
+    if withheld.any() and "success_rate" in _shown(table, keys):
+        notes.append(
+            "Judged runs are those with a known outcome. A group in which they are under half has "
+            "no success rate, since some logs record only their failures."
+        )
     if not runs.cost_usd:
         return notes
     if "part" in keys and not _is_unsplit(table):
@@ -221,7 +228,10 @@ def _shown(table: pd.DataFrame, keys: list[str]) -> list[str]:
     elif "run_id" in keys:
         figures = ["llm_calls", *TOKENS]
     else:
-        figures = ["runs", "cost_per_run", "successes", "success_rate"]
+        figures = ["runs", "cost_per_run"]
+        if 0 < table["judged"].sum() < table["runs"].sum():
+            figures.append("judged")
+        figures += ["successes", "success_rate"]
         # A model, an agent or a day may hold only a share of what a success cost.
         if not set(keys) & set(_OWN):
             figures.append("cost_per_success")

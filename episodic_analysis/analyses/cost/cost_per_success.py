@@ -16,7 +16,8 @@ _MAX_UNPRICED = 0.05  # beyond this share of its calls, a group may only look ch
 
 def ranked(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Add `rank`, by cost per success or else by success rate, and sort by it."""
-    fit = (table["judged"] >= MIN_RUNS_TO_RANK) & table[list(keys)].notna().all(axis=1)
+    fit = table[[*keys, "success_rate"]].notna().all(axis=1)
+    fit &= table["judged"] >= MIN_RUNS_TO_RANK
     score = -table["success_rate"]
     if table["cost_usd"].notna().any():
         fit &= table["cost_usd"].notna()
@@ -63,7 +64,7 @@ def ranking_notes(table: pd.DataFrame) -> list[str]:
     if unranked := table["rank"].isna().sum():
         notes.append(
             f"Shown but not ranked: {plural(unranked, 'group')} with under {MIN_RUNS_TO_RANK} "
-            "runs of known outcome, or with a label or prices missing."
+            "runs of known outcome, or with a label, prices or most outcomes missing."
         )
     return notes
 

@@ -12,6 +12,7 @@ from episodic_analysis.analyses.run_counts import JUDGED, runs_frame
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
+from episodic_analysis.selection.totals import is_mostly_judged
 
 COLUMNS = [
     "cost_usd", "share", "runs", "judged", "successes", "success_rate", "cost_per_run",
@@ -96,9 +97,11 @@ def _per_run(charged: pd.DataFrame, runs: pd.DataFrame, groups: int) -> pd.DataF
     # Runs of unknown outcome may hold successes, so their cost would overstate this.
     judged = rows[rows["judged"] & rows["whole"].notna()].groupby("group")
     successes = judged["succeeded"].sum()
-    table["cost_per_success"] = judged["whole"].sum() / successes.where(successes > 0)
+    has_rate = is_mostly_judged(table["judged"], table["runs"])
+    per_success = judged["whole"].sum() / successes.where(successes > 0)
+    table["cost_per_success"] = per_success.where(has_rate)
     table["successes"] = table["successes"].where(table["judged"] > 0)
-    table["success_rate"] = table["successes"] / table["judged"]
+    table["success_rate"] = (table["successes"] / table["judged"]).where(has_rate)
     table["example_run_id"] = table.pop("last_run").map(runs["run_id"])
     return table.astype({"runs": int, "judged": int})
 

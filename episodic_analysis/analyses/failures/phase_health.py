@@ -11,7 +11,7 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, percent, plural
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
-from episodic_analysis.selection.totals import Totals, totals
+from episodic_analysis.selection.totals import Totals, is_mostly_judged, totals
 
 _SHOWN = [
     "phase", "attempts", "failed", "unfinished", "failure_rate", "turns_p50", "turns_p95",
@@ -35,8 +35,9 @@ def phase_health(log: Log, baseline: Log | None = None) -> Report:
     """Which phases fail most often, and how many turns do they take?
 
     One row a phase, the highest `failure_rate` first. That rate is `failed` over `judged`, the
-    `attempts` whose end says how they went. `turns_p50`, `turns_p95` and `p50_ms` leave out
-    `unfinished` attempts. `compactions` and `tokens_saved` are sums.
+    `attempts` whose end says how they went, and is null if most ends don't. `turns_p50`,
+    `turns_p95` and `p50_ms` leave out `unfinished` attempts. `compactions` and `tokens_saved` are
+    sums.
 
     >>> ea.phase_health(ea.sample()).table.phase[0]
     'validate'
@@ -102,7 +103,8 @@ def _phases(log: Log, runs: Totals) -> pd.DataFrame:
     )
     table = fetch(phases)
     table["failed"] = table["failed"].where(table["judged"] > 0)
-    table["failure_rate"] = table["failed"] / table["judged"]
+    has_rate = is_mostly_judged(table["judged"], table["attempts"] - table["unfinished"])
+    table["failure_rate"] = (table["failed"] / table["judged"]).where(has_rate)
     table["p95_is_rough"] = is_rough(table["turns_n"])
     return largest_first(table[_COLUMNS], ["failure_rate", "attempts"], ["phase"])
 
@@ -114,6 +116,8 @@ def _headline(table: pd.DataFrame) -> str:
             f"The {worst['phase']} phase fails most often: {count(worst['failed'])} of "
             f"{plural(worst['judged'], 'attempt')} ({percent(worst['failure_rate'])})."
         )
+    if failed and table["failure_rate"].isna().all():
+        return f"{plural(failed, 'attempt')} at a phase failed; most don't log how they went."
     if failed:
         return (
             f"{count(failed)} of {plural(judged, 'attempt')} at a phase failed, "

@@ -167,3 +167,11 @@ def test_a_run_without_a_ticket_is_not_counted_as_a_ticket(tmp_path):
     before, after = [run(ticket="a"), run(ticket="b"), run(), run()], [run(ticket="b"), run()]
     notes = compared(tmp_path, before, after)[2]
     assert "1 of 2 tickets ran on both sides, besides 3 runs with no ticket." in notes
+
+
+def test_a_side_with_few_outcomes_has_no_failure_rate_and_all_its_runs_have_a_cost(tmp_path):
+    before = [run(cost=1), run(False, cost=1), *[run(None, cost=4)] * 3]
+    _, table, notes = compared(tmp_path, before, [run(), run(False)])
+    assert np.isnan(table.before["failure_rate"])
+    assert table.before["cost"] == 14 / 4
+    assert "No verdict on failure rate: most runs of one side have no outcome" in notes

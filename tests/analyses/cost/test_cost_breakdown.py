@@ -259,3 +259,24 @@ def test_a_logged_total_is_not_called_an_estimate(tmp_path):
     notes = " ".join(ea.cost_breakdown(log, by="model").notes)
     assert "A logged total is divided" in notes
     assert "worked out from tokens" not in notes
+
+
+def test_a_group_with_few_outcomes_has_no_rate_and_no_rank(tmp_path):
+    groups = {"few": [True] * 3 + [None] * 4, "crashes": [False] * 3 + [None] * 4}
+    groups["half"] = [True, True, False] + [None] * 3
+    log = log_of_runs(
+        tmp_path,
+        *(
+            run(f"{name}{n}", llm(1), {"event": "completion", "success": outcome}, team=name)
+            for name, outcomes in groups.items()
+            for n, outcome in enumerate(outcomes)
+        ),
+    )
+    report = ea.cost_breakdown(log, by="team")
+    assert values(report, "team", "rank", "judged", "success_rate", "cost_per_success") == [
+        ("half", 1, 3, pytest.approx(2 / 3), 1.5),
+        ("crashes", None, 3, None, None),
+        ("few", None, 3, None, None),
+    ]
+    assert "judged" in report.shown
+    assert "judged" not in ea.cost_breakdown(log.where(status="failed"), by="team").shown

@@ -150,7 +150,7 @@ class Event(msgspec.Struct, gc=False):
 
     ending: Annotated[Name, Field("internal", "finished or api_error, if the run stops here.")] = None
     waited: Annotated[Flag, Field("internal", "The time before this event was a wait for a person.")] = None
-    untimed: Annotated[Flag, Field("internal", "The gap from call to response is no duration.")] = None
+    untimed: Annotated[Flag, Field("internal", "The gap from call to response is no duration, or a request's end is not logged.")] = None
     task: Annotated[Name, Field("internal", "The task within the session, if the log names both.")] = None
     labels: Annotated[Name, Field("internal", "A JSON object of strings that describe the run.")] = None
     extra: Annotated[Name, Field("internal", "A JSON object of the unknown fields that hold no prose.")] = None

@@ -151,6 +151,7 @@ class _Session(Session):
             reply = Event("planning", cost_gap=MISSING_USAGE if blocks else None)
         reply.model, reply.provider = message.response_model or message.model, message.provider
         reply.abnormal_stop = ABNORMAL_STOPS.get(stop)
+        reply.untimed = ended is None  # a stream says only when a request began
         self.add_reply(key, reply, text, reasoning)
         for number, block in enumerate(calls):
             call = self.add_call(f"{key}:{number}", block.name, block.id, block.arguments, reply)

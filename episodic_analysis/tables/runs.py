@@ -96,6 +96,9 @@ def _add_times(found: Rows, timeline: Timeline) -> None:
         timed, elapsed = timeline.elapsed()
         waits = np.where(waited[timed], elapsed, 0)
         active -= np.bincount(groups.ids[timed], waits, len(groups))
+    if "untimed" in events:  # if only the start of its last request is known, a run's end is not
+        is_last = timeline.is_("llm_call") & events.is_true("untimed") & (time == ended[groups.ids])
+        active[groups.count(is_last) > 0] = np.nan
     completions = np.flatnonzero(timeline.is_("completion") & timeline.main)
     logged = events.take(completions).numbers("duration_ms")
     found["active_ms"] = either(total(groups.ids[completions], logged, len(groups)), active / 1000)

@@ -33,9 +33,10 @@ def test_a_stream_counts_once_also_beside_its_session(tmp_path):
     stages = ("message_start", "message_update", "message_end", "turn_end")
     lines = [{"type": stage, "message": entry["message"]} for entry in entries for stage in stages]
     alone = ea.load(write(tmp_path / "stdout.txt", header, *lines))
-    assert rows(alone.tool_calls, "duration_ms") == [None]
+    assert rows(alone.tool_calls, "duration_ms") == rows(alone.runs, "active_ms") == [None]
     for log in (alone, log_of(tmp_path, header, *entries), ea.load(tmp_path)):
         assert rows(log.runs, "steps", "llm_calls") == [(6, 2)]
+    assert rows(ea.load(tmp_path / "log.jsonl").runs, "active_ms") == [3000]
 
 
 def test_replies_that_were_stopped_or_failed(tmp_path):

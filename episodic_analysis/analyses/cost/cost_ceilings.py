@@ -5,7 +5,7 @@ import pandas as pd
 from episodic_analysis.analyses.change.baseline import Measure, against
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import BARS, with_names
-from episodic_analysis.analyses.run_counts import counted_frame, runs_frame, why_empty
+from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural
@@ -16,6 +16,10 @@ from episodic_analysis.selection.totals import totals
 _SHOWN = [
     "ticket", "phases", "runs", "runs_hit", "before_output", "always", "cap_usd", "cost_usd",
     "example_run_id",
+]  # fmt: skip
+_OF_RUNS = [
+    "run_id", "ticket", "counted", "hit_ceiling", "status", "last_phase", "cost_usd",
+    "unpriced_calls",
 ]  # fmt: skip
 _UNTRACED = "Ceilings were hit by runs that can't be told apart, and are in no row: log a run_id."
 _MEASURE = Measure("runs_hit", "run_share", "of runs", "runs that hit a ceiling", "ceiling hits")
@@ -34,10 +38,10 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     ['BILL-310', 'SHIP-204', 'SHOP-77']
     """
     require_logs(log, baseline)
-    table, runs = _tickets(log, output_phase), totals(log)
+    capped = _capped_runs(log)
+    table, runs = _tickets(log, capped, output_phase), totals(log)
     notes = []
-    every = runs_frame(log)
-    has_more = (every["hit_ceiling"] & ~every["counted"]).any()
+    has_more = not capped["counted"].all()
     if len(table):
         headline = _headline(table, runs.runs)
         if table["runs_before_output"].isna().all():
@@ -71,14 +75,19 @@ def cost_ceilings(log: Log, output_phase: str = "execute", baseline: Log | None 
     )
     if baseline is None:
         return report
-    before = _tickets(baseline, output_phase)
+    before = _tickets(baseline, _capped_runs(baseline), output_phase)
     return against(report, runs.runs, before, totals(baseline).runs, ["ticket"], _MEASURE)
 
 
-def _tickets(log: Log, output_phase: str) -> pd.DataFrame:
-    runs = counted_frame(log)
-    runs["runs"] = runs.groupby("ticket", dropna=False)["run_id"].transform("size")
-    hit, attempts = runs[runs["hit_ceiling"]], log.phases
+def _capped_runs(log: Log) -> pd.DataFrame:
+    """The runs that hit a ceiling, in order of id, each with how many `runs` its ticket has."""
+    runs = fetch(log.runs.select(*_OF_RUNS))
+    runs["runs"] = runs.groupby("ticket", dropna=False, sort=False)["counted"].transform("sum")
+    return runs[runs["hit_ceiling"]].sort_values("run_id")
+
+
+def _tickets(log: Log, capped: pd.DataFrame, output_phase: str) -> pd.DataFrame:
+    hit, attempts = capped[capped["counted"]], log.phases
     attempts = attempts.filter(attempts.hit_ceiling | (attempts.phase == output_phase))
     attempts = attempts.select("run_id", "phase", "cap_usd", "ended_at", "hit_ceiling", "status")
     found = fetch(attempts).merge(hit[["run_id", "ticket", "last_phase"]])

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import ibis
 import pandas as pd
 
-from episodic_analysis.analyses.cost.parts import PARTS, in_parts, part_sums
-from episodic_analysis.analyses.frames import fetch, largest_first, positions
+from episodic_analysis.analyses.cost.parts import PARTS, in_parts, part_cost, part_sums
+from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import CHANGING_LABELS, key_column
-from episodic_analysis.analyses.run_counts import JUDGED, runs_frame
+from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
@@ -25,18 +25,13 @@ _SUMS = ["cost_usd", *TOKENS, *_CALLS, "estimated_usd"]
 
 def cost_groups(log: Log, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
     own = [key for key in keys if key not in of_runs]
-    runs, rows = runs_frame(log), _by_run(log, own)
-    rows.index = pd.Index(positions(rows.pop("run_id"), runs["run_id"]))
-    if not own:  # a run that logs no cost still has a label and an outcome
-        rows = rows.reindex(runs.index)
-    run = rows.index.to_numpy()
-    rows = rows.assign(**{key: runs[column].array[run] for key, column in of_runs.items()})
-    groups = rows.groupby(keys, dropna=False)
-    table = groups[_SUMS].sum(min_count=1).reset_index()
-    # A success also costs what its run spent before a span.
-    whole = rows["cost_usd"] if own else runs["cost_usd"]
-    charged = pd.DataFrame({"group": groups.ngroup(), "usd": rows["cost_usd"], "whole": whole})
-    table = table.join(_per_run(charged.assign(run=run), runs, len(table)))
+    spend = with_run_labels(log, charges(log), own)
+    table = _per_run(log, spend, keys, of_runs)
+    table = table.merge(_sums(log, spend, keys, of_runs), on=keys, how="left")
+    table["successes"] = table["successes"].where(table["judged"] > 0)
+    has_rate = is_mostly_judged(table["judged"], table["runs"])
+    table["success_rate"] = (table["successes"] / table["judged"]).where(has_rate)
+    table["cost_per_success"] = table["cost_per_success"].where(has_rate)
     table[_CALLS] = table[_CALLS].fillna(0)
     counts = [name for name in (*TOKENS, *_CALLS) if table[name].notna().all()]
     table = table.astype(dict.fromkeys(counts, int))
@@ -58,52 +53,61 @@ def with_run_labels(log: Log, spend: ibis.Table, keys: list[str]) -> ibis.Table:
     )
 
 
-def _by_run(log: Log, keys: list[str]) -> pd.DataFrame:
-    """One row for each run and group, with the sums of its charges."""
-    spend = with_run_labels(log, charges(log), keys)
-    by = [key_column(spend, key).name(key) for key in ("run_id", *keys) if key != "part"]
+def _sums(log: Log, spend: ibis.Table, keys: list[str], of_runs: Mapping[str, str]) -> pd.DataFrame:
+    """One row a group, with the sums of its charges."""
+    names = [key for key in keys if key != "part"]
+    # A label may have the name of a column of `spend`.
+    labels = {f"run {key}": column for key, column in of_runs.items()}
+    if labels:
+        spend = spend.join(log.runs.select("run_id", **labels), "run_id")
+    by = {key: spend[f"run {key}"] if key in of_runs else key_column(spend, key) for key in names}
     sums = {name: spend[name].sum() for name in ("cost_usd", *TOKENS)}
     sums["llm_calls"] = spend.count(where=spend.is_call)
     sums["unpriced_calls"] = spend.count(where=spend.unpriced)
     sums["estimated_usd"] = spend.cost_usd.sum(where=spend.basis == "estimated")
     if "part" in keys:
         sums |= part_sums(spend)
-    found = fetch(spend.aggregate(by=by, **sums))
+    found = fetch(spend.aggregate(by=[column.name(key) for key, column in by.items()], **sums))
     found["estimated_usd"] = found["estimated_usd"].fillna(found["cost_usd"] * 0)
-    return in_parts(found, ["run_id", *keys], _SUMS) if "part" in keys else found
+    return in_parts(found, keys, _SUMS) if "part" in keys else found
 
 
-def _per_run(charged: pd.DataFrame, runs: pd.DataFrame, groups: int) -> pd.DataFrame:
-    """One row a group. `charged` has what each `run`, by its place in `runs`, spent in a group."""
-    about = pd.DataFrame(
-        {
-            "judged": runs["status"].isin(JUDGED),
-            "succeeded": runs["status"] == "succeeded",
-            "ticket": pd.factorize(runs["ticket"])[0],
-        }
+def _per_run(
+    log: Log, spend: ibis.Table, keys: list[str], of_runs: Mapping[str, str]
+) -> pd.DataFrame:
+    """One row a group, with the counts of its runs and what they cost."""
+    own = [key for key in keys if key not in of_runs]
+    about = {f"run {name}": name for name in ("counted", "status", "ticket", "cost_usd")}
+    runs = log.runs.select("run_id", **about, **{k: c for k, c in of_runs.items() if k != "run_id"})
+    # A run that logs no cost still has a label and an outcome.
+    rows = runs.join(_run_costs(spend, own), "run_id", how="inner" if own else "left")
+    counted, status, ticket, run_usd = (rows[name] for name in about)
+    usd = rows.cost_usd
+    whole = usd if own else run_usd  # a success also costs what its run spent before a span
+    judged, succeeded = counted & status.isin(JUDGED), counted & (status == "succeeded")
+    tickets = ticket.nunique(where=counted & usd.notnull())
+    groups = rows.group_by(keys).aggregate(
+        runs=rows.count(where=counted),
+        judged=rows.count(where=judged),
+        successes=rows.count(where=succeeded),
+        cost_per_run=usd.mean(where=counted),
+        counted_usd=usd.sum(where=counted),
+        cost_per_ticket=usd.sum(where=counted & ticket.notnull()) / tickets.nullif(0),
+        # Runs of unknown outcome may hold successes, so their cost would overstate a success's.
+        cost_per_success=whole.sum(where=judged) / whole.count(where=succeeded).nullif(0),
+        example_run_id=rows.run_id.max(where=counted),
     )
-    rows = charged.join(about[runs["counted"]], on="run", how="inner")
-    table = rows.groupby("group").agg(
-        runs=("run", "size"),
-        judged=("judged", "sum"),
-        successes=("succeeded", "sum"),
-        cost_per_run=("usd", "mean"),
-        last_run=("run", "max"),
-    )
-    table = table.reindex(range(groups)).fillna({"runs": 0, "judged": 0})
-    table["counted_usd"] = rows.groupby("group")["usd"].sum(min_count=1)
-    tickets = rows[(rows["ticket"] >= 0) & rows["usd"].notna()].groupby("group")
-    table["cost_per_ticket"] = tickets["usd"].sum() / tickets["ticket"].nunique()
-    # Runs of unknown outcome may hold successes, so their cost would overstate this.
-    judged = rows[rows["judged"] & rows["whole"].notna()].groupby("group")
-    successes = judged["succeeded"].sum()
-    has_rate = is_mostly_judged(table["judged"], table["runs"])
-    per_success = judged["whole"].sum() / successes.where(successes > 0)
-    table["cost_per_success"] = per_success.where(has_rate)
-    table["successes"] = table["successes"].where(table["judged"] > 0)
-    table["success_rate"] = (table["successes"] / table["judged"]).where(has_rate)
-    table["example_run_id"] = table.pop("last_run").map(runs["run_id"])
-    return table.astype({"runs": int, "judged": int})
+    return fetch(groups)
+
+
+def _run_costs(spend: ibis.Table, keys: list[str]) -> ibis.Table:
+    """One row for each run and group, with its `cost_usd`."""
+    by = [key_column(spend, key).name(key) for key in ("run_id", *keys) if key != "part"]
+    if "part" not in keys:
+        return spend.aggregate(by=by, cost_usd=spend.cost_usd.sum())
+    # The parts of a charge are all known, or all unknown.
+    wide = spend.aggregate(by=by, **{part: part_cost(spend, part).sum() for part in PARTS})
+    return wide.pivot_longer(list(PARTS), names_to="part", values_to="cost_usd")
 
 
 def _with_remedies(table: pd.DataFrame) -> pd.DataFrame:

@@ -31,11 +31,15 @@ PARTS = {
 }
 
 
+def part_cost(spend: ibis.Table, part: str) -> Any:
+    return spend[f"{part.replace(' ', '_')}_usd"]
+
+
 def part_sums(spend: ibis.Table) -> dict[str, Any]:
     """Aggregates, each named for a part and an amount. The parts add up to the whole."""
     sums, is_estimate = {}, spend.basis == "estimated"
     for part in PARTS:
-        cost = spend[f"{part.replace(' ', '_')}_usd"]
+        cost = part_cost(spend, part)
         sums[f"{part}: cost_usd"] = cost.sum()
         sums[f"{part}: estimated_usd"] = cost.sum(where=is_estimate)
     # The starting context is the front of a request, and that is what a cache holds.

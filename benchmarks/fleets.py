@@ -70,6 +70,7 @@ def fleet(random, shape, tool=None, factor=1.0, from_day=0.0):
             "ended_at": started_at + pd.to_timedelta(active_ms, unit="ms").floor("s"),
             "status": np.where(failed, "failed", "succeeded"),
             "main_model": named(random.random(n) < 0.2, ["small", "large"]),
+            "label source": "episodic",
             "label region": named(random.integers(0, 3, n), ["eu", "us", "asia"]),
             "turns": turns,
             "steps": 2 * turns + 2,

@@ -33,7 +33,7 @@ def early_warning(log: Log) -> Report:
     """Have failures, warnings, latency or cost risen by more than chance can explain?
 
     The signals are `failure_rate`, `warn_rate`, `retries`, `steps`, `cost`, and each tool's
-    `tool_errors` and `tool_latency`.
+    `tool_errors` and `tool_latency`. Each log format is watched apart from the others.
 
     One row an alarm: the first `signal` to show it, when the rise began
     (`started_at`), when the runs so far sufficed to raise it (`alarm_at`), the level `before` and
@@ -99,6 +99,11 @@ def _why_too_little(given: int, runs: pd.DataFrame, weighed: int) -> str:
         if weighed < len(runs):
             some = f"without quick repeats of a ticket, {len(runs):,} runs count as {weighed}"
         return f"Too little data to watch: {some}, of {_MIN_RUNS_TO_WATCH} needed."
+    if (most := runs["label source"].value_counts().max()) < _MIN_RUNS_TO_WATCH:
+        return (
+            f"Too little data to watch: each log format needs {_MIN_RUNS_TO_WATCH} runs of its "
+            f"own, and the commonest has {most}."
+        )
     if (waves := runs["wave"].nunique()) < _MIN_WAVES:
         return (
             f"Too little data to watch: the runs overlap in time, and came in "

@@ -1,7 +1,7 @@
 """What `early_warning` watches: one series over runs for each signal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ibis
@@ -108,7 +108,26 @@ def _waves(starts: pd.Series, ends: pd.Series) -> np.ndarray:
 
 def signals(runs: pd.DataFrame, tools: pd.DataFrame) -> list[Signal]:
     """The signals with enough runs. Signals of tools come first, being more specific."""
-    return [signal for signal in _signals(runs, tools) if len(signal.runs) > BASELINE]
+    found = _signals(runs, tools)
+    if len(sources := _runs_by_source(runs)) > 1:
+        found = (_within(signal, *source) for signal in found for source in sources.items())
+    return [signal for signal in found if len(signal.runs) > BASELINE]
+
+
+def _runs_by_source(runs: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For each format, the commonest first, whether each run is in it.
+
+    Formats are watched apart, since each comes from another program and logs other things.
+    """
+    source = runs["label source"]
+    return {str(name): (source == name).to_numpy() for name in source.value_counts().index}
+
+
+def _within(signal: Signal, source: str, is_member: np.ndarray) -> Signal:
+    kept, series = is_member[signal.runs], signal.series
+    series = replace(series, total=series.total[kept], count=series.count[kept])
+    words = f"{signal.words} ({source} logs)"
+    return replace(signal, words=words, runs=signal.runs[kept], series=series)
 
 
 def _signals(runs: pd.DataFrame, tools: pd.DataFrame) -> Iterator[Signal]:

@@ -8,7 +8,7 @@ from benchmarks.fleets import Shape, fleet
 from episodic_analysis.simulation.fleet import simulate
 from episodic_analysis.simulation.settings import Fleet
 from tests.builders.fleet_logs import START, fleet_log, run
-from tests.logs import log_of
+from tests.logs import log_of, write
 
 HOUR = pd.Timedelta(hours=1)
 
@@ -214,3 +214,21 @@ def test_a_rise_in_graded_failures_is_an_alarm(tmp_path):
     (alarm,) = ea.early_warning(log.with_outcomes(outcomes)).table.itertuples()
     assert (alarm.signal, alarm.still_raised) == ("failure_rate", True)
     assert abs(alarm.started_at - (START + 100 * HOUR)) <= 5 * HOUR
+
+
+def test_each_format_is_watched_apart(tmp_path):
+    def both(own, *costs):
+        """Runs of our own at a cent each, and then chat records with these costs."""
+        fleet_log(tmp_path, [run(cost=0.01)] * own)
+        times = (START + (own + n) * HOUR for n in range(len(costs)))
+        replies = (
+            {"role": "assistant", "content": "Done", "cost": cost, "timestamp": time.isoformat()}
+            for cost, time in zip(costs, times, strict=True)
+        )
+        write(tmp_path / "chat.jsonl", *({"messages": [reply]} for reply in replies))
+        return ea.early_warning(ea.load(tmp_path)).headline
+
+    assert both(100, *[1] * 100) == "No alarm in 200 runs."
+    rose = "the cost of a typical run (chat logs) rose from $1.00 to $3.00."
+    assert both(100, *[1] * 60, *[3] * 60).endswith(rose)
+    assert both(25, *[1] * 20).endswith("needs 40 runs of its own, and the commonest has 25.")

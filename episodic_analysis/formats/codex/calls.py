@@ -30,6 +30,7 @@ from episodic_analysis.text.json_text import decode_json
 # Earlier versions give these tools no namespace, so leave it out and they keep their names.
 _OWN_NAMESPACES = ("collaboration", "multi_agent_v1")
 _KILLED = (-1, 130, 137, 143)  # the exit codes of a process that a signal ended
+_SHELLS_WITH_TIMEOUT = ("shell", "shell_command", "local_shell")
 _LIMITS_MS = {
     "apply_patch": LOCAL_TOOL_MS,
     "view_image": LOCAL_TOOL_MS,
@@ -142,10 +143,9 @@ class Calls:
         elif left_running:
             self._by_process[left_running] = self._by_call[item.call_id] = _Process(call, response)
         self.has_stopped |= response.outcome == "cancelled"
-        if call.tool == "spawn_agent" and (
-            agent := text_of(value_at(decode_json(text), "agent_id"))
-        ):
-            response.started_agent = agent
+        if call.tool == "spawn_agent":
+            agent = text_of(value_at(decode_json(text), "agent_id"))
+            response.started_agent = agent or response.started_agent
         if call.tool in SCRIPT_TOOLS:
             finish_script(response, text, opened.inner)
             if opened.runs_commands and not self.logs_commands:
@@ -177,10 +177,8 @@ class Calls:
 
 
 def _limit_ms(tool: str | None, args: Any) -> float | None:
-    timeout = (
-        value_at(args, "timeout_ms") if tool in ("shell", "shell_command", "local_shell") else None
-    )
-    if isinstance(timeout, int | float) and 0 <= timeout < 1e12:
+    is_shell, timeout = tool in _SHELLS_WITH_TIMEOUT, value_at(args, "timeout_ms")
+    if is_shell and isinstance(timeout, int | float) and 0 <= timeout < 1e12:
         return timeout + LOCAL_TOOL_MS
     return _LIMITS_MS.get(tool or "")
 

@@ -77,5 +77,5 @@ def set_usage(request: Event, logged: dict[str, Any], response_id: str | None) -
 
 
 def _counts(logged: dict[str, Any]) -> Counts:
-    texts = [str(logged.get(name)) for name in _NAMES]
+    texts = [str(logged.get(name)).removesuffix(".0") for name in _NAMES]
     return tuple([int(text) if text.isdecimal() and len(text) < 20 else 0 for text in texts])

@@ -672,3 +672,10 @@ def test_calls_that_never_reached_a_tool(tmp_path):
     lines = [line for text in texts for line in (call(text), output(text, text))]
     found = rows(thread(tmp_path, *lines).tool_calls, "rejected")
     assert found == ["unknown_tool", "invalid_arguments", None]
+
+
+def test_counts_saved_with_a_decimal_point(tmp_path):
+    log = log_of(
+        tmp_path, meta("t"), reply("a"), count(100.0, 100.0), reply("b"), count(250, 150.0)
+    )
+    assert rows(log.llm_calls, "input_tokens") == [100, 150]

@@ -270,3 +270,8 @@ def test_real_conversions_give_way_to_their_originals(corpus):
 def test_a_step_from_an_unknown_source_is_reported(tmp_path):
     log = load(tmp_path, trajectory(reply(1), reply(2) | {"source": "Agent"}))
     assert (rows(log.problems, "code"), rows(log.runs, "llm_calls")) == (["bad_field"], [1])
+
+
+def test_a_reward_that_is_not_a_number_is_no_failure(tmp_path):
+    save_trial(tmp_path / "a__1", trajectory(), {"reward": float("nan")})
+    assert rows(ea.load(tmp_path).runs, "ticket", "status") == [("a", "unknown")]

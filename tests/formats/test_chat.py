@@ -383,3 +383,8 @@ def test_mini_swe_agent_marks_what_a_person_did():
     events = read(chat.READER, MINI_SWE_AGENT | {"messages": messages})
     prompts = [(e.interrupted, e.automatic) for e in events if e.event == "user_message"]
     assert prompts == [(True, False), (None, True)]
+
+
+def test_a_reward_that_is_not_a_number_is_no_failure(tmp_path):
+    log = log_of(tmp_path, {"reward": float("nan"), "traj": TALK})
+    assert rows(log.runs, "status") == ["unknown"]

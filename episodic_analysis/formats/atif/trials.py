@@ -6,12 +6,12 @@ import msgspec
 
 from episodic_analysis.formats.atif.metrics import usage_of
 from episodic_analysis.formats.atif.records import Metrics, file_name, read_document
+from episodic_analysis.formats.rewards import is_success
 from episodic_analysis.formats.session import Session
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import Event
 
 RESULT_FILE = "result.json"
-_FULL_REWARD = 1
 
 
 class _Verdict(msgspec.Struct, gc=False):
@@ -52,7 +52,7 @@ class Trial(msgspec.Struct, gc=False):
         """Return None if there is no reward, or several and none is named `reward`."""
         rewards = (self.verifier_result.rewards if self.verifier_result else None) or {}
         reward = next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
-        return None if reward is None or self.reward_valid is False else reward >= _FULL_REWARD
+        return None if self.reward_valid is False else is_success(reward)
 
     def runs(self, folder: Path) -> "dict[Path, Trial]":
         """Return the trial in `folder`, or each of its steps, by the folder of its agent's logs."""

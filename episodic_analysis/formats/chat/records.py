@@ -12,12 +12,11 @@ from episodic_analysis.formats.chat.messages import Message
 from episodic_analysis.formats.chat.mini_swe_agent import standard_messages
 from episodic_analysis.formats.chat.replies import Reply
 from episodic_analysis.formats.openai_shapes import blocks_of, text_of
+from episodic_analysis.formats.rewards import is_success
 from episodic_analysis.readers.records import Reader, Source
 from episodic_analysis.schema import Event
 from episodic_analysis.text.json_text import encode_labels
 from episodic_analysis.usage import read_usage
-
-_FULL_REWARD = 1 - 1e-6
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -101,10 +100,8 @@ def _run(source: Source, record: _Record) -> list[Event]:
         total |= read_usage(record.usage)
     if total:
         events.append(Event("usage_total", model=record.model, **total))
-    flags = (record.success, record.resolved, info.resolved)
+    flags = (record.success, record.resolved, info.resolved, is_success(record.reward))
     success = next((flag for flag in flags if flag is not None), None)
-    if success is None and record.reward is not None:
-        success = record.reward >= _FULL_REWARD
     if success is not None:
         events.append(Event("completion", success=success))
     system_prompt = _system_prompt(record, messages) if source.text else None

@@ -254,3 +254,10 @@ def test_a_run_whose_main_agent_is_missing_has_an_incomplete_cost(tmp_path):
     child = {"event": "llm_call", "run_id": "child", "parent_run_id": "parent", "cost_usd": 1}
     found = rows(log_of(tmp_path, child).runs, "cost_usd", "cost_complete", "cost_gap")
     assert found == [(1, False, "the main agent's log is missing")]
+
+
+def test_cache_counts_do_not_make_up_for_a_missing_input_count(tmp_path):
+    call = {"event": "llm_call", "run_id": "r", "model": "claude-sonnet-4-5"}
+    log = log_of(tmp_path, call | {"cache_read_tokens": 1000, "output_tokens": 100})
+    found = rows(log.runs, "cost_usd", "cost_complete", "cost_gap")
+    assert found == [(pytest.approx(0.0018), False, "a request without token counts")]

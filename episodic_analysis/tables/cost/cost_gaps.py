@@ -47,7 +47,7 @@ def name_gaps(charges: Charges, covered: np.ndarray, lower_bound: np.ndarray) ->
         text: spread(estimated[rows], rows, size, False)
         for text, rows in charges.rates.gaps.items()
     }
-    no_counts = np.isnan(charges.context) | np.isnan(charges.logged["output_tokens"])
+    no_counts = np.isnan(charges.logged["input_tokens"] + charges.logged["output_tokens"])
     reasons["a request without token counts"] = estimated & no_counts & ~charges.counted
     reasons["a model without a price"] = charges.unpriced
     reasons[_EARLY_OUTPUT] = entries.is_true("output_is_lower_bound") & ~has_cost

@@ -12,6 +12,7 @@ from episodic_analysis.analyses.statistics.permutation import MIN_UNITS
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd
 from episodic_analysis.log import Log
+from episodic_analysis.selection.totals import is_mostly_judged
 
 FAILURES, COST = "failure rate", "cost per run"
 _COLUMNS = [
@@ -86,7 +87,9 @@ def _row(
         return row, ""
     early, late = map(count, missing.sum())
     note = f"Runs without a known {what}: {early} before and {late} after."
-    if row["verdict"] == "holds" and missing.mean().diff().iloc[-1] > _MAX_MISSING:
+    mostly_known = is_mostly_judged(known, missing.size()).all()
+    more_missing = missing.mean().diff().iloc[-1] > _MAX_MISSING
+    if row["verdict"] == "holds" and (more_missing or not mostly_known):
         row["verdict"] = "unclear"
         note += f" They could hide a rise in the {name}."
     return row, note

@@ -125,3 +125,11 @@ def test_a_paired_rise_at_the_limit_seldom_passes(fixed):
     )
     passing = [paired_interval(a / 150, b / 150, 150)[1] <= 0.05 for a, b, _ in shares]
     assert np.mean(passing) <= 0.03
+
+
+@pytest.mark.parametrize(("ungraded", "exit_code"), [(100, 0), (101, 4)])
+def test_a_change_is_not_safe_while_most_outcomes_are_unknown(run_gate, ungraded, exit_code):
+    runs = suite(100) + suite(100 + ungraded, graded=False)[100:]
+    done = run_gate(runs, runs)
+    assert done.exit_code == exit_code
+    assert ("They could hide a rise in the failure rate." in done.output) == bool(exit_code)

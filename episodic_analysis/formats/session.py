@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from episodic_analysis.formats.openai_shapes import value_at
-from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS as LOCAL_TOOL_MS
-from episodic_analysis.formats.tool_events import describe_result, tool_call
-from episodic_analysis.formats.tool_events import set_refused as set_refused
+from episodic_analysis.formats.tool_events import (
+    describe_result,
+    tool_call,
+)
 from episodic_analysis.readers.records import Source
 from episodic_analysis.schema import TOKENS, Event, Identity
 from episodic_analysis.text.json_text import decode_json, encode_labels

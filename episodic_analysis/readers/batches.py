@@ -95,15 +95,20 @@ class BatchReader:
                 reader = LineReader(name, unpack=format.unpack)
         blocks, certain = reader.blocks(), format is not None
         if first := next(blocks, None):
+            start = [first]
             if format is None:
-                format, certain, state.is_replay, state.producer = self._formats.of_block(
-                    first, state.expected
-                )
+                detected = self._formats.of_block(first, state.expected)
+                # A last line without a newline is a block of its own, and may be the only record.
+                if not detected.certain and (second := next(blocks, None)):
+                    start.append(second)
+                    both = Block(first.data + second.data, [*first.numbers, *second.numbers], None)
+                    detected = self._formats.of_block(both, state.expected)
+                format, certain, state.is_replay, state.producer = detected
                 if format is None:
                     return
                 state.format = format.name
                 _note_companions(state, format, path)
-            blocks = self._with_checkpoints(state, chain([first], blocks))
+            blocks = self._with_checkpoints(state, chain(start, blocks))
             if isinstance(format, Reader):
                 state.understood = True
                 yield from self._hold_events(state, path, format, blocks)

@@ -85,6 +85,7 @@ SAVED_AS = {
     "CRLF and blank lines": lambda data: data.replace(b"\n", b"\r\n\r\n"),
     "no final newline": bytes.strip,
     "a banner": lambda data: b"Loading extensions...\n" + data,
+    "a banner, and no final newline": lambda data: b"Loading extensions...\n" + data.strip(),
     "indented": indented,
     "an array": lambda data: b"[\n%b\n]" % b",\n".join(data.splitlines()),
     "by PowerShell": lambda data: indented(data).decode().replace("\n", "\r\n").encode("utf-16"),

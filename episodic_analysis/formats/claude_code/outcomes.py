@@ -6,7 +6,7 @@ New versions log a status for the call. In older ones, only the standard wording
 import re
 
 from episodic_analysis.formats.claude_code.lines import CallStatus, Permission
-from episodic_analysis.formats.session import set_refused
+from episodic_analysis.formats.tool_events import set_refused
 from episodic_analysis.schema import Event
 from episodic_analysis.text.messages import mentions_failure
 

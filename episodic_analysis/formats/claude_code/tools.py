@@ -9,7 +9,7 @@ from episodic_analysis.formats.claude_code.events import LOG
 from episodic_analysis.formats.claude_code.lines import Block, Line, Message, ToolReport
 from episodic_analysis.formats.claude_code.outcomes import describe_error
 from episodic_analysis.formats.openai_shapes import image_chars, text_of
-from episodic_analysis.formats.session import LOCAL_TOOL_MS
+from episodic_analysis.formats.tool_events import LOCAL_TOOL_MS
 from episodic_analysis.readers.records import Source
 from episodic_analysis.recording.tools.results import reports_error
 from episodic_analysis.schema import Event, narrow_event

@@ -28,6 +28,7 @@ from episodic_analysis.analyses.run_counts import (
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report
+from episodic_analysis.display.specs import titled
 from episodic_analysis.display.words import count, listing, plain, plural, usd, when
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.loading import SAMPLE_AS_OF, PathLike, load
@@ -55,7 +56,7 @@ class Split:
         if self.before is self.after:  # nothing told them apart
             return Report("Before and after", pd.DataFrame(), self.about)
         found = compare(self.before, self.after)
-        return replace(found, headline=f"{self.about} {found.headline}")
+        return _with_headline(found, f"{self.about} {found.headline}")
 
     def gate(self, max_failure_increase: float = 0.05, max_cost_increase: float = 0.10) -> Report:
         """Is the change shown to be safe? The test of `episodic compare`, one row a measure.
@@ -178,12 +179,10 @@ class Study:
             f"{change[0].lower()}{change[1:]} ({usd(saves)})"
             for change, saves in zip(same["change"][1:3], same["saves_usd"][1:3], strict=True)
         ]
-        return replace(
-            plan,
-            table=pd.concat([same, plan.table[is_model]], ignore_index=True),
-            headline=f"{plan.headline} Next: {'; '.join(others)}." if others else plan.headline,
-            shown=[*plan.shown, "how"],
-        )
+        if others:
+            plan = _with_headline(plan, f"{plan.headline} Next: {'; '.join(others)}.")
+        table = pd.concat([same, plan.table[is_model]], ignore_index=True)
+        return replace(plan, table=table, shown=[*plan.shown, "how"])
 
     def costs_by(self, *names: str) -> list[Report]:
         """`cost_breakdown` by each of these `names` that tells the runs' costs apart.
@@ -227,7 +226,7 @@ class Study:
                 f"{plural(known.runs, 'run')}, too few to rank anything: {GIVE_OUTCOMES}."
             )
         elif known.judged:
-            why = f"No label or model has two values with {MIN_RUNS_TO_RANK} runs or more to rank."
+            why = f"No model or setting has two values with {MIN_RUNS_TO_RANK} runs or more each."
         return [Report("What to keep", pd.DataFrame(), why)]
 
     def run(self, key: str | None = None) -> Run:
@@ -265,11 +264,11 @@ class Study:
             starts = runs["started_at"].dropna().sort_values()
             if len(starts) < _MIN_TO_HALVE:
                 nothing = log.where(ibis.literal(False))
-                return Split(
-                    nothing,
-                    nothing,
-                    "No label changed, and too few runs have times to compare two periods.",
+                why = (
+                    f"No change was named or found. Comparing two periods takes {_MIN_TO_HALVE} "
+                    f"runs with times, and these logs have {count(len(starts))}."
                 )
+                return Split(nothing, nothing, why)
             at = starts.iloc[len(starts) // 2]
         else:
             try:
@@ -282,6 +281,16 @@ class Study:
 
     def _back(self, spans: int) -> datetime:
         return self.history.as_of.to_pydatetime() - spans * span_of(self.last or "0s")
+
+
+def _with_headline(report: Report, headline: str) -> Report:
+    """Change the chart's title too: a display leaves it out only if it is the headline."""
+
+    def draw() -> Any:
+        drawn = report.draw() if report.draw else None
+        return drawn and drawn | titled(headline)
+
+    return replace(report, headline=headline, draw=draw)
 
 
 def _name(path: Path) -> str:

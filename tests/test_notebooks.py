@@ -97,11 +97,11 @@ def test_a_notebook_is_a_question_with_its_outputs(path):
     [
         ("tour", "unknown"),
         ("failures", "there is nothing to follow"),
-        ("costs", "No request has a price"),
+        ("costs", "Next: log each request"),
         ("tools", "no such tool call to look into"),
         ("change", "Next: set CHANGE"),
         ("replay", "Next: put your agent"),
-        ("trends", "A trend needs two dated weeks"),
+        ("trends", "Next: log the time"),
     ],
 )
 def test_on_a_log_that_lacks_everything(name, last_words, outputs_of, tmp_path):
@@ -114,7 +114,7 @@ def test_on_a_log_that_lacks_everything(name, last_words, outputs_of, tmp_path):
     ("name", "findings"),
     [
         ("failures", ["No run is known to have failed", "Runs affected: 2", "RUN = 'a'"]),
-        ("tools", ["fetch, which failed in 2 of 2", "marked as failed and dated", "Runs: 2."]),
+        ("tools", ["fetch, which failed in 2 of 2", "no day on which it failed", "Runs: 2."]),
         ("replay", ["The cut goes before step 1", "Next: put your agent"]),
     ],
 )
@@ -130,7 +130,7 @@ def test_failing_calls_stand_in_for_outcomes(name, findings, outputs_of, only_ca
         ("costs", ["Of the $17.00 spent", "A priced request costs $1.42 on average"]),
         ("tools", ["build, which is never marked as failed", "step 3 of run r0"]),
         ("change", ["cost per run of ticket T1 went from $1.00 to $2.00", "Run r11 against r1"]),
-        ("trends", ["week of 2026-06-08", "from $1.00 to $2.00", "CHANGE = '2026-06-08'"]),
+        ("trends", ["from $1.00 in the earlier weeks to $2.00", "CHANGE = '2026-06-08'"]),
     ],
 )
 def test_on_runs_that_never_fail(name, findings, outputs_of, no_failures):
@@ -155,6 +155,52 @@ def test_on_a_chat_that_flags_no_errors(name, finding, outputs_of, tmp_path):
         ]
     logs = write(tmp_path / "chat.jsonl", {"messages": messages})
     assert finding in outputs_of(name, LOGS=str(logs))
+
+
+def dated(run_id, day, **fields):
+    return {"run_id": run_id, "ts": f"2026-{day}T12:00Z"} | fields
+
+
+def test_trends_does_not_date_a_rise_across_weeks_without_runs(outputs_of, tmp_path):
+    costs = {"01-05": 1, "01-12": 1, "06-01": 5, "06-08": 5}
+    lines = [dated(day, day, event="llm_call", cost_usd=cost) for day, cost in costs.items()]
+    text = outputs_of("trends", LOGS=str(write(tmp_path / "log.jsonl", *lines)))
+    assert "from $1.00 in the week of 2026-01-12 to $5.00 in that of 2026-06-01" in text
+
+
+def test_change_gives_a_tickets_error_rate_over_its_calls(outputs_of, tmp_path):
+    """After the change, 1 of 10 calls fails. The mean of the two runs' rates would be 50%."""
+    lines = [
+        dated("before", "06-01", ticket="T") | call("before", "read"),
+        dated("short", "06-03", ticket="T") | call("short", "read", is_error=True),
+    ]
+    for run_id, day in (("before", "06-01"), ("long", "06-03")):
+        lines += [dated(run_id, day, ticket="T") | call(run_id, "read", args={"n": n})
+                  for n in range(9)]  # fmt: skip
+    ends = (("before", "06-01"), ("short", "06-03"), ("long", "06-03"))
+    lines += [dated(run_id, day, event="completion", success=True) for run_id, day in ends]
+    logs = str(write(tmp_path / "log.jsonl", *lines))
+    text = outputs_of("change", LOGS=logs, CHANGE="2026-06-02")
+    assert "tool error rate of ticket T went from 0% to 10%" in text
+
+
+def test_change_with_no_sides_names_the_labels_and_draws_nothing(outputs_of, only_calls):
+    text = outputs_of("change", LOGS=only_calls)
+    assert "takes 10 runs with times, and these logs have 0" in text
+    assert "These logs have the labels: main_model" in text
+    assert "No runs are selected" not in text
+
+
+def test_failures_prefers_the_error_that_the_agent_did_not_get_past(outputs_of, tmp_path):
+    lines = [
+        dated("a", "06-01") | call("a", "read", is_error=True, message="absent"),
+        dated("a", "06-01") | call("a", "read"),
+        dated("b", "06-03") | call("b", "push", is_error=True, message="rejected"),
+    ]
+    lines += [dated("a", "06-01", event="completion"), dated("b", "06-03", event="completion")]
+    text = outputs_of("failures", LOGS=str(write(tmp_path / "log.jsonl", *lines)))
+    assert 'Follow "rejected"' in text
+    assert "The first affected run began on 2026-06-03" in text
 
 
 def test_costs_checks_a_change_once_it_is_made(outputs_of, no_failures):
@@ -216,8 +262,4 @@ def test_as_a_report_it_writes_only_the_page(name, no_failures, tmp_path):
 )
 def test_on_real_logs(name, logs, outcomes, corpus, outputs_of):
     text = outputs_of(name, LOGS=str(corpus / logs), OUTCOMES=outcomes and str(corpus / outcomes))
-    endings = {
-        ("costs", "chat"): "No request has a price",
-        ("trends", "chat"): "A trend needs two dated weeks",
-    }
-    assert re.search(endings.get((name, logs), "(?m)^Next: "), text)
+    assert re.search("(?m)^Next: ", text)

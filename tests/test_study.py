@@ -87,7 +87,7 @@ def test_one_known_outcome_among_many_runs_is_the_reason_for_no_ranking(tmp_path
 
 def test_with_nothing_to_rank_one_line_says_why(tmp_path):
     (report,) = study(tmp_path, {}, {}).rankings()
-    assert report.headline.startswith("No label or model has two values")
+    assert report.headline.startswith("No model or setting has two values")
     (report,) = ea.Study(write(tmp_path / "b.jsonl", {"event": "tool_call"})).rankings()
     assert "--outcomes" in report.headline
 
@@ -126,3 +126,8 @@ def test_costs_are_split_only_by_what_groups_the_runs(tmp_path):
 def test_savings_put_a_cheaper_model_last():
     table = ea.Study().savings().table
     assert (table.kind.iloc[-1], table.saves_usd.idxmax()) == ("model", len(table) - 1)
+
+
+@pytest.mark.parametrize("ask", [ea.Study.savings, lambda study: study.split().compare()])
+def test_a_display_does_not_repeat_the_headline_as_the_charts_title(ask):
+    assert "title" not in dict(ask(ea.Study())._outputs())["chart"].to_dict(validate=False)

@@ -133,9 +133,7 @@ class Index:
 
     def _roots(self) -> dict[str, str]:
         children = self.entries.take(np.flatnonzero(self.entries.has("parent_run_id")))
-        links = zip(
-            children["run_id"].to_pylist(), children["parent_run_id"].to_pylist(), strict=True
-        )
+        links = zip(children.values("run_id"), children.values("parent_run_id"), strict=True)
         parents = {run: parent for run, parent in sorted(links, reverse=True) if run != parent}
         roots: dict[str, str] = {}
         for run in sorted(parents):
@@ -151,7 +149,7 @@ class Index:
         roots = list(self.roots.values())
         subagents = pa.table({"run_id": [*self.roots, *roots], "root": roots + roots})
         links = [self._sharing(subagents, "root"), self._sharing(shared, "uid")]
-        one, other = np.concatenate(links, axis=1)
+        one, other = np.concatenate([pairs[:, pairs[0] != pairs[1]] for pairs in links], axis=1)
         family = np.arange(len(self._ids))
         while (family[one] != family[other]).any():
             pairs = np.sort([family[one], family[other]], axis=0)

@@ -23,6 +23,25 @@ def unpacked(column: pa.Array, buffer: int) -> np.ndarray:
     return bits[column.offset : column.offset + len(column)].view(bool)
 
 
+def raw_values(column: pa.Array) -> np.ndarray:
+    """A column of numbers or times, without a copy. Where it is null, it holds any value."""
+    kind = np.dtype(f"i{column.type.byte_width}")
+    if not pa.types.is_temporal(column.type):
+        kind = np.dtype(column.type.to_pandas_dtype())
+    return np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)
+
+
+def taken(column: pa.Array, rows: np.ndarray, found: np.ndarray) -> pa.Array:
+    """`column.take(rows)`, null where not `found`. With nulls, NumPy is faster."""
+    if pa.types.is_dictionary(column.type):
+        indices = taken(column.indices, rows, found)
+        return pa.DictionaryArray.from_arrays(indices, column.dictionary, safe=False)
+    if column.type == pa.bool_() or not pa.types.is_primitive(column.type) or not len(column):
+        return column.take(to_arrow(rows, found))
+    known = found & present(column).take(rows) if column.null_count else found
+    return to_arrow(raw_values(column).take(rows), known).view(column.type)
+
+
 def whole(column: pa.ChunkedArray) -> pa.Array:
     """One array, without the copy that `combine_chunks` always makes."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from episodic_analysis.columnar.arrow_arrays import (
     choose,
     present,
+    raw_values,
+    taken,
     to_arrow,
     typed,
     unpacked,
     whole,
 )
-from episodic_analysis.columnar.event_types import EVENT_TYPES, TIME
+from episodic_analysis.columnar.event_types import EVENT_TYPES, NAME
 from episodic_analysis.columnar.numpy_arrays import among, pick
 
 
@@ -54,7 +56,7 @@ class Rows:
             return pa.nulls(self._size, EVENT_TYPES.get(name, pa.float64()))
         column, selection = self._columns[name]
         if selection is not None:
-            self._columns[name] = (column := column.take(selection.arrow), None)
+            self._columns[name] = (column := taken(column, selection.rows, selection.found), None)
         return column
 
     def __setitem__(self, name: str, column: Any) -> None:
@@ -82,16 +84,16 @@ class Rows:
 
     def take(self, rows: np.ndarray) -> "Rows":
         """The rows with these numbers, where -1 gives nulls."""
-        taken = Rows({}, len(rows))
+        result = Rows({}, len(rows))
         if len(rows) == self._size and (rows == np.arange(len(rows))).all():
-            taken._columns = dict(self._columns)
-            return taken
+            result._columns = dict(self._columns)
+            return result
         selections: dict[_Selection | None, _Selection] = {None: _Selection(rows)}
         for name, (column, earlier) in self._columns.items():
             if earlier is not None and earlier not in selections:
                 selections[earlier] = _Selection(pick(earlier.rows, rows, -1))
-            taken._columns[name] = (column, selections[earlier])
-        return taken
+            result._columns[name] = (column, selections[earlier])
+        return result
 
     def has(self, name: str) -> np.ndarray:
         if name not in self:
@@ -112,7 +114,7 @@ class Rows:
         if name not in self:
             return np.full(self._size, -1)
         column = self[name].dictionary_encode()
-        codes = _indices(column)
+        codes = raw_values(column.indices)
         return (np.where(present(column), codes, -1) if column.null_count else codes).astype(int)
 
     def ranks(self, name: str) -> np.ndarray:
@@ -127,15 +129,23 @@ class Rows:
             return np.zeros(self._size, bool)
         column = self[name].dictionary_encode()
         matches = pc.is_in(column.dictionary, pa.array(wanted, pa.string())).to_numpy(False)
-        result: np.ndarray = among(_indices(column), matches) & present(column)
+        result: np.ndarray = among(raw_values(column.indices), matches) & present(column)
         return result
 
     def numbers(self, name: str) -> np.ndarray:
         """Floats, with NaN for null. Times are in microseconds, which a float holds exactly."""
         if name not in self:
             return np.full(self._size, np.nan)
-        column = self[name].view(pa.int64()) if self[name].type == TIME else self[name]
-        return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+        column = self[name]
+        if column.null_count:
+            return np.where(present(column), raw_values(column), np.nan)
+        return np.asarray(raw_values(column), np.float64)
+
+    def values(self, name: str) -> list[Any]:
+        """Python objects. `to_pylist` is slow on a dictionary, so that is decoded first."""
+        column = self[name]
+        found: list[Any] = (column.cast(pa.string()) if column.type == NAME else column).to_pylist()
+        return found
 
     def table(self, types: Mapping[str, pa.DataType]) -> pa.Table:
         """The columns named in `types` that hold anything."""
@@ -146,13 +156,8 @@ class _Selection:
     """The rows that `take` chose, shared by the columns that are not yet copied."""
 
     def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
+        self.rows = rows.astype(np.int64, copy=False)
 
     @cached_property
-    def arrow(self) -> pa.Array:
-        return to_arrow(self.rows.astype(np.int64, copy=False), self.rows >= 0)
-
-
-def _indices(column: pa.DictionaryArray) -> np.ndarray:
-    """The indices, without a copy. Where the column is null, they hold any value."""
-    return np.frombuffer(column.indices.buffers()[1], np.int32, len(column), column.offset * 4)
+    def found(self) -> np.ndarray:
+        return self.rows >= 0

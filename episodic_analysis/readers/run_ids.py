@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +40,7 @@ def assign(parsed: Parsed, origins: Sequence[Origin]) -> None:
     events = parsed.events
     blocks = Groups(changes(parsed.origin))
     logged, time = events.has("run_id"), events.numbers("ts")
-    last_named = events.take(blocks.last(logged))["run_id"].to_pylist()
+    last_named = events.take(blocks.last(logged)).values("run_id")
     last_times = pick(time, blocks.last(~np.isnan(time))).tolist()
     inference = None if logged.all() else _Inference(parsed, blocks)
     for i, block in enumerate(parsed.origin[blocks.starts].tolist()):
@@ -85,14 +85,6 @@ def _continue_rotated(state: RunsSoFar, earlier: RunsSoFar, start: Start | None)
         state.named, state.boundaries = copy.deepcopy(state.carried)
 
 
-def _to_list(column: pa.Array) -> list[Any]:
-    """As `to_pylist`, which is slow on a dictionary."""
-    if column.type != NAME:
-        return list(column.to_pylist())
-    names = [*column.dictionary.to_pylist(), None]
-    return [names[code] for code in column.indices.fill_null(-1).to_numpy().tolist()]
-
-
 def _hash_line(line: bytes) -> int:
     """Spaces are left out, so that indenting a file changes no id."""
     return xxhash.xxh3_64_intdigest(line.translate(None, b" \t\r\n"))
@@ -111,7 +103,7 @@ class _Inference:
         self._points = np.flatnonzero((self._source < 0) & _possible_boundaries(events, blocks))
         self._bounds = np.searchsorted(self._points, [*blocks.starts, len(events)]).tolist()
         at_points = events.take(self._points)
-        self._steps = list(map(Step, *(_to_list(at_points[name]) for name in Step._fields)))
+        self._steps = list(map(Step, *map(at_points.values, Step._fields)))
         self._worked = (np.add.reduceat(work, self._points) > 0).tolist()
         self._lines, self._times = events["line"].to_numpy(), events.numbers("ts")
         self._untimed = np.isnan(self._times) & (self._source < 0)

@@ -30,7 +30,7 @@ def flags(timeline: Timeline) -> tuple[Rows, np.ndarray]:
     rows = np.flatnonzero(timeline.is_(*FLAG) & flagged)
     logged = timeline.events.take(rows)
     names = ("flag", "action", "reason", "set_by", "snapshot")
-    columns = [logged[name].dictionary_decode().to_pylist() for name in names]
+    columns = [logged.values(name) for name in names]
     found: list[_Change] = []
     current, active, seen = -1, set[str](), set[str]()
     for row, run, *facts in zip(

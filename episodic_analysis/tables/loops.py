@@ -77,7 +77,8 @@ def _count_by_agent(mask: np.ndarray, lane: np.ndarray, rows: np.ndarray) -> np.
     """For each of `rows`, how many of its agent's events so far meet `mask`."""
     marked = np.flatnonzero(mask)
     keys, first = np.sort(lane[marked] * len(lane) + marked), lane[rows] * len(lane)
-    return np.searchsorted(keys, first + rows, "right") - np.searchsorted(keys, first)
+    counts: np.ndarray = np.searchsorted(keys, first + rows, "right") - np.searchsorted(keys, first)
+    return counts
 
 
 def _in_previous_batch(

@@ -76,7 +76,7 @@ def add_outcomes(calls: Rows) -> None:
     no_match = (exit_code == 1) & calls.is_in("command", *_SEARCHES, *_COMPARISONS)
     # In `cd missing && grep x`, it is not the search that exits with 1.
     suspects = np.flatnonzero(no_match & calls.has("message"))
-    messages = calls.take(suspects)["message"].to_pylist()
+    messages = calls.take(suspects).values("message")
     no_match[suspects] = [not is_shell_error(message) for message in messages]
     exited = ~calls.has("is_error") & ~np.isnan(exit_code)
     derived = named(
@@ -102,7 +102,7 @@ def _failed_through_inner_call(calls: Rows) -> np.ndarray:
     """A script that fails because a call inside it failed is not a second failure."""
     failed = calls.is_in("outcome", "failed")
     failures = calls.take(np.flatnonzero(failed))
-    runs = failures["run_id"].to_pylist()
+    runs = failures.values("run_id")
     parents = set(zip(runs, failures["parent_call_id"].to_pylist(), strict=True))
     own = zip(runs, failures["call_id"].to_pylist(), strict=True)
     failed[failed] = [call[1] is not None and call in parents for call in own]

@@ -31,9 +31,9 @@ def note_missing_subagents(timeline: Timeline) -> None:
     logged: set[tuple[int, str]] = set()
     for name in ("agent", "agent_type"):
         rows = np.flatnonzero(changes(run, events.codes(name)) & events.has(name))
-        logged.update(zip(run[rows].tolist(), events[name].take(rows).to_pylist(), strict=True))
+        logged.update(zip(run[rows].tolist(), events.take(rows).values(name), strict=True))
     rows = np.flatnonzero(events.has("started_agent"))
-    started = zip(run[rows].tolist(), events["started_agent"].take(rows).to_pylist(), strict=True)
+    started = zip(run[rows].tolist(), events.take(rows).values("started_agent"), strict=True)
     missing = spread(np.array([one not in logged for one in started]), rows, len(events), False)
     events.fill("cost_gap", named({"a subagent's log is missing": missing}))
 

@@ -70,7 +70,7 @@ def event_order(events: Rows) -> np.ndarray:
         step = sections.fill(events.numbers("step_index")[order])
         key = np.where(Groups(changes(lane)).any(~np.isnan(step)), step, time)
     within = order_by(lane, np.fmin(key, np.inf))  # NaN goes last
-    order, time = order[within], time[within]
+    order, time = order.take(within), time[within]
     if "agent" in events:
         run = events.codes("run_id")[order]
         runs = Groups(changes(run))
@@ -78,5 +78,5 @@ def event_order(events: Rows) -> np.ndarray:
         place = file[order] * 2.0**32 + position[order]
         clock = np.where(timed, np.nan_to_num(time, nan=np.inf), place)
         clock = Groups(changes(lane)).accumulate("cummax", clock)
-        order = order[order_by(run, clock)]
+        order = order.take(order_by(run, clock))
     return order

@@ -34,4 +34,4 @@ def _starting_calls(events: Rows) -> dict[tuple[str, ...], int]:
 
 
 def _values(events: Rows, rows: np.ndarray, *names: str) -> list[tuple[str, ...]]:
-    return list(zip(*(events[name].take(rows).to_pylist() for name in names), strict=True))
+    return list(zip(*(events.take(rows).values(name) for name in names), strict=True))

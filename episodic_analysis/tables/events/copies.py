@@ -76,10 +76,10 @@ def _in_a_fuller_log(events: Rows) -> np.ndarray:
 
 
 def _merge_equal_uids(events: Rows, into: np.ndarray) -> None:
-    uid = events["uid"].fill_null(0).to_numpy()
-    if not len(rows := _repeated(uid)):
+    if not len(rows := _repeated(events["uid"].fill_null(0).to_numpy())):
         return
     rows = _oldest_first(events, rows)
+    uid = spread(events.take(rows).codes("uid"), rows, len(events))  # codes sort faster than hashes
     kind, identity = events.codes("event"), events.numbers("identity")
     # A line that one file holds twice happened twice, so its nth only matches another file's nth.
     lines, equal = _grouped(rows[identity[rows] == Identity.FILES], uid, kind, events.codes("file"))
@@ -160,10 +160,16 @@ def _merge_requests(events: Rows, into: np.ndarray, rows: np.ndarray, groups: Gr
 def _repeated(ids: np.ndarray) -> np.ndarray:
     """Return the rows whose id occurs more than once. 0 stands for no id."""
     ordered = np.sort(ids[ids != 0])
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
+    if changes(ordered).all():
         return np.array([], int)
-    return np.flatnonzero(repeated.take(np.searchsorted(repeated, ids), mode="clip") == ids)
+    order = np.argsort(ids)
+    return np.sort(order[(ids[order] != 0) & _has_equal(changes(ids[order]))])
+
+
+def _has_equal(begins: np.ndarray) -> np.ndarray:
+    """Whether each row's group has another row."""
+    result: np.ndarray = ~(begins & np.roll(begins, -1))
+    return result
 
 
 def _oldest_first(events: Rows, rows: np.ndarray) -> np.ndarray:
@@ -186,14 +192,16 @@ def _merge(events: Rows, into: np.ndarray, rows: np.ndarray, groups: Groups) -> 
     """Keep the first of each group, with what the others know."""
     if len(groups) == len(rows):
         return
-    leader = groups.repeat(rows[groups.starts])
-    is_final = (events.has("output_tokens") & ~events.is_true("output_is_lower_bound"))[rows]
+    begins = changes(groups.ids)
+    rows, groups = rows[_has_equal(begins)], Groups(begins[_has_equal(begins)])
+    records, first = events.take(rows), groups.repeat(groups.starts)
+    is_final = records.has("output_tokens") & ~records.is_true("output_is_lower_bound")
     for name in events.names():
         if name in _OWN:
             continue
         if name in _LARGEST_WINS:
-            counts = events.numbers(name)[rows]
-            if not (np.fmax(counts, -1) > groups.repeat(np.fmax(counts[groups.starts], -1))).any():
+            counts = records.numbers(name)
+            if not (counts > np.fmax(counts[first], -1)).any():
                 continue
             best = groups.first(counts == groups.repeat(groups.reduce(np.fmax, counts)))
         elif name == "output_is_lower_bound":
@@ -201,12 +209,12 @@ def _merge(events: Rows, into: np.ndarray, rows: np.ndarray, groups: Groups) -> 
         elif name in ("output_chars", "text_chars"):
             _add_up_chars(events, name, rows, groups)
             continue
-        elif ((known := events.has(name))[rows] > known[leader]).any():
-            best = groups.first(known[rows])
+        elif ((known := records.has(name)) > known[first]).any():
+            best = groups.first(known)
         else:
             continue
         _take_from(events, name, rows, groups, best)
-    into[rows] = leader
+    into[rows] = rows[first]
 
 
 def _take_from(events: Rows, name: str, rows: np.ndarray, groups: Groups, best: np.ndarray) -> None:

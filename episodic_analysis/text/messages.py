@@ -12,18 +12,18 @@ ERROR_CODE = r"""ERR_[A-Z][A-Z\d_]++|(?:TS|CS)\d{4,5}|E\d{4}|E(?:NOENT|ACCES|PER
 
 
 class _Pattern:
-    """What a key line holds. It is slow to search for, so a quick `hint` says where to begin."""
+    """What a key line holds. It is slow to search for, so a quick `hint` picks the lines."""
 
-    def __init__(self, pattern: str, hint: str = "") -> None:
+    def __init__(self, pattern: str, hint: str) -> None:
         self._pattern = re.compile(pattern, re.VERBOSE | re.MULTILINE)
-        self._hint = re.compile(hint)
+        self._hint = re.compile(f"(?:{hint}).*")
 
     def first_line(self, text: str) -> str | None:
-        near = self._hint.search(text)
-        found = near and self._pattern.search(text, text.rfind("\n", 0, near.start()) + 1)
-        if not found:
-            return None
-        return text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+        for near in self._hint.finditer(text):
+            line = text[text.rfind("\n", 0, near.start()) + 1 : near.end()]
+            if self._pattern.search(line):
+                return line
+        return None
 
 
 _ERROR_HINT = "rror|RROR|atal|ATAL"
@@ -40,9 +40,10 @@ _ERRORS = (
 )
 _FAILURE_WORD = _Pattern(
     r"""(?i:\b(?:not[ ]found|no[ ]such|denied|timed[ ]out|cannot|could[ ]not|unable[ ]to|invalid
-        |(?<!-)unknown|undefined|fail(?:ed|s)?|no[ ]matches[ ]found|is[ ]a[ ]directory)\b)"""
+        |(?<!-)unknown|undefined|fail(?:ed|s)?|no[ ]matches[ ]found|is[ ]a[ ]directory)\b)""",
+    ".",
 )
-_LINT_FINDING = _Pattern(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]")
+_LINT_FINDING = _Pattern(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]", r"\d[: ]")
 # Best first. Above a task runner's last line, a linter's finding wins over the code that it quotes.
 _BEST_FIRST = (*_ERRORS, _FAILURE_WORD, _LINT_FINDING)
 _BEST_FIRST_ABOVE_RUNNER = (*_ERRORS[:3], _LINT_FINDING, *_ERRORS[3:], _FAILURE_WORD)

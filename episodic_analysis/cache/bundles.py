@@ -25,7 +25,8 @@ def write(folder: Path, tables: Mapping[str, pa.Table]) -> str:
     """Store the tables that have rows, and return the new file's name."""
     path, ends = folder / (uuid.uuid4().hex + SUFFIX), {}
     path.touch(mode=0o600)
-    with pa.OSFile(str(path), "wb") as file:
+    # ext4 writes a file to disk as soon as it is closed, if opening it truncated it.
+    with pa.OSFile(str(path), "ab") as file:
         for name, table in tables.items():
             if len(table):
                 with pa.ipc.new_file(file, table.schema, options=_OPTIONS) as writer:

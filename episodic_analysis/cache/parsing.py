@@ -171,6 +171,7 @@ class _NoPandas:
 
 def _start_worker() -> None:
     sys.meta_path.insert(0, _NoPandas())
+    pa.set_memory_pool(pa.system_memory_pool())
     gc.freeze()  # the modules stay, so no collection needs to look at them
 
 

@@ -22,9 +22,16 @@ _LONG_LOAD_BYTES = 64 * 2**20
 
 def update(folder: Path, old: Manifest, request: Request, found: list[Found]) -> Manifest:
     """Write the bundles that the files now need, and return the manifest that lists them."""
-    new = _read_changes(folder, old, request, found)
-    _derive_changes(folder, old, new, request)
-    pa.default_memory_pool().release_unused()  # DuckDB, which comes next, has its own
+    # With the allocator that NumPy uses, each reuses the memory that the other has freed.
+    pool = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        new = _read_changes(folder, old, request, found)
+        _derive_changes(folder, old, new, request)
+    finally:
+        pa.set_memory_pool(pool)
+    for used in (pool, pa.system_memory_pool()):
+        used.release_unused()  # DuckDB, which comes next, has its own
     return new
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import episodic_analysis as ea
 from episodic_analysis.analyses.savings.options import options
-from episodic_analysis.analyses.savings.replay import Changes, replay, saving_range
 from episodic_analysis.analyses.savings.requests import Requests
+from episodic_analysis.analyses.savings.resizing import Changes, replay, saving_range
 from episodic_analysis.simulation.fleet import simulate
 
 

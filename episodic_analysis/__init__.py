@@ -6,7 +6,7 @@ Names are imported on first use, so that an agent that only records never loads 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from episodic_analysis.collector import collector_paused
+from episodic_analysis.garbage_collection import collector_paused
 from episodic_analysis.version import __version__ as __version__
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import pyarrow as pa
 from episodic_analysis.bundled import folder
 from episodic_analysis.cache import bundles, entries
 from episodic_analysis.cache.manifest import Request
-from episodic_analysis.collector import collector_paused
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.formats.episodic.mapping import Format
+from episodic_analysis.garbage_collection import collector_paused
 from episodic_analysis.paths import local_path
 from episodic_analysis.readers.discovery import ARCHIVE_MARKER, Selection
 from episodic_analysis.selection.times import moment, zone
@@ -120,7 +120,7 @@ def _log_of(loaded: entries.Loaded, request: Request, as_of: "pd.Timestamp") -> 
         import ibis.expr.operations as ops
 
         from episodic_analysis.cache.stored_tables import StoredTables
-        from episodic_analysis.formats.texts import LogTexts
+        from episodic_analysis.formats.log_texts import LogTexts
         from episodic_analysis.log import Log
         from episodic_analysis.selection.origin import Origin, connect
 

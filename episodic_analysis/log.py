@@ -220,7 +220,7 @@ def require_logs(log: object, baseline: object = None) -> None:
 
 def _with_rows(log: Log, rows: _Rows, kind: str) -> Log:
     """Apply the user's rows of "outcomes" or of "labels"."""
-    from episodic_analysis.tables.outcomes import match_outcomes
+    from episodic_analysis.tables.outcome_files import match_outcomes
 
     if isinstance(rows, ibis.Table):
         rows = rows.to_pandas()

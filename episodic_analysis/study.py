@@ -14,9 +14,7 @@ from typing import Any
 import ibis
 import pandas as pd
 
-from episodic_analysis.analyses.frames import largest_first
-from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
-from episodic_analysis.analyses.run_counts import (
+from episodic_analysis.analyses.counted_runs import (
     GIVE_OUTCOMES,
     JUDGED,
     NO_OUTCOMES,
@@ -25,6 +23,8 @@ from episodic_analysis.analyses.run_counts import (
     runs_frame,
     why_empty,
 )
+from episodic_analysis.analyses.frames import largest_first
+from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK
 from episodic_analysis.bundled import folder
 from episodic_analysis.display.report import Report

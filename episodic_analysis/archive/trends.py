@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from ibis import _
 
+from episodic_analysis.analyses.counted_runs import JUDGED
 from episodic_analysis.analyses.frames import TIMES, fetch, largest_first, top
 from episodic_analysis.analyses.grouping import group_name, with_names
-from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
 from episodic_analysis.archive.storage.batches import COUNTS
 from episodic_analysis.archive.storage.catalog import Contents

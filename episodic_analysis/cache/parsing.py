@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from episodic_analysis.cache import bundles, rotation
 from episodic_analysis.cache.manifest import StoredBatch
-from episodic_analysis.collector import collector_paused
 from episodic_analysis.columnar import EVENT_TYPES, NAME, Rows, concat
 from episodic_analysis.columnar.threads import CORES, in_threads
 from episodic_analysis.formats.detection import Detector
 from episodic_analysis.formats.episodic.mapping import Format
+from episodic_analysis.garbage_collection import collector_paused
 from episodic_analysis.readers.batches import Batch, BatchReader, Follows
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import LineReader

@@ -28,7 +28,7 @@ def execute(
     cells = []
     session = _python()
     if own:
-        from episodic_analysis.report.shell import ipython
+        from episodic_analysis.report.ipython_cells import ipython
 
         session = ipython(path.resolve().parent)
     with session as (run, variables):

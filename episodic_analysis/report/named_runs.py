@@ -16,7 +16,7 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.log import Log
 from episodic_analysis.report.chart import chart_html
 from episodic_analysis.run.run import Run
-from episodic_analysis.run.timeline import timeline
+from episodic_analysis.run.timeline_chart import timeline
 from episodic_analysis.selection.titles import IS_TYPED, first_line, titles_of
 
 _WORD = re.compile(r"(?P<lead>\b[Rr]un )?(?P<word>[^\s(\"]*[^\s(\".,;:)])")

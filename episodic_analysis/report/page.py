@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from episodic_analysis.analyses.run_counts import GIVE_OUTCOMES, NO_OUTCOMES
+from episodic_analysis.analyses.counted_runs import GIVE_OUTCOMES, NO_OUTCOMES
 from episodic_analysis.display import markup
 from episodic_analysis.display.report import Report
 from episodic_analysis.log import Log

@@ -65,7 +65,7 @@ class Run(RunRows):
     def chart(self) -> Any:
         """A timeline of phases, calls, errors, flags and cumulative cost."""
         from episodic_analysis.display.renderer import ready
-        from episodic_analysis.run.timeline import timeline
+        from episodic_analysis.run.timeline_chart import timeline
 
         return ready(timeline(self, self.headline, self._story.summary))
 

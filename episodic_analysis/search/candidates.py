@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodic_analysis.exceptions import EpisodicError
-from episodic_analysis.formats.texts import BLOCK_BYTES, has_changed, reader_of, require_unchanged
+from episodic_analysis.formats.log_texts import (
+    BLOCK_BYTES,
+    has_changed,
+    reader_of,
+    require_unchanged,
+)
 from episodic_analysis.readers.file_state import FileState
 from episodic_analysis.readers.lines import Block, LineReader
 from episodic_analysis.readers.parsed import hash_uid

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ibis
 
 from episodic_analysis.display.words import plural
-from episodic_analysis.formats.texts import LogTexts
+from episodic_analysis.formats.log_texts import LogTexts
 from episodic_analysis.search.candidates import Candidate, candidates
 from episodic_analysis.search.query import Query
 from episodic_analysis.selection.log_tables import LogTables, is_in

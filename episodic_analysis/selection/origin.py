@@ -12,8 +12,8 @@ import ibis
 import pandas as pd
 import pyarrow as pa
 
-from episodic_analysis.collector import collector_paused
 from episodic_analysis.exceptions import EpisodicError
+from episodic_analysis.garbage_collection import collector_paused
 
 # The columns of `events` that say where an event's text is.
 TEXT_PLACE = ["run_id", "step", "event", "agent", "step_index", "file", "line", "part", "uid"]

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from episodic_analysis.cli import main
-from episodic_analysis.collector import collector_paused
+from episodic_analysis.garbage_collection import collector_paused
 from tests.logs import write
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import episodic_analysis as ea
 from episodic_analysis.commands.show import show
-from episodic_analysis.formats import texts
+from episodic_analysis.formats import log_texts
 from tests.browser import HOSTILE, jupyterlab, needs_chromium, visit, visit_file
 from tests.builders.agent_logs import pi_header, pi_message, pi_reply
 from tests.builders.claude_logs import answer, assistant, text, use, user
@@ -68,14 +68,14 @@ def test_around_parses_only_near_lines_where_a_line_depends_on_earlier_ones(tmp_
         lines += [pi_message(n, "user", f"ask {n}"), pi_reply(n, [text(f"answer {n}")])]
     run = log_of(tmp_path, *lines).run("pi-1")
     whole = run.transcript().to_dict()["steps"]
-    parsed, source_of = [], texts.source_of
+    parsed, source_of = [], log_texts.source_of
 
     def noting_lines(path, blocks, text):
         blocks = list(blocks)
         parsed.extend(number for block in blocks for number in block.numbers)
         return source_of(path, blocks, text)
 
-    monkeypatch.setattr(texts, "source_of", noting_lines)
+    monkeypatch.setattr(log_texts, "source_of", noting_lines)
     near = run.transcript(around=2000).to_dict()["steps"]
     assert near == [step for step in whole if abs(step["step"] - 2000) <= 20]
     assert 1000 < len(parsed) < 1100

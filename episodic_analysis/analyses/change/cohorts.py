@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import JUDGED, RATED, counted_frame
 from episodic_analysis.analyses.frames import fetch
-from episodic_analysis.analyses.run_counts import JUDGED, RATED, counted_frame
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.change import cohorts
-from episodic_analysis.analyses.run_counts import is_priced, why_empty
+from episodic_analysis.analyses.counted_runs import is_priced, why_empty
 from episodic_analysis.analyses.statistics import permutation
 from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell

@@ -8,7 +8,7 @@ import pandas as pd
 
 from episodic_analysis.analyses.change.alarms import FALSE_ALARMS, Alarm, Finding, findings
 from episodic_analysis.analyses.change.signals import Signal, in_order, measured, signals
-from episodic_analysis.analyses.run_counts import why_empty
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.statistics.sequential import BASELINE
 from episodic_analysis.display import charts
 from episodic_analysis.display.cells import cell

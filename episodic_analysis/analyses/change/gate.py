@@ -6,8 +6,8 @@ import pandas as pd
 
 from episodic_analysis.analyses.change import cohorts
 from episodic_analysis.analyses.change.gate_measures import Estimate, cost_per_run, failure_rate
+from episodic_analysis.analyses.counted_runs import JUDGED, UNSUCCESSFUL, is_priced
 from episodic_analysis.analyses.frames import Row, rows_of
-from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, is_priced
 from episodic_analysis.analyses.statistics.permutation import MIN_UNITS
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd

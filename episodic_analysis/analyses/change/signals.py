@@ -8,14 +8,14 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.frames import fetch, positions
-from episodic_analysis.analyses.run_counts import (
+from episodic_analysis.analyses.counted_runs import (
     JUDGED,
     RATED,
     UNSUCCESSFUL,
     counted_frame,
     is_priced,
 )
+from episodic_analysis.analyses.frames import fetch, positions
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import runs_frame
+from episodic_analysis.analyses.counted_runs import runs_frame
 from episodic_analysis.display.words import duration, when
 from episodic_analysis.log import Log
 

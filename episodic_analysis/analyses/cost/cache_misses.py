@@ -7,8 +7,8 @@ import ibis
 import pandas as pd
 from ibis import _
 
+from episodic_analysis.analyses.counted_runs import counted_runs, why_empty
 from episodic_analysis.analyses.frames import fetch, largest_first
-from episodic_analysis.analyses.run_counts import counted_runs, why_empty
 from episodic_analysis.analyses.savings.requests import CHANGED_PROMPT, LONG_LIFE_MS, SHORT_LIFE_MS
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report

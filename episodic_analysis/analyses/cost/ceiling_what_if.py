@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import why_empty
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.savings.charges import MIN_SHARE, ROUNDING_USD, Charges, under_caps
 from episodic_analysis.analyses.savings.options import FEW_RUNS, ROUND_NUMBERS
 from episodic_analysis.display import charts

@@ -16,6 +16,7 @@ from episodic_analysis.analyses.cost.cost_per_success import (
 )
 from episodic_analysis.analyses.cost.groups import COLUMNS, cost_groups
 from episodic_analysis.analyses.cost.parts import PARTS
+from episodic_analysis.analyses.counted_runs import counted_frame, why_empty
 from episodic_analysis.analyses.frames import TIMES, largest_first, rows_of
 from episodic_analysis.analyses.grouping import (
     BARS,
@@ -28,7 +29,6 @@ from episodic_analysis.analyses.grouping import (
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import counted_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import listing, percent, plural, usd

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import BARS, with_names
-from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import ibis
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import counted_frame
 from episodic_analysis.analyses.failures.faults import UNEXPLAINED
 from episodic_analysis.analyses.frames import fetch, is_among
-from episodic_analysis.analyses.run_counts import counted_frame
 from episodic_analysis.analyses.statistics.association import associations, holds_across_tickets
 from episodic_analysis.display.words import count, plural
 from episodic_analysis.log import Log

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import (
+    GIVE_OUTCOMES,
+    NO_OUTCOMES,
+    counted_frame,
+    why_empty,
+)
 from episodic_analysis.analyses.failures.associations import ToolAssociation, ToolUse
 from episodic_analysis.analyses.failures.faults import CEILING, UNEXPLAINED, faults
 from episodic_analysis.analyses.failures.interruptions import how_often
 from episodic_analysis.analyses.failures.origins import DIVERGENCE, QUIET_FAULT, with_origins
 from episodic_analysis.analyses.frames import Row, fetch, is_among, largest_first, rows_of
 from episodic_analysis.analyses.grouping import MANY
-from episodic_analysis.analyses.run_counts import (
-    GIVE_OUTCOMES,
-    NO_OUTCOMES,
-    counted_frame,
-    why_empty,
-)
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, listing, percent, plain, plural

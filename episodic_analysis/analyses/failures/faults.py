@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import UNSUCCESSFUL, counted_frame
 from episodic_analysis.analyses.frames import fetch
-from episodic_analysis.analyses.run_counts import UNSUCCESSFUL, counted_frame
 from episodic_analysis.analyses.statistics.association import MIN_RATIO
 from episodic_analysis.log import Log
 

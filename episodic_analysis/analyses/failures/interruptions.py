@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import fetch
-from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, plural, usd

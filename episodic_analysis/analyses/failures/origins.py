@@ -9,9 +9,9 @@ import ibis
 import numpy as np
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import JUDGED
 from episodic_analysis.analyses.failures.associations import shares
 from episodic_analysis.analyses.frames import Row, fetch, is_among, rows_of
-from episodic_analysis.analyses.run_counts import JUDGED
 from episodic_analysis.analyses.statistics.association import (
     FALSE_ALARM_RATE,
     associations,

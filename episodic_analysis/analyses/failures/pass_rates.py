@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.frames import rows_of
-from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
-from episodic_analysis.analyses.run_counts import (
+from episodic_analysis.analyses.counted_runs import (
     GIVE_OUTCOMES,
     JUDGED,
     NO_OUTCOMES,
     counted_frame,
     why_empty,
 )
+from episodic_analysis.analyses.frames import rows_of
+from episodic_analysis.analyses.grouping import INCIDENTAL_LABELS
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural

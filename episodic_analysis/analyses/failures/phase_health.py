@@ -3,8 +3,8 @@
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import fetch, largest_first, top
-from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.sample_sizes import MIN_RUNS_TO_RANK, is_rough, rough_note
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import runs_frame, why_empty
 from episodic_analysis.analyses.frames import Row, fetch, largest_first, rows_of
-from episodic_analysis.analyses.run_counts import runs_frame, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.flags import EFFECTS, flag_cause
 from episodic_analysis.display.report import Report

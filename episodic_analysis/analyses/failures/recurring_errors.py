@@ -4,9 +4,9 @@ import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import JUDGED, UNSUCCESSFUL, why_empty
 from episodic_analysis.analyses.frames import fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
-from episodic_analysis.analyses.run_counts import JUDGED, UNSUCCESSFUL, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, is_unknown, percent, plain, plural

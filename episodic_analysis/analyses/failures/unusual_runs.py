@@ -8,9 +8,9 @@ import ibis
 import pandas as pd
 from ibis import _
 
+from episodic_analysis.analyses.counted_runs import counted_frame, is_priced, why_empty
 from episodic_analysis.analyses.failures.peers import MIN_RUNS_TO_JUDGE, against_peers
 from episodic_analysis.analyses.frames import fetch, is_among, largest_first
-from episodic_analysis.analyses.run_counts import counted_frame, is_priced, why_empty
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from episodic_analysis.analyses.run_counts import counted_runs
+from episodic_analysis.analyses.counted_runs import counted_runs
 from episodic_analysis.columnar import Rows, changes, find, order_by
 from episodic_analysis.log import Log
 from episodic_analysis.selection.log_tables import in_span

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.run_counts import UNSUCCESSFUL
+from episodic_analysis.analyses.counted_runs import UNSUCCESSFUL
 from episodic_analysis.analyses.savings.charges import Charges
 from episodic_analysis.analyses.savings.requests import LONG_LIFE_MS, SHORT_LIFE_MS, Requests
 from episodic_analysis.display.words import count, usd

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import largest_first
-from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.savings.charges import MIN_SHARE, ROUNDING_USD, Charges
 from episodic_analysis.analyses.savings.options import Option, options
-from episodic_analysis.analyses.savings.replay import Changes, replay, saving_range
 from episodic_analysis.analyses.savings.requests import Requests
+from episodic_analysis.analyses.savings.resizing import Changes, replay, saving_range
 from episodic_analysis.display import charts
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import percent, plural, usd

@@ -7,9 +7,9 @@ import pandas as pd
 from ibis import _
 
 from episodic_analysis.analyses.cost.context_in_span import context_in_span
+from episodic_analysis.analyses.counted_runs import RATED
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import key_column
-from episodic_analysis.analyses.run_counts import RATED
 from episodic_analysis.analyses.sample_sizes import is_rough
 from episodic_analysis.log import Log
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import TIMES, Row, top
 from episodic_analysis.analyses.grouping import (
     BARS,
@@ -16,7 +17,6 @@ from episodic_analysis.analyses.grouping import (
     grouping,
     with_names,
 )
-from episodic_analysis.analyses.run_counts import why_empty
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
 from episodic_analysis.analyses.tools.groups import TAKEN, UNRATED, tool_groups
 from episodic_analysis.display import charts

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import episodic_analysis as ea
 from benchmarks import reruns
 from episodic_analysis.analyses.savings.rates import next_cheaper
-from episodic_analysis.analyses.savings.replay import HIGH, LIKELY, LOW, Changes, replay
 from episodic_analysis.analyses.savings.requests import LONG_LIFE_MS, SHORT_LIFE_MS, Requests
+from episodic_analysis.analyses.savings.resizing import HIGH, LIKELY, LOW, Changes, replay
 from episodic_analysis.simulation.settings import Fleet, Tuning
 from tests.builders.examples import RECORDS
 from tests.logs import log_of, write

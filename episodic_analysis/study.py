@@ -16,9 +16,7 @@ import pandas as pd
 
 from episodic_analysis.analyses.counted_runs import (
     GIVE_OUTCOMES,
-    JUDGED,
     NO_OUTCOMES,
-    UNSUCCESSFUL,
     counted_frame,
     runs_frame,
     why_empty,
@@ -36,6 +34,7 @@ from episodic_analysis.log import Log, active_between
 from episodic_analysis.run.run import Run
 from episodic_analysis.selection.times import moment, span_of
 from episodic_analysis.selection.totals import totals
+from episodic_analysis.tables.status import JUDGED, UNSUCCESSFUL
 
 _MAX_VALUES, _MAX_LABELS = 12, 3
 _MIN_TO_HALVE = 10

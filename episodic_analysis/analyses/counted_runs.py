@@ -9,8 +9,6 @@ from episodic_analysis.analyses.frames import fetch
 from episodic_analysis.log import Log
 from episodic_analysis.selection.totals import nothing_selected, totals
 
-UNSUCCESSFUL = ("failed", "abandoned")
-JUDGED = ("succeeded", *UNSUCCESSFUL)
 RATED = ("ok", "no_match", "failed")  # the outcomes of calls that an error rate is over
 NO_OUTCOMES = "The logs don't say which runs solved their task"
 GIVE_OUTCOMES = "add an outcomes file, with --outcomes or with_outcomes"

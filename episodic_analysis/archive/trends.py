@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from ibis import _
 
-from episodic_analysis.analyses.counted_runs import JUDGED
 from episodic_analysis.analyses.frames import TIMES, fetch, largest_first, top
 from episodic_analysis.analyses.grouping import group_name, with_names
 from episodic_analysis.analyses.sample_sizes import is_rough, rough_note
@@ -24,7 +23,7 @@ from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.origin import connect
 from episodic_analysis.selection.totals import is_mostly_judged
-from episodic_analysis.tables.status import SILENCE_MINUTES
+from episodic_analysis.tables.status import JUDGED, SILENCE_MINUTES
 
 _KEYS = (*TIMES, "phase", "tool", "model")
 _SHOWN = [

@@ -14,6 +14,7 @@ from episodic_analysis.replay.differences import arguments, canonical, contrast
 from episodic_analysis.run.steps import texts_of
 from episodic_analysis.selection.divergence import divergences
 from episodic_analysis.selection.run_rows import RunRows
+from episodic_analysis.tables.status import UNSUCCESSFUL
 
 Row = Mapping[Any, Any]
 _ARGUMENTS_SHOWN = 3
@@ -24,7 +25,7 @@ _ALL_DID = {1: "the passing run did", 2: "both passing runs did"}
 
 def comparison_of(run: RunRows) -> Row | None:
     """An unsuccessful run's row of `divergences`, if its ticket has a passing run."""
-    if run.about["ticket"] is None or run.about["status"] not in ("failed", "abandoned"):
+    if run.about["ticket"] is None or run.about["status"] not in UNSUCCESSFUL:
         return None
     found = divergences(run.log)
     own = found[found["run_id"] == run.id].astype(object)
@@ -32,7 +33,7 @@ def comparison_of(run: RunRows) -> Row | None:
 
 
 def why_not_compared(run: RunRows) -> str:
-    if run.about["status"] not in ("failed", "abandoned"):
+    if run.about["status"] not in UNSUCCESSFUL:
         return f"this run's status is {run.about['status']}"
     if run.about["ticket"] is None:
         return "this run has no ticket"

@@ -14,6 +14,7 @@ from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.selection.stops import stops_of
 from episodic_analysis.tables.loops import MIN_LOOP_REPEATS
+from episodic_analysis.tables.status import UNSUCCESSFUL
 
 Row = dict[str, Any]
 
@@ -171,7 +172,7 @@ def _stops(run: RunRows) -> Iterator[Finding]:
 
 def _quiet_faults(run: RunRows) -> Iterator[Finding]:
     """In an unsuccessful run, the faults that are not already findings as errors or loops."""
-    if run.about["status"] not in ("failed", "abandoned") or not _has_quiet_signs(run):
+    if run.about["status"] not in UNSUCCESSFUL or not _has_quiet_signs(run):
         return
     faults = quiet_faults(run.log.origin, run.id)
     # Many commands print nothing when they work.

@@ -29,6 +29,7 @@ from episodic_analysis.selection.log_tables import LATEST_FIRST
 from episodic_analysis.selection.quiet_faults import FAULTS
 from episodic_analysis.selection.run_rows import RunRows
 from episodic_analysis.selection.titles import title_of
+from episodic_analysis.tables.status import UNSUCCESSFUL
 
 _SHOWN = 12
 _PHASES_SHOWN = 12
@@ -131,7 +132,7 @@ class Story:
     @cached_property
     def _first_fault(self) -> str:
         """Name the earliest quiet fault, which the ending or a missing call may only follow."""
-        if not self._ending or self._about["status"] not in ("failed", "abandoned"):
+        if not self._ending or self._about["status"] not in UNSUCCESSFUL:
             return ""
         lead = self.findings[0]
         faults = [(f.step, f.finding) for f in self.findings if f.kind in ("quiet_fault", "repeat")]

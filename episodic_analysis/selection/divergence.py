@@ -12,6 +12,7 @@ import pandas as pd
 
 from episodic_analysis.recording.tools.side_effects import acts
 from episodic_analysis.selection.log_tables import LogTables
+from episodic_analysis.tables.status import JUDGED
 
 # How closely two calls are compared, the loosest first, and the columns that must then be equal.
 _LEVELS = {
@@ -76,7 +77,7 @@ def find_divergences(runs: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
 
 def _compared_runs(log: LogTables) -> ibis.Table:
     runs = log._all_runs
-    runs = runs.filter(runs.counted, runs.status.isin(["succeeded", "failed", "abandoned"]))
+    runs = runs.filter(runs.counted, runs.status.isin(JUDGED))
     runs = runs.select("run_id", "ticket", "started_at", "steps", passed=runs.status == "succeeded")
     tickets = runs.group_by("ticket").aggregate(runs=runs.count(), passed=runs.passed.any())
     return runs.filter(runs.ticket.isin(tickets.filter(tickets.passed, tickets.runs > 1).ticket))

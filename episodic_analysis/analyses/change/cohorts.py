@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.counted_runs import JUDGED, RATED, counted_frame
+from episodic_analysis.analyses.counted_runs import RATED, counted_frame
 from episodic_analysis.analyses.frames import fetch
 from episodic_analysis.display.words import percent, plural
 from episodic_analysis.log import Log
+from episodic_analysis.tables.status import JUDGED
 
 # Separate logs may use the same ids for different runs, or even the same paths.
 _SAME_RUN = ["run_id", "file", "started_at", "steps", "status", "cost_usd"]

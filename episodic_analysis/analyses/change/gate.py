@@ -6,13 +6,14 @@ import pandas as pd
 
 from episodic_analysis.analyses.change import cohorts
 from episodic_analysis.analyses.change.gate_measures import Estimate, cost_per_run, failure_rate
-from episodic_analysis.analyses.counted_runs import JUDGED, UNSUCCESSFUL, is_priced
+from episodic_analysis.analyses.counted_runs import is_priced
 from episodic_analysis.analyses.frames import Row, rows_of
 from episodic_analysis.analyses.statistics.permutation import MIN_UNITS
 from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural, usd
 from episodic_analysis.log import Log
 from episodic_analysis.selection.totals import is_mostly_judged
+from episodic_analysis.tables.status import JUDGED, UNSUCCESSFUL
 
 FAILURES, COST = "failure rate", "cost per run"
 _COLUMNS = [

@@ -8,16 +8,11 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.counted_runs import (
-    JUDGED,
-    RATED,
-    UNSUCCESSFUL,
-    counted_frame,
-    is_priced,
-)
+from episodic_analysis.analyses.counted_runs import RATED, counted_frame, is_priced
 from episodic_analysis.analyses.frames import fetch, positions
 from episodic_analysis.analyses.statistics.sequential import BASELINE, Series
 from episodic_analysis.log import Log
+from episodic_analysis.tables.status import JUDGED, UNSUCCESSFUL
 
 _WARNING_EVENTS = ("error", "compaction", "cost_ceiling")
 _OF_RUNS = [

@@ -6,13 +6,13 @@ import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.cost.parts import PARTS, in_parts, part_cost, part_sums
-from episodic_analysis.analyses.counted_runs import JUDGED
 from episodic_analysis.analyses.frames import fetch, largest_first
 from episodic_analysis.analyses.grouping import CHANGING_LABELS, key_column
 from episodic_analysis.log import Log
 from episodic_analysis.schema import TOKENS
 from episodic_analysis.selection.log_tables import charges
 from episodic_analysis.selection.totals import is_mostly_judged
+from episodic_analysis.tables.status import JUDGED
 
 COLUMNS = [
     "cost_usd", "share", "runs", "judged", "successes", "success_rate", "cost_per_run",

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from episodic_analysis.analyses.counted_runs import UNSUCCESSFUL, counted_frame
+from episodic_analysis.analyses.counted_runs import counted_frame
 from episodic_analysis.analyses.frames import fetch
 from episodic_analysis.analyses.statistics.association import MIN_RATIO
 from episodic_analysis.log import Log
+from episodic_analysis.tables.status import UNSUCCESSFUL
 
 UNEXPLAINED = "unexplained"
 CEILING = "cost ceiling"

@@ -9,7 +9,6 @@ import ibis
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.counted_runs import JUDGED
 from episodic_analysis.analyses.failures.associations import shares
 from episodic_analysis.analyses.frames import Row, fetch, is_among, rows_of
 from episodic_analysis.analyses.statistics.association import (
@@ -21,6 +20,7 @@ from episodic_analysis.log import Log
 from episodic_analysis.run.divergence import called, explains, sentence
 from episodic_analysis.selection.divergence import divergences
 from episodic_analysis.selection.quiet_faults import FAULTS, quiet_faults
+from episodic_analysis.tables.status import JUDGED
 
 DIVERGENCE, QUIET_FAULT = "divergence", "quiet_fault"
 _COLUMNS = ["run_id", "step", "kind", "cause", "evidence"]

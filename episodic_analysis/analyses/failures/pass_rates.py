@@ -7,7 +7,6 @@ import pandas as pd
 
 from episodic_analysis.analyses.counted_runs import (
     GIVE_OUTCOMES,
-    JUDGED,
     NO_OUTCOMES,
     counted_frame,
     why_empty,
@@ -19,6 +18,7 @@ from episodic_analysis.display.report import Report
 from episodic_analysis.display.words import count, listing, percent, plain, plural
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
+from episodic_analysis.tables.status import JUDGED
 
 
 @shows_titles

@@ -4,7 +4,7 @@ import ibis
 import pandas as pd
 
 from episodic_analysis.analyses.change.baseline import Measure, against
-from episodic_analysis.analyses.counted_runs import JUDGED, UNSUCCESSFUL, why_empty
+from episodic_analysis.analyses.counted_runs import why_empty
 from episodic_analysis.analyses.frames import fetch, largest_first, rows_of
 from episodic_analysis.analyses.grouping import BARS, group_name
 from episodic_analysis.display import charts
@@ -13,6 +13,7 @@ from episodic_analysis.display.words import count, is_unknown, percent, plain, p
 from episodic_analysis.log import Log, require_logs
 from episodic_analysis.selection.titles import shows_titles
 from episodic_analysis.selection.totals import totals
+from episodic_analysis.tables.status import JUDGED, UNSUCCESSFUL
 
 _SHOWN = [
     "signature", "tool", "command", "runs", "errors", "recovered_share", "unsuccessful_runs",

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from episodic_analysis.analyses.counted_runs import UNSUCCESSFUL
 from episodic_analysis.analyses.savings.charges import Charges
 from episodic_analysis.analyses.savings.requests import LONG_LIFE_MS, SHORT_LIFE_MS, Requests
 from episodic_analysis.display.words import count, usd
 from episodic_analysis.formats.registry import traits_of
 from episodic_analysis.readers.advice import Advice
+from episodic_analysis.tables.status import UNSUCCESSFUL
 
 FEW_RUNS = 20  # to choose a cap by
 ROUND_NUMBERS = (1, 1.5, 2, 3, 4, 5, 7.5)

@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import os
 from functools import partial
 from typing import Any
 
@@ -59,3 +60,5 @@ def main() -> None:
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # Arrow's own allocator returns memory to the system between queries, and has to get it again.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -67,8 +67,8 @@ def _in_processes(
     import loky  # unlike multiprocessing, it never runs the user's script again in its workers
 
     # As NumPy is imported, OpenBLAS starts threads that spin on every core for a while.
-    no_spinning = {"OPENBLAS_NUM_THREADS": "1"}
-    workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker, env=no_spinning)
+    settings = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    workers = loky.ProcessPoolExecutor(CORES - 1, initializer=_start_worker, env=settings)
     this_process = threading.Lock()
 
     def run(job: Job) -> JobResult:
@@ -171,7 +171,6 @@ class _NoPandas:
 
 def _start_worker() -> None:
     sys.meta_path.insert(0, _NoPandas())
-    pa.set_memory_pool(pa.system_memory_pool())
     gc.freeze()  # the modules stay, so no collection needs to look at them
 
 

@@ -35,6 +35,8 @@ _ERRORS = (
         "Error|Exception|panic|assert",
     ),
     _Pattern(r"(?i:(?<![\w/.-])(?:error|fatal)(?::|\[|\]))|\bERROR\b", _ERROR_HINT),
+    # What a program says of a path, above the bare word, which is also a type in printed code.
+    _Pattern(r"^[\w.-]++:[ ].*:[ ]No[ ]such[ ]file[ ]or[ ]directory", "No such file"),
     _Pattern(r"(?i:(?<![\w/.-])error(?![\w/)-]|\.\w|[ ]\{))", _ERROR_HINT),
     _Pattern(r"\bFAIL(?:ED)?\b", "FAIL"),
 )
@@ -43,14 +45,17 @@ _FAILURE_WORD = _Pattern(
         |(?<!-)unknown|undefined|fail(?:ed|s)?|no[ ]matches[ ]found|is[ ]a[ ]directory)\b)""",
     ".",
 )
-_LINT_FINDING = _Pattern(r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]", r"\d[: ]")
+_LINT_FINDING = _Pattern(
+    r"^[a-z./][\w./-]*+(?::\d++)++:[ ]|^[A-Z]{1,4}\d{3,4}[ ]|^[ ]*+\u00d7[ ]", r"\d[: ]|\u00d7"
+)
 # Best first. Above a task runner's last line, a linter's finding wins over the code that it quotes.
 _BEST_FIRST = (*_ERRORS, _FAILURE_WORD, _LINT_FINDING)
 _BEST_FIRST_ABOVE_RUNNER = (*_ERRORS[:3], _LINT_FINDING, *_ERRORS[3:], _FAILURE_WORD)
-# Lines that shells and runners put around any output, and lines about what passed.
+# Lines that shells and runners put around any output, lines about what passed, and quoted code.
 _BOILERPLATE = re.compile(
     r"""^[^\S\n]*+(?:(?:Error:[ ])?(?:Exit[ ]code|Process[ ]exited[ ]with[ ]code):?[ ]-?\d++$
     |(?:Chunk[ ]ID|Wall[ ]time|Original[ ]token[ ]count|Total[ ]output[ ]lines|Command):[ ].*+
+    |\d++(?:[ ]++\d++)?[ ]++│.*+
     |Output:$|[>$✓✔][ ].*+|---[ ]PASS.*+|.*[ ]PASSED\b.*+|[-=_⎯]{3}.*+(?<=[-=_⎯]{3})$)""",
     re.VERBOSE | re.MULTILINE,
 )

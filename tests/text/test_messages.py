@@ -29,6 +29,12 @@ def test_the_best_line_wins_wherever_it_stands(rung):
         ("✓ throws TypeError: always\nsrc/error.ts\n--- FAIL: TestA", "--- FAIL: TestA"),
         ("<tool_use_error>No match.\nString: TypeError: x</tool_use_error>", "No match."),
         ('error: "Repository \\"a/b\\" not found"', 'error: Repository "a/b" not found'),
+        (
+            "var (\n\terr error\nrg: a: No such file or directory",
+            "rg: a: No such file or directory",
+        ),
+        ('  \u00d7 Expected a type.\n  4  5 │ let a = "unknown";', "\u00d7 Expected a type."),
+        ("Exit code 1\n  12 │ } catch (error: unknown) {", "Exit code 1"),
         ("Exit code 2\nDear diary, today", "Exit code 2"),
         (
             "Wall time: 1 seconds\nProcess exited with code 1\nOutput:\n",

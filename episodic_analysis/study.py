@@ -42,11 +42,15 @@ _MIN_TO_HALVE = 10
 
 @dataclass(frozen=True, repr=False)
 class Split:
-    """Two sets of runs to compare. Its display says how they were told apart."""
+    """Two sets of runs to compare. Its display says how they were told apart.
+
+    `is_halved` is true if no change was named or found, so the sides are only two halves.
+    """
 
     before: Log
     after: Log
     about: str
+    is_halved: bool = False
 
     def compare(self) -> Report:
         """`compare` on the two sides, with a headline that names them."""
@@ -276,7 +280,9 @@ class Study:
                 labels = listing([*log.labels, "main_model"], 20)
                 raise EpisodicError(f"{error} Nor is it a label: those are {labels}.") from None
         about = f"Runs since {when(at, log.tz)} ({log.tz}) against earlier ones."
-        return Split(log.between(end=at), log.between(start=at), about)
+        if change is None:
+            about = f"No change was named or found, so the runs are halved. {about}"
+        return Split(log.between(end=at), log.between(start=at), about, is_halved=change is None)
 
     def _back(self, spans: int) -> datetime:
         return self.history.as_of.to_pydatetime() - spans * span_of(self.last or "0s")

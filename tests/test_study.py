@@ -51,6 +51,7 @@ def test_a_split_by_time(tmp_path):
     found = study(tmp_path, *[{}] * 10)
     assert days(found.split().after) == [5, 6, 7, 8, 9]
     assert days(found.split("2026-05-03").before) == [0, 1]
+    assert (found.split().is_halved, found.split("2026-05-03").is_halved) == (True, False)
 
 
 def test_what_cannot_be_split(tmp_path):

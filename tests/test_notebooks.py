@@ -187,7 +187,7 @@ def test_change_gives_a_tickets_error_rate_over_its_calls(outputs_of, tmp_path):
 def test_change_with_no_sides_names_the_labels_and_draws_nothing(outputs_of, only_calls):
     text = outputs_of("change", LOGS=only_calls)
     assert "takes 10 runs with times, and these logs have 0" in text
-    assert "These logs have the labels: main_model" in text
+    assert "Labels with two values or more: none" in text
     assert "No runs are selected" not in text
 
 
@@ -201,6 +201,33 @@ def test_failures_prefers_the_error_that_the_agent_did_not_get_past(outputs_of, 
     text = outputs_of("failures", LOGS=str(write(tmp_path / "log.jsonl", *lines)))
     assert 'Follow "rejected"' in text
     assert "The first affected run began on 2026-06-03" in text
+
+
+def test_failures_breaks_a_tie_by_the_share_of_errors_not_got_past(outputs_of, tmp_path):
+    """Each error stopped the agent once, but it had got past "absent" before."""
+    absent = call("a", "read", is_error=True, message="absent")
+    lines = [absent, call("a", "read"), absent, call("b", "push", is_error=True, message="refs")]
+    text = outputs_of("failures", LOGS=str(write(tmp_path / "log.jsonl", *lines)))
+    assert 'Follow "refs"' in text
+    assert "It takes two affected runs" in text
+
+
+def test_change_gives_no_release_decision_on_two_halves(outputs_of, no_failures):
+    text = outputs_of("change", LOGS=no_failures)
+    assert "so the runs are halved" in text
+    assert re.findall(r"(?m)^Next: \w+ \w+", text) == ["Next: set CHANGE"]
+    assert "Next: hold the change" in outputs_of("change", LOGS=no_failures, CHANGE="2026-06-08")
+
+
+def test_replay_prefers_a_run_with_its_main_agent(outputs_of, tmp_path):
+    lines = [
+        {"run_id": "child", "event": "llm_call", "parent_run_id": "part", "reply": "Reading."},
+        call("child", "read", parent_run_id="part", is_error=True, message="absent"),
+        {"run_id": "whole", "event": "llm_call", "reply": "Done."},
+    ]
+    logs = str(write(tmp_path / "log.jsonl", *lines))
+    assert "holds run whole" in outputs_of("replay", LOGS=logs)
+    assert "holds run part" in outputs_of("replay", LOGS=logs, RUN="part")
 
 
 def test_costs_checks_a_change_once_it_is_made(outputs_of, no_failures):

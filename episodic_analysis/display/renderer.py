@@ -100,7 +100,8 @@ def _safe(part: Any) -> Any:
     if isinstance(part, str):
         return _SCRIPT_END.sub("<\N{ZERO WIDTH SPACE}", plain(part))
     if isinstance(part, float):
-        return float(f"{part:.7g}") if abs(part) < 1e7 else round(part, 0)
+        stable = float(f"{part:.11g}")  # or those bits would decide how a half is rounded
+        return float(f"{stable:.7g}") if abs(part) < 1e7 else round(part, 0)
     if isinstance(part, dict):
         return {key: _safe(value) for key, value in part.items()}
     if isinstance(part, list | tuple):

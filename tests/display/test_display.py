@@ -256,3 +256,11 @@ def test_a_text_table_shortens_random_ids_so_that_titles_fit():
     run_id = "c6533991-5707-4094-a756-614132c9eb65"
     text = table_text(shown_rows(pd.DataFrame({"run_id": [run_id]})), {run_id: "Fix it"})
     assert text.splitlines()[1] == "c6533991-5707  Fix it"
+
+
+def test_the_order_of_a_sum_does_not_change_a_chart():
+    """These are one sum, added up in two orders. They lie on either side of a half."""
+    low, high = (
+        renderer._safe({"cost_usd": usd}) for usd in (0.44606654999999995, 0.44606655000000006)
+    )
+    assert low == high

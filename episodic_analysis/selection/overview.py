@@ -135,8 +135,12 @@ def _incomplete(total: Totals) -> str:
 
 def _cost_gaps(log: LogTables) -> str:
     """The most common reasons why a run's cost is incomplete, each with its number of runs."""
-    gaps = log.runs.cost_gap.value_counts().drop_null().to_pyarrow().to_pylist()
-    return commonest({row["cost_gap"]: row["cost_gap_count"] for row in gaps}, 3)
+    runs = log.runs.filter(log.runs.cost_gap.notnull() | log.runs.cost_usd.isnull())
+    rows = runs.cost_gap.value_counts().to_pyarrow().to_pylist()
+    if not any(row["cost_gap"] for row in rows):
+        return ""
+    gaps = {row["cost_gap"] or "no cost is logged": row["cost_gap_count"] for row in rows}
+    return commonest(gaps, 3)
 
 
 def _labels(log: LogTables) -> str:

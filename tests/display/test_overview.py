@@ -131,3 +131,10 @@ def test_the_tool_tile_counts_only_failures_as_failed(tmp_path):
     calls = [{"event": "tool_call", "tool": "t", "outcome": outcome} for outcome in outcomes]
     tile = figures(log_of(tmp_path, *calls), None).tiles[-1]
     assert tile[:3] == ("Tool calls", "5", "1 failed, 1 refused, 1 cancelled")
+
+
+def test_the_reasons_cover_a_run_that_logs_no_cost(tmp_path):
+    request = {"event": "llm_call", "run_id": "a", "cost_usd": 2, "cost_gap": "audio tokens"}
+    _, lines = facts(log_of(tmp_path, request, {"event": "run_start", "run_id": "b"}))
+    assert lines["cost"].endswith("incomplete for 2 runs")
+    assert lines["cost gaps"] == "audio tokens (1) and no cost is logged (1)"

@@ -14,7 +14,8 @@ class Part(NamedTuple):
 PARTS = {
     "starting context": Part(
         "re-sending the starting context",
-        "Trim the system prompt, tool definitions and memory files, or take fewer turns.",
+        "Trim the system prompt, tool definitions and memory files, hand less history to subagents "
+        "and forks, or take fewer turns.",
     ),
     "context growth": Part(
         "context that grew during runs",

@@ -28,11 +28,11 @@ def script(folder: Path, code: str = "log.runs.count().execute()") -> list[Any]:
     return [sys.executable, "-c", f"{start}\n{code}", folder]
 
 
-def first_and_cached(words: list[Any], *versions: Path) -> list[tuple[Figure, Figure]]:
-    """For each version of the code, in turn: with an empty cache, and then again."""
+def first_and_cached(versions: dict[Path, list[Any]]) -> list[tuple[Figure, Figure]]:
+    """Run each version of the code's command, in turn: with an empty cache, and then again."""
     figures: dict[Path, list[list[Figure]]] = {version: [] for version in versions}
     for _ in range(ROUNDS):
-        for version in versions:
+        for version, words in versions.items():
             with empty_cache() as cache:
                 figures[version].append([command(words, cache, version) for _ in range(2)])
     return [
@@ -52,7 +52,7 @@ def commands() -> None:
         cells = []
         for folder, run_id in folders.items():
             words = [{"RUN": run_id, "PAGE": PAGE}.get(word, word) for word in line.split()]
-            [figures] = first_and_cached([*EPISODIC, *words, folder], ROOT)
+            [figures] = first_and_cached({ROOT: [*EPISODIC, *words, folder]})
             cells += [f"{figure.seconds:.1f}" for figure in figures]
         row(f"`{line}`", *cells)
 
@@ -87,9 +87,14 @@ def release() -> None:
     }
     for name, sources in workloads.READERS.items():
         works[f"load, 100 MB of {name}"] = script(workloads.real(100, *sources))
+    races = {name: {ROOT: words, released: words} for name, words in works.items()}
+    races["daily cost by `analyze`, against the release's script"] = {
+        ROOT: [*EPISODIC, "analyze", "cost_breakdown", "--by", "day", large()],
+        released: works["daily cost, 370 MB"],
+    }
     heading("Seconds", "First", "0.1.0", "Ratio", "Cached", "0.1.0", "Ratio")
-    for name, words in works.items():
+    for name, versions in races.items():
         cells = []
-        for now, before in zip(*first_and_cached(words, ROOT, released), strict=True):
+        for now, before in zip(*first_and_cached(versions), strict=True):
             cells += [now.seconds, before.seconds, now.seconds / before.seconds]
         row(name, *(f"{cell:.2f}" for cell in cells))

@@ -23,6 +23,8 @@ from episodic_analysis.schema import TEXT_FIELDS, Event
 from episodic_analysis.text.json_text import decode_json
 
 Text = dict[str, Any]
+# The logged run id and the text of a file's events, by line and part.
+LoggedTexts = dict[tuple[int, int], tuple[str | None, Text]]
 _JOINED = ("reply", "reasoning")
 _REPLY_LINES = 500  # the lines of one reply, with its calls and their results, lie within these
 _FIRST_LINES = 20  # hold a file's header
@@ -38,14 +40,20 @@ class LogTexts:
 
     def __call__(self, events: list[dict[str, Any]]) -> list[Text]:
         """`events` are rows of the events table; the answer has a dictionary for each."""
-        texts: list[Text] = [{} for _ in events]
-        by_file: dict[str, list[int]] = defaultdict(list)
-        for i, event in enumerate(events):
-            by_file[event["file"]].append(i)
-        for name, rows in by_file.items():
-            for i, text in zip(rows, self._of_file(name, [events[i] for i in rows]), strict=True):
-                texts[i] = text
-        return texts
+        by_file: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for event in events:
+            by_file[event["file"]].append(event)
+        texts: dict[str, Iterator[Text]] = {}
+        episodic = {}
+        for name, own in by_file.items():
+            if format := reader_of(self.files[name]):
+                texts[name] = iter(_of_file(self.files[name], format, own))
+            else:
+                episodic[name] = own
+        for lines in self._episodic_lines(episodic):
+            for name, found in self._parse_episodic(lines).items():
+                texts[name] = _with_detail(self.files[name], episodic[name], found)
+        return [next(texts[event["file"]]) for event in events]
 
     def titles(self, runs: list[dict[str, Any]]) -> list[str | None]:
         """`runs` are rows of the runs table; the answer has the logged title of each, or None."""
@@ -61,48 +69,58 @@ class LogTexts:
         found = format.titles(partial(_records_with, os.fsdecode(state.path), format))
         return {run_id: title for run_id, title in found if title and isinstance(title, str)}
 
-    def _of_file(self, name: str, events: list[dict[str, Any]]) -> list[Text]:
-        state = self.files[name]
-        path = os.fsdecode(state.path)
-        format = reader_of(state)
-        if format and format.unpack and has_changed(path, state):
-            return _by_uid(path, state, format, events)
-        require_unchanged(path, state)
-        if format:
-            return _of_reader(path, state, format, events)
-        found = self._episodic(_within(path, state, [(e["line"], e["line"]) for e in events]))
-        detail = cache(partial(read_detail, Path(path)))
-        texts = []
-        for event in events:
-            # Detail is kept under the logged id, which a run that shares its id no longer has.
-            logged_id, text = found.get((event["line"], event["part"]), (None, {}))
-            run = logged_id or event["agent"] or event["run_id"]
-            texts.append(text | detail(run).get(event["step_index"], {}))
-        return texts
+    def _episodic_lines(
+        self, by_file: dict[str, list[dict[str, Any]]]
+    ) -> Iterator[dict[str, Block]]:
+        """The events' lines, by file. A parse has a fixed cost, so small files come together."""
+        blocks: dict[str, Block] = {}
+        size = 0
+        for name, events in by_file.items():
+            state = self.files[name]
+            path = os.fsdecode(state.path)
+            require_unchanged(path, state)
+            parts = list(_within(path, state, [(e["line"], e["line"]) for e in events]))
+            numbers = [number for part in parts for number in part.numbers]
+            blocks[name] = Block(b"".join(part.data for part in parts), numbers, None)
+            size += len(blocks[name].data)
+            if size >= BLOCK_BYTES:
+                yield blocks
+                blocks, size = {}, 0
+        if blocks:
+            yield blocks
 
-    def _episodic(self, blocks: Iterator[Block]) -> dict[tuple[int, int], tuple[str | None, Text]]:
-        """The logged run id and the text of each event in these blocks."""
+    def _parse_episodic(self, blocks: dict[str, Block]) -> dict[str, LoggedTexts]:
         from episodic_analysis.formats.episodic.reader import EpisodicParser
 
-        parts = list(blocks)
-        numbers = [number for part in parts for number in part.numbers]
-        block = Block(b"".join(part.data for part in parts), numbers, None)
-        parsed = EpisodicParser(self.format, "UTC", text=True).parse([block])
+        parsed = EpisodicParser(self.format, "UTC", text=True).parse(list(blocks.values()))
         events = parsed.events
         number_parts(events, parsed.origin)
         names = [name for name in TEXT_FIELDS if name in events]
         columns = [events[name].to_pylist() for name in ("line", "part", "run_id", *names)]
-        found = {}
-        for line, part, run, *values in zip(*columns, strict=True):
+        found: list[LoggedTexts] = [{} for _ in blocks]
+        for block, line, part, run, *values in zip(parsed.origin, *columns, strict=True):
             pairs = zip(names, values, strict=True)
-            found[line, part] = (run, {n: decode_json(v) for n, v in pairs if v is not None})
-        return found
+            found[block][line, part] = (run, {n: decode_json(v) for n, v in pairs if v is not None})
+        return dict(zip(blocks, found, strict=True))
 
 
-def _of_reader(
-    path: str, state: FileState, format: Reader, events: list[dict[str, Any]]
-) -> list[Text]:
+def _with_detail(
+    state: FileState, events: list[dict[str, Any]], found: LoggedTexts
+) -> Iterator[Text]:
+    detail = cache(partial(read_detail, Path(os.fsdecode(state.path))))
+    for event in events:
+        # Detail is kept under the logged id, which a run that shares its id no longer has.
+        logged_id, text = found.get((event["line"], event["part"]), (None, {}))
+        run = logged_id or event["agent"] or event["run_id"]
+        yield text | detail(run).get(event["step_index"], {})
+
+
+def _of_file(state: FileState, format: Reader, events: list[dict[str, Any]]) -> list[Text]:
     """Parse as few lines as will do."""
+    path = os.fsdecode(state.path)
+    if format.unpack and has_changed(path, state):
+        return _by_uid(path, state, format, events)
+    require_unchanged(path, state)
     if format.resumable and not format.unpack:
         spans = [(event["line"], event["line"] + _reach(event, format)) for event in events]
         return _by_line(path, _within(path, state, spans), format, events)[0]

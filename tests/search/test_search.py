@@ -254,3 +254,15 @@ def test_a_count_is_a_lower_bound_when_a_file_has_gone(tmp_path):
     log = ea.load(tmp_path)
     (tmp_path / "a.jsonl").unlink()
     assert log.search("flaky").headline == '"flaky" is in at least 1 step of 1 run.'
+
+
+@pytest.mark.parametrize("bytes_at_once", [1, 200, 2**20])
+def test_each_small_file_keeps_its_own_text(tmp_path, monkeypatch, bytes_at_once):
+    monkeypatch.setattr("episodic_analysis.formats.log_texts.BLOCK_BYTES", bytes_at_once)
+    for name, key in zip("abcde", ["reply", "response"] * 3, strict=False):
+        lines = ({"event": "llm_call", "run_id": name, key: f"flaky {name}{n}"} for n in (1, 2))
+        write(tmp_path / f"{name}.jsonl", *lines)
+    table = ea.load(tmp_path).search("flaky").table
+    assert sorted(zip(table.run_id, table.line, table.snippet, strict=True)) == [
+        (name, n, f"flaky {name}{n}") for name in "abcde" for n in (1, 2)
+    ]

@@ -24,6 +24,7 @@ class Figure(NamedTuple):
     seconds: float
     megabytes: float
     answer: Any
+    allocated: float  # megabytes, without the mapped files that the system can drop
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
@@ -34,20 +35,23 @@ def command(words: list[Any], cache: Path, code: Path = ROOT) -> Figure:
     settings = os.environ | {"EPISODIC_CACHE_DIR": str(cache), "PYTHONPATH": str(code)}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
     with TemporaryFile() as output:
-        began, peak = time.perf_counter(), 0
+        began, peak, allocated = time.perf_counter(), 0, 0
         process = psutil.Popen(words, stdout=output, env=settings, cwd=code)
         family, listed = [process], began
         while process.poll() is None:
             with suppress(psutil.Error):
                 if (now := time.perf_counter()) > listed + 1:
                     family, listed = [process, *process.children(recursive=True)], now
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                sizes = [member.memory_info() for member in family]
+                resident = sum(size.rss for size in sizes)
+                mapped = sum(getattr(size, "shared", 0) for size in sizes)  # only Linux says
+                peak, allocated = max(peak, resident), max(allocated, resident - mapped)
             time.sleep(0.005 if now < began + 2 else 0.05)  # looking costs the contender time
         seconds = time.perf_counter() - began
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, words)
         output.seek(0)
-        return Figure(seconds, peak / 1e6, output.read().decode())
+        return Figure(seconds, peak / 1e6, output.read().decode(), allocated / 1e6)
 
 
 def contender(name: str, folder: Path, cache: Path, python: Any = sys.executable) -> Figure:
@@ -69,8 +73,8 @@ def empty_cache() -> Iterator[Path]:
 
 
 def typical(figures: list[Figure]) -> Figure:
-    seconds, megabytes, answers = zip(*figures, strict=True)
-    return Figure(median(seconds), max(megabytes), answers[0])
+    seconds, megabytes, answers, allocated = zip(*figures, strict=True)
+    return Figure(median(seconds), max(megabytes), answers[0], max(allocated))
 
 
 def heading(*names: str) -> None:

@@ -96,10 +96,11 @@ def append() -> None:
 
 
 def scale() -> None:
-    heading("The dashboard, first", "Ours", "Times 1 GB's")
+    heading("The dashboard, first", "Ours", "Without mapped files", "Times 1 GB's")
     figures = {size: first("our_dashboard", workloads.episodic(size * 1000)) for size in (1, 10)}
     for size, figure in figures.items():
-        row(f"{size} GB", figure, f"{figure.seconds / figures[1].seconds:.1f}")
+        growth = figure.seconds / figures[1].seconds
+        row(f"{size} GB", figure, f"{figure.allocated:,.0f} MB", f"{growth:.1f}")
 
 
 def shapes() -> None:

@@ -11,7 +11,12 @@ from episodic_analysis.recording.active_calls import enclosing_calls
 from episodic_analysis.recording.apis import sse
 from episodic_analysis.recording.apis.api import Api, Json
 from episodic_analysis.recording.capture.http import ModelRequest, library_of, stream_class
-from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, offered_tools, wrapped_names
+from episodic_analysis.recording.tools.requested import (
+    ANY_MCP_TOOL,
+    WrappedNames,
+    offered_tools,
+    wrapped_names,
+)
 from episodic_analysis.replay import results
 from episodic_analysis.replay.calls import Call, comparable_request, detail_of, unwrapped_tools
 from episodic_analysis.replay.script import Ignored, Script
@@ -22,7 +27,7 @@ class ToolGuard:
     """A reply makes the agent run the tools that it asks for, unless the player stands in."""
 
     def __init__(self, script: Script, safe: frozenset[str]) -> None:
-        self.wrapped: set[str] = set()  # by this player, and not by `ea.tool`
+        self.wrapped = WrappedNames()  # by this player, and not by `ea.tool`
         self._script, self._safe = script, safe
         self._checked: set[str] = set()
 
@@ -32,14 +37,15 @@ class ToolGuard:
     def require_safe(self, tool: str, reply: Call | None) -> None:
         if tool in self._checked:
             return
-        calls, wrapped = self._script.by_tool[tool], self.wrapped | wrapped_names
+        calls = self._script.by_tool[tool]
         rejected = {call.line.get("rejected") for call in calls}
         if tool in self._safe or (reply and rejected == {"unknown_tool"}):
             return
         if unwrapped_tools(calls):
             why = "was not wrapped when the run was recorded"
-        elif tool in wrapped or (
-            ANY_MCP_TOOL in wrapped and any(detail_of(call.line).get("mcp") for call in calls)
+        elif self._is_wrapped(tool) or (
+            self._is_wrapped(ANY_MCP_TOOL)
+            and any(detail_of(call.line).get("mcp") for call in calls)
         ):
             self._checked.add(tool)
             return
@@ -51,6 +57,9 @@ class ToolGuard:
             f"{what} {tool}, which {why}, so it would really run. If that is harmless, pass"
             f" safe=[{tool!r}]. Otherwise wrap it, and cut before its first unwrapped call.",
         )
+
+    def _is_wrapped(self, tool: str) -> bool:
+        return tool in self.wrapped or tool in wrapped_names
 
 
 @dataclass

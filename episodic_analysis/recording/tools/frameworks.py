@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 from episodic_analysis.exceptions import EpisodicError
 from episodic_analysis.recording.tools.arguments import argument_binder, names_in
-from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL
+from episodic_analysis.recording.tools.requested import ANY_MCP_TOOL, WrappedNames
 from episodic_analysis.recording.wrappers import name_of, same_kind
 from episodic_analysis.text.json_text import decode_json
 
@@ -47,7 +47,7 @@ Intercept = Callable[[ToolFunction, Args, Kwargs], Any]
 def wrap_tool(
     tool: Tool,
     intercept: Intercept,
-    names: set[str],
+    names: WrappedNames,
     name: str | None = None,
     ignore: Collection[str] = (),
     acts: bool | None = None,
@@ -84,7 +84,7 @@ def wrap_tool(
 @dataclass
 class _Wrapper:
     intercept: Intercept
-    names: set[str]
+    names: WrappedNames
     name: str | None
     ignore: frozenset[str]
     acts: bool | None
@@ -141,7 +141,7 @@ class _Wrapper:
         async def listing(*args: Any, **kwargs: Any) -> Any:
             listed = await list_tools(*args, **kwargs)
             for tool in getattr(listed, "tools", listed):
-                self.names.add(tool.name)
+                self.names.add(tool.name, found)
                 found.listed_acts[tool.name] = _acts(tool.annotations)
             return listed
 
@@ -149,7 +149,7 @@ class _Wrapper:
 
     def _intercepted(self, found: ToolFunction) -> Any:
         found.acts = self.acts
-        self.names.add(found.name or ANY_MCP_TOOL)
+        self.names.add(found.name or ANY_MCP_TOOL, found)
         intercept = self.intercept
         return same_kind(found.function, lambda *args, **kwargs: intercept(found, args, kwargs))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 from episodic_analysis.recording.apis.api import Json, ToolRequest, objects
 from episodic_analysis.recording.apis.responses import LOCAL_TOOLS
@@ -18,9 +19,23 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
-# The names of the tools that `ea.tool` has wrapped in this process.
-wrapped_names: set[str] = set()
 ANY_MCP_TOOL = "<an MCP session>"
+
+
+class WrappedNames:
+    """A name counts while a wrapper of it exists: the tool may be defined again without one."""
+
+    def __init__(self) -> None:
+        self._wrappers: dict[str, WeakSet[object]] = {}
+
+    def add(self, name: str, wrapper: object) -> None:
+        self._wrappers.setdefault(name, WeakSet()).add(wrapper)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._wrappers.get(name))
+
+
+wrapped_names = WrappedNames()  # by `ea.tool`, in this process
 
 
 @dataclass(eq=False)
@@ -40,7 +55,7 @@ class RequestedCalls:
 
     def __init__(self) -> None:
         self.open: list[RequestedCall] = []
-        self.wrapped: set[str] = set()  # for this run alone
+        self.wrapped = WrappedNames()  # for this run alone
         self.may_miss_calls = False  # a wrapped tool ran where its run was unknown
         self._early: list[tuple[str, str | None, int | None]] = []
 

@@ -5,6 +5,7 @@ import pytest
 
 import episodic_analysis as ea
 from episodic_analysis.recording.capture import http
+from episodic_analysis.recording.tools.requested import wrapped_names
 from tests.recording.agents.server import Server
 
 # The libraries read these when they are imported.
@@ -29,6 +30,12 @@ def instrumented(monkeypatch):
     """Other tests in this process run without `instrument`."""
     monkeypatch.setattr(http, "_recording", threading.Event())
     http.instrument()
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_tools(monkeypatch):
+    """Another test's wrapped tools can outlive it, until the garbage collector next runs."""
+    monkeypatch.setattr(wrapped_names, "_wrappers", {})
 
 
 @pytest.fixture

@@ -184,3 +184,24 @@ def test_a_bedrock_reply_is_shown_as_its_text(recorder):
     steps = ea.load(recorder.folder).run("r").steps()
     assert steps.reply.dropna().tolist() == ["Paying."]
     assert replay_of(recorder).calls[0].result == reply
+
+
+def test_a_tool_that_is_defined_again_without_its_wrapper_is_not_run(recorder):
+    paid = []
+
+    def pay(cents):
+        paid.append(cents)
+
+    def agent():
+        post(*chat({"function_call": PAY}))
+        tools["pay"](cents=5)
+
+    tools = {"pay": ea.tool(pay)}
+    with recorder.run("r"):
+        agent()
+    with replay_of(recorder).player():
+        agent()
+    tools["pay"] = pay  # as when a notebook's cell is edited and run again
+    with pytest.raises(ea.ReplayMismatch, match="pay, which is not"), replay_of(recorder).player():
+        agent()
+    assert paid == [5]

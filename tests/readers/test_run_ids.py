@@ -1,7 +1,8 @@
 """Which run an event belongs to: ids that start again, logs without ids, rotation, local times."""
 
 import shutil
-from itertools import pairwise
+import time
+from itertools import count, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -77,8 +78,9 @@ def test_a_subagent_joins_the_trial_that_started_it(tmp_path):
 
 
 def test_a_recorder_continues_a_run_and_two_folders_hold_two(tmp_path):
+    clock = count(time.time()).__next__  # within one millisecond, the two logs would be copies
     for folder, answer in (("a", "first"), ("a", "more"), ("b", "other")):
-        with ea.Recorder(tmp_path / folder).run("r") as episode:
+        with ea.Recorder(tmp_path / folder, clock=clock).run("r") as episode:
             episode.tool_call("look", {}, result=answer)
             episode.set_outcome(False)
     log = ea.load(tmp_path)

@@ -52,7 +52,7 @@ class LogTexts:
                 episodic[name] = own
         for lines in self._episodic_lines(episodic):
             for name, found in self._parse_episodic(lines).items():
-                texts[name] = _with_detail(self.files[name], episodic[name], found)
+                texts[name] = iter(_with_detail(self.files[name], episodic[name], found))
         return [next(texts[event["file"]]) for event in events]
 
     def titles(self, runs: list[dict[str, Any]]) -> list[str | None]:
@@ -104,15 +104,15 @@ class LogTexts:
         return dict(zip(blocks, found, strict=True))
 
 
-def _with_detail(
-    state: FileState, events: list[dict[str, Any]], found: LoggedTexts
-) -> Iterator[Text]:
+def _with_detail(state: FileState, events: list[dict[str, Any]], found: LoggedTexts) -> list[Text]:
     detail = cache(partial(read_detail, Path(os.fsdecode(state.path))))
+    texts = []
     for event in events:
         # Detail is kept under the logged id, which a run that shares its id no longer has.
         logged_id, text = found.get((event["line"], event["part"]), (None, {}))
         run = logged_id or event["agent"] or event["run_id"]
-        yield text | detail(run).get(event["step_index"], {})
+        texts.append(text | detail(run).get(event["step_index"], {}))
+    return texts
 
 
 def _of_file(state: FileState, format: Reader, events: list[dict[str, Any]]) -> list[Text]:

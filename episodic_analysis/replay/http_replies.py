@@ -27,7 +27,7 @@ class ToolGuard:
     """A reply makes the agent run the tools that it asks for, unless the player stands in."""
 
     def __init__(self, script: Script, safe: frozenset[str]) -> None:
-        self.wrapped = WrappedNames()  # by this player, and not by `ea.tool`
+        self.wrapped = WrappedNames(wrapped_names)  # adds those of this player alone
         self._script, self._safe = script, safe
         self._checked: set[str] = set()
 
@@ -43,9 +43,8 @@ class ToolGuard:
             return
         if unwrapped_tools(calls):
             why = "was not wrapped when the run was recorded"
-        elif self._is_wrapped(tool) or (
-            self._is_wrapped(ANY_MCP_TOOL)
-            and any(detail_of(call.line).get("mcp") for call in calls)
+        elif tool in self.wrapped or (
+            ANY_MCP_TOOL in self.wrapped and any(detail_of(call.line).get("mcp") for call in calls)
         ):
             self._checked.add(tool)
             return
@@ -57,9 +56,6 @@ class ToolGuard:
             f"{what} {tool}, which {why}, so it would really run. If that is harmless, pass"
             f" safe=[{tool!r}]. Otherwise wrap it, and cut before its first unwrapped call.",
         )
-
-    def _is_wrapped(self, tool: str) -> bool:
-        return tool in self.wrapped or tool in wrapped_names
 
 
 @dataclass

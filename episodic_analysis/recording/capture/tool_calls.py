@@ -113,7 +113,7 @@ def _was_rejected(
 ) -> bool:
     """An agent may run a tool that it didn't offer, and frameworks convert some wrong types."""
     requested = journal.conversation.requested
-    if failed or (requested.is_wrapped(call.tool) and not requested.may_miss_calls):
+    if failed or (call.tool in requested.wrapped and not requested.may_miss_calls):
         return True
     if call.problem != "unknown_tool":
         return False

@@ -1,5 +1,6 @@
 """The calls that a model has asked for, until a tool or a later message accounts for each."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
@@ -25,14 +26,15 @@ ANY_MCP_TOOL = "<an MCP session>"
 class WrappedNames:
     """A name counts while a wrapper of it exists: the tool may be defined again without one."""
 
-    def __init__(self) -> None:
-        self._wrappers: dict[str, WeakSet[object]] = {}
+    def __init__(self, inherited: Container[str] = ()) -> None:
+        self._inherited = inherited
+        self._wrappers: dict[object, WeakSet[object]] = {}
 
     def add(self, name: str, wrapper: object) -> None:
         self._wrappers.setdefault(name, WeakSet()).add(wrapper)
 
-    def __contains__(self, name: str) -> bool:
-        return bool(self._wrappers.get(name))
+    def __contains__(self, name: object) -> bool:
+        return bool(self._wrappers.get(name)) or name in self._inherited
 
 
 wrapped_names = WrappedNames()  # by `ea.tool`, in this process
@@ -55,12 +57,9 @@ class RequestedCalls:
 
     def __init__(self) -> None:
         self.open: list[RequestedCall] = []
-        self.wrapped = WrappedNames()  # for this run alone
+        self.wrapped = WrappedNames(wrapped_names)  # adds those of this run alone
         self.may_miss_calls = False  # a wrapped tool ran where its run was unknown
         self._early: list[tuple[str, str | None, int | None]] = []
-
-    def is_wrapped(self, tool: str) -> bool:
-        return tool in self.wrapped or tool in wrapped_names
 
     def add(self, requests: list[RequestedCall], still_streaming: bool) -> None:
         self.open += requests
@@ -75,7 +74,7 @@ class RequestedCalls:
         named = [each for each in near if each.tool == tool]
         if len(named) != 1:
             # A framework may offer a function to the model under another name.
-            others = [each for each in near if each.args and not self.is_wrapped(each.tool)]
+            others = [each for each in near if each.args and each.tool not in self.wrapped]
             same = [each for each in named or others if _hash(each) == hashed]
             named = same or sorted(named, key=lambda each: each.problem is not None)
         if not named:
